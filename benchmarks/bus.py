@@ -21,11 +21,11 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from streams.events import Post
 from streams.topics import ESCALATIONS, POSTS
-from workers.loop import Worker
-from workers.pools.base import Pool
-from workers.resources import Resources
+from workers.runtime.loop import Worker
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
+from workers.runtime.shutdown import Stop
 from workers.settings import load_settings
-from workers.stopping import Stop
 
 EVENTS, BATCH, ROUNDS = 100_000, 1000, 5
 

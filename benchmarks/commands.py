@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from models.policy import DEFAULT_POLICY
-from streams.ledger.book import Book
+from streams.ledger.writer import Book
 from streams.sources.files import read_files
 from streams.times import DAY_S
 from tests.labeling import LABELER, network_post

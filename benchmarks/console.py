@@ -13,7 +13,7 @@ import time
 
 import sqlalchemy as sa
 
-from streams.database.schema import cases, reviews
+from streams.storage.schema import cases, reviews
 from tests.reviewing import doubt, post, serving
 from tests.support import make_resources
 

@@ -14,17 +14,17 @@ import numpy as np
 from msgspec.structs import replace
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from models.judges import exam
+from models.judges import startup_check
 from models.judges.base import Item
 from models.judges.examples import Examples
 from models.judges.generative import REVIEW, GenerativeJudge
 from models.judges.lite import Lite
+from models.judges.precedents import Precedent, Precedents
 from models.judges.rag import Rag
-from models.precedents import Precedent, Precedents
 from models.text.embedder import embed
 from streams.events import Post
 from streams.sources.files import read_files
-from workers.resources import Resources
+from workers.runtime.resources import Resources
 from workers.settings import load_settings
 
 DATA = Path(__file__).parents[2] / "shared/data/text/dev/openai_moderation.jsonl.gz"
@@ -80,7 +80,7 @@ def report(name, truth, scores, baseline):
 
 def compare(model, policy, detail, count, kinds):
     lite = Lite(model, policy, detail)
-    result = exam.sit(lite, model.sees_images)
+    result = startup_check.sit(lite, model.sees_images)
     print(
         f"exam {'failed' if result.failure else 'passed'}: {result.marks}; {result.calibration}", flush=True
     )

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import aiohttp
 
-from streams.database.schema import label_log
+from streams.storage.schema import label_log
 from streams.times import timestamp
 from tests.processes import Skysieve
 from tests.servers import Pds
 from tests.services import free_port
 from tests.support import make_resources
-from workers.labeler import account
+from workers.services.labeler import account
 
 LABELS, AUTHORS, QUERIES = 1_000_000, 100_000, 1000
 LABELER = "did:plc:" + "b" * 24

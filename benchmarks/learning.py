@@ -21,12 +21,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.evaluation.statistics import ranking
+from models.heads.head import load_heads
+from models.heads.risk import RiskFilter
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.policy import DEFAULT_POLICY, load_policy
-from models.risk import RiskFilter
-from models.text.head import load_heads
-from models.text.training import corpus, recipes
+from models.training.text import corpus, recipes
 from tests.support import make_post
 
 ROWS, UNSEEN, OTHERS = 2000, 600, 300

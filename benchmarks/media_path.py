@@ -34,6 +34,6 @@ class MediaPath:
 
     @cached_property
     def _judge(self):
-        from workers.judging import build_judge
+        from workers.pools.actor.judges import build_judge
 
         return build_judge(self.resources)

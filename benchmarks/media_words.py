@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
-from models.media.lineup import lineup
+from models.media.model_names import lineup
 from models.media.ocr import TextReader
 from models.media.speech import Transcriber
 from models.policy import load_policy

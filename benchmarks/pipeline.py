@@ -44,9 +44,9 @@ from tests.processes import Skysieve
 from tests.servers import Pds, Relay, post_record
 from tests.support import make_post, make_resources
 from workers import cli
-from workers.loop import Worker
 from workers.pools.decode import Decode
-from workers.stopping import Stop
+from workers.runtime.loop import Worker
+from workers.runtime.shutdown import Stop
 
 SHARES = {"text": 37.5 / 45, "image": 6.5 / 45, "video": 1 / 45}
 TEXT_WITHIN_S = 2

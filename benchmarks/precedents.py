@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from models.precedents import HARMLESS, Precedent, Precedents
+from models.judges.precedents import HARMLESS, Precedent, Precedents
 from streams.events import Post
 
 LABELS = [HARMLESS, "rude", "intolerant", "threat", "sexual"]

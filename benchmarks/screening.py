@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from PIL import Image
 from platformdirs import user_cache_path
 
-from models.media.decoding import decode
+from models.media.decode.file import decode
 from models.media.embedder import FrameEmbedder
-from models.media.lineup import lineup
-from models.media.screening import SUSPECT, Screen
+from models.media.model_names import lineup
+from models.media.zero_shot import SUSPECT, Screen
 from models.policy import LabelPolicy, Policy, load_policy
 
 

@@ -17,18 +17,18 @@ from tokenizers import ByteLevelBPETokenizer, Tokenizer, models, processors
 
 from benchmarks.engine import GEOMETRIES, OPTIONS, PROSE, qwen_geometry
 from models.engine.load import build_engine, hardware
-from models.judges import exam
-from models.judges.pages import PAGE_PICTURES
+from models.judges import startup_check
+from models.judges.chunks import PAGE_PICTURES
 from models.media.captioner import Captioner
-from models.media.decoded import SAMPLE_RATE
+from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
 from models.media.speech import Transcriber
 from models.text.encoder import Base
 from tests.models.engine.families import TEXT, build, byte_tokenizer, qwen3_vl
-from workers.resources import Resources
+from workers.runtime.resources import Resources
 
 VOCABULARY = 32_000
-WORDS = exam.FILLER.split()
+WORDS = startup_check.FILLER.split()
 FLAGGED = 0.03
 
 
@@ -55,8 +55,12 @@ def install(geometry, texts, folder):
         (Captioner, "pick", lambda self, vectors, *_, **__: list(range(min(self.frames, len(vectors))))),
         (Transcriber, "__init__", lambda self, _: setattr(self, "_model", whisper(full))),
         (Transcriber, "_hear", hear),
-        (exam, "sit", lambda *_: exam.Result(exam.Calibration(), PAGE_PICTURES, "not sat", None)),
-        (exam, "reads_whole_prompts", lambda *_: True),
+        (
+            startup_check,
+            "sit",
+            lambda *_: startup_check.Result(startup_check.Calibration(), PAGE_PICTURES, "not sat", None),
+        ),
+        (startup_check, "reads_whole_prompts", lambda *_: True),
     ]:
         patch.object(owner, name, stand_in).start()
 

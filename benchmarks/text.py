@@ -17,12 +17,12 @@ import msgspec
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from models.heads.risk import RiskFilter
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.policy import load_policy
-from models.risk import RiskFilter
 from models.text.encoder import TOXIC_BERT
-from models.text.training import corpus
+from models.training.text import corpus
 from tests.support import make_post
 
 DETOXIFY = """

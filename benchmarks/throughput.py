@@ -35,7 +35,7 @@ from tests.processes import QuickSkysieve
 from tests.servers import AUTHOR, Pds, Server, commit_frame, encode, post_record
 from tests.services import free_port, kafka_broker, postgres_server
 from tests.support import make_resources
-from workers.pipeline import POOLS
+from workers.pools.pipeline import POOLS
 
 SHARES = {"risky": 0.15, "tag": 0.1, "link": 0.15, "reply": 0.4, "image": 0.01, "campaign": 0.005}
 DELETE_EVERY = 25

@@ -14,9 +14,9 @@ import numpy as np
 
 from models.engine.load import load_model
 from models.evaluation.statistics import ranking
-from models.judges import exam
+from models.judges import startup_check
+from models.judges.chunks import paginate
 from models.judges.lite import Lite
-from models.judges.pages import paginate
 from models.policy import load_policy
 from streams.sources.files import read_files
 
@@ -26,7 +26,7 @@ STEP = 100
 
 def worst(lite, texts, page_bytes):
     """A post has its worst page's log-odds, and NaN if no page is answered."""
-    books = [paginate(exam.Question(text).item(), page_bytes=page_bytes) for text in texts]
+    books = [paginate(startup_check.Question(text).item(), page_bytes=page_bytes) for text in texts]
     odds = iter(lite.weigh([page for book in books for page in book]))
     return [max((found for _ in book if (found := next(odds)) is not None), default=np.nan) for book in books]
 
@@ -41,7 +41,7 @@ def main():
     random.Random(0).shuffle(rows)
     rows = rows[: arguments.posts]
     lite = Lite(load_model(arguments.model), load_policy(), "labels")
-    result = exam.sit(lite, sees_images=False)
+    result = startup_check.sit(lite, sees_images=False)
     print(f"exam: {result.marks}; pages of {result.page_bytes} bytes; failure: {result.failure}", flush=True)
     scores, started = [], time.process_time()
     for start in range(0, len(rows), STEP):

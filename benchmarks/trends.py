@@ -22,25 +22,25 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from models.media.lineup import lineup
+from models.media.model_names import lineup
 from models.text.embedder import embed
-from models.text.training.corpus import read
+from models.training.few_shot.fit import learn
+from models.training.text.corpus import read
 from models.trends.embeddings import TEXT_EMBEDDER, Space, unit
 from models.trends.head import MATCH
-from models.trends.learning import learn
 from models.trends.window import WINDOW_S
-from streams.database.bursts import find_raised
-from streams.database.connection import upsert
-from streams.database.schema import archive
-from streams.database.sketches import SketchLog
 from streams.events import Frame, Media, Post, digest
+from streams.storage.database import upsert
+from streams.storage.schema import archive
 from streams.topics import EMBEDDINGS, TRENDS
+from streams.trends.detected import find_raised
+from streams.trends.vectors import SketchLog
+from workers.offline.few_shot import teach_head
+from workers.offline.sweep import sweep
 from workers.pools.discovery import Discovery
 from workers.pools.trend import sketch
-from workers.resources import Resources
+from workers.runtime.resources import Resources
 from workers.settings import load_settings
-from workers.trends.sweep import sweep
-from workers.trends.teaching import teach_head
 
 DATA, CACHE = map(Path, sys.argv[1:3])
 MODELS = lineup("cpu", "")

@@ -19,8 +19,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.media_path import MediaPath
-from models.media.decoding import decode
-from models.media.sandbox import Decoder
+from models.media.decode.file import decode
+from models.media.decode.sandbox import Decoder
 from tests.media import FPS, THREAT, card, lettered, video
 
 CLIPS = ("dog.mp4", "coffee.mp4", "cockatoo_yuv444.mp4", "flower_vp8.webm", "friday_speech.mp4")

@@ -13,9 +13,9 @@ import numpy as np
 
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
+from models.judges.precedents import Precedent, Precedents
 from models.judges.vote import Voted
 from models.policy import load_policy
-from models.precedents import Precedent, Precedents
 from models.text.embedder import embed
 from streams.events import Post
 from streams.sources.files import read_files

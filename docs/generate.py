@@ -8,7 +8,7 @@ import msgspec
 
 from deploy import generate as manifests
 from streams.topics import TOPICS
-from workers.monitor.metrics import CATALOGUE
+from workers.runtime.metrics import CATALOGUE
 from workers.settings import Settings
 
 DOCS = Path(__file__).parent

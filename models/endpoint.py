@@ -21,7 +21,7 @@ from PIL.Image import Image, new
 from tenacity import RetryCallState, Retrying, retry_if_result, stop_after_attempt
 
 from models.chat import Prompt
-from streams.events import Misconfigured, Unavailable
+from streams.errors import Misconfigured, Unavailable
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from safetensors import SafetensorError
 
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 REMEDY = (
     "Check the name and the network. For a machine that has none, run the same command once on one that has,"

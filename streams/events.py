@@ -16,14 +16,6 @@ MAX_MEDIA = 32
 MAX_MEDIA_BYTES = 500_000_000
 
 
-class Unavailable(Exception):
-    """A dependency is away or overloaded. The events are fine: wait, then try them again."""
-
-
-class Misconfigured(Exception):
-    """The operator has something to mend. The message says what, in one line."""
-
-
 def digest(*parts: object) -> str:
     """Name a value by its content, the same in every process."""
     return blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=12).hexdigest()

@@ -46,7 +46,7 @@ def on_each_bus(request, tmp_path):
 def database(request, tmp_path):
     import sqlalchemy as sa
 
-    from streams.database.connection import Database
+    from streams.storage.database import Database
 
     location = tmp_path / "ledger.sqlite"
     if request.param == "postgres":

@@ -8,7 +8,7 @@ import libipld
 from atproto_crypto.verify import verify_signature
 from websockets.sync.client import connect
 
-from streams.ledger.book import Book
+from streams.ledger.writer import Book
 from streams.topics import LABELS, TOPICS
 from tests.servers import AUTHOR, POSTS, record_cid
 from tests.support import make_claim, make_post

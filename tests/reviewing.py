@@ -17,10 +17,10 @@ from tests.labeling import network_post
 from tests.media import encoded, scenery
 from tests.support import make_claim, read_events
 from tests.vectors import vector
-from workers.console.logins import Logins
-from workers.console.service import Console
 from workers.pools.ledger import Ledger
-from workers.stopping import Stop
+from workers.runtime.shutdown import Stop
+from workers.services.console.logins import Logins
+from workers.services.console.service import Console
 
 
 class Site:

@@ -29,7 +29,7 @@ def make_claim(post, *labels, verdict=None, source="actor"):
 
 
 def make_resources(**settings):
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
     from workers.settings import load_settings
 
     return Resources(load_settings(**settings))

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from models.media.lineup import lineup
+from models.media.model_names import lineup
 from models.trends.embeddings import unit
 from streams.events import Frame, Media
 from tests.support import make_post

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from models.policy import Detail
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from streams.times import DAY_S
 
 PREFIX = "SKYSIEVE_"

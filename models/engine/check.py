@@ -11,11 +11,11 @@ from torch import Tensor
 
 from models.chat import Prompt
 from models.engine.codec import Codec
+from models.engine.optimizations import Shortcut
 from models.engine.packed import FAMILIES, Packed
 from models.engine.plain import Plain
 from models.engine.runner import STEPPING_DOWN, TOKEN_TYPES, TOLERANCE, Runner, error
 from models.engine.scheduler import Request
-from models.engine.shortcuts import Shortcut
 
 TESTED_ON_CPU = {"frames", "int8"}
 STEPS = 3

@@ -19,11 +19,11 @@ from models.chat import Prompt
 from models.engine.check import fastest_runner
 from models.engine.codec import Codec
 from models.engine.engine import Engine
+from models.engine.optimizations import offered
 from models.engine.plain import Plain
 from models.engine.scheduler import Limits
-from models.engine.shortcuts import offered
 from models.hub import loading
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 CPU_CACHE_BYTES = 2 << 30
 

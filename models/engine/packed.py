@@ -11,10 +11,10 @@ from torch import Tensor
 
 from models.engine import attention
 from models.engine.attention import Cached, Causal, Keep, Own, Ragged
+from models.engine.kv_cache import Table
+from models.engine.optimizations import Shortcut, Shortcuts
 from models.engine.runner import PREFIXES, STEPPING_DOWN, pixels
 from models.engine.scheduler import Cost, Request
-from models.engine.shortcuts import Shortcut, Shortcuts
-from models.engine.table import Table
 
 FAMILIES = ("llama", "qwen3_vl", "smolvlm")
 """Models in which tokens meet only in attention, and every layer attends causally to all of them."""

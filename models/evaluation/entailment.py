@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from models.hub import loading
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 BATCH = 16
 MAX_TOKENS = 512

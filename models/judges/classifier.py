@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from models.heads.adapter import Score
+from models.heads.definitions import Likeness
+from models.heads.head import Head, either, load_heads, log_odds, probability
+from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
 from models.policy import Policy, load_policy
-from models.text.head import Head, either, load_heads, log_odds, probability
 from models.text.language import post_languages
-from models.text.lesson import Score
-from models.text.likeness import Likeness
-from models.text.scorer import Scorer, Scores
 from streams.events import Evidence, Justification, Post, Ruling, ScoredLabel
 
 # Set on real Bluesky posts: see docs/quality.md.

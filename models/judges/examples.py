@@ -6,10 +6,10 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Literal, TypeVar
 
+from models.judges.chunks import Labels, Page
 from models.judges.lite import Lite
-from models.judges.pages import Labels, Page
+from models.judges.precedents import HARMLESS, Precedent, Precedents
 from models.judges.rag import cite
-from models.precedents import HARMLESS, Precedent, Precedents
 from streams.events import Post
 
 T = TypeVar("T")

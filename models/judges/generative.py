@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from models.judges.base import Item
-from models.judges.exam import Result
+from models.judges.chunks import MAX_PAGES, Page, Reader, paginate
 from models.judges.justify import Flag, Justifier
 from models.judges.lite import Lite
-from models.judges.pages import MAX_PAGES, Page, Reader, paginate
+from models.judges.precedents import Match
 from models.judges.rag import ALIKE, Rag, evidence_of
+from models.judges.startup_check import Result
 from models.policy import Policy
-from models.precedents import Match
 from streams.events import Evidence, Justification, Ruling, ScoredLabel
 
 # Half of the exam breaks a rule and far less of real traffic does, so a label takes more than even odds.

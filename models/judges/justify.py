@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from models.chat import Prompt
+from models.judges.chunks import Page, Reader
 from models.judges.lite import Lite, Questions
-from models.judges.pages import Page, Reader
 from models.policy import Policy
 from models.text.normalise import normalise
 from streams.events import Evidence, Justification

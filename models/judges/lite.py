@@ -12,9 +12,9 @@ from typing import cast
 import msgspec
 
 from models.chat import ChatModel, Prompt
-from models.judges.pages import Labels, Page
+from models.judges.chunks import Labels, Page
 from models.policy import Detail, Policy
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 # Few enough for the 20 log-probabilities that servers give. A and I would also open a refusal.
 LETTERS = "BCDEFGHJKLMNPQRT"

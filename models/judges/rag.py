@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from models.judges.chunks import Page, excerpt, quoted
 from models.judges.lite import Lite
-from models.judges.pages import Page, excerpt, quoted
-from models.precedents import HARMLESS, Match, Precedent, Precedents
+from models.judges.precedents import HARMLESS, Match, Precedent, Precedents
 from streams.events import Evidence, Post
 
 NEAREST = 3

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 
 from models.chat import ChatModel, Prompt
+from models.judges.chunks import Labels, Page
 from models.judges.lite import FLOOR, log_odds
-from models.judges.pages import Labels, Page
 from models.policy import Detail, Policy
 
 # The rest of Llama Guard's hazards (defamation, advice, copyright, elections, code) match no label.

@@ -6,8 +6,8 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from models.judges.base import Item, Judge
+from models.judges.precedents import AUTHORS, HARMLESS, Match, Precedents
 from models.judges.rag import ALIKE, NEAREST, evidence_of
-from models.precedents import AUTHORS, HARMLESS, Match, Precedents
 from streams.events import Justification, Ruling
 
 

@@ -15,9 +15,9 @@ from models.media.captioner import Captioner
 from models.media.embedder import FrameEmbedder, Vectors
 from models.media.limits import MAX_LINES
 from models.media.ocr import TextReader
-from models.media.screening import Screen
 from models.media.speech import Transcriber
 from models.media.words import distinct
+from models.media.zero_shot import Screen
 from models.policy import Policy
 from streams.events import Evidence, Media
 

@@ -10,7 +10,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.modeling_outputs import BaseModelOutput
 
 from models.hub import loading
-from models.media.decoded import SAMPLE_RATE
+from models.media.decode.result import SAMPLE_RATE
 from models.media.words import sentences
 from streams.events import Evidence
 

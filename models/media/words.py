@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from models.media.decoded import Unreadable
+from models.media.decode.result import Unreadable
 from streams.events import Evidence
 
 _TIMING = re.compile(r"^[ \t]*(?:(\d{1,9}):)?(\d\d):(\d\d[.,]\d{3})\s*-->.*$", re.MULTILINE)

@@ -8,7 +8,8 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from streams.events import Misconfigured, digest
+from streams.errors import Misconfigured
+from streams.events import digest
 
 DEFAULT_POLICY = Path(__file__).with_name("default.toml")
 

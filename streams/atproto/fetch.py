@@ -9,11 +9,12 @@ from typing import IO, Self, TypeVar
 
 from yarl import URL
 
-from streams.atproto.hosts import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
 from streams.atproto.identity import Identities
 from streams.atproto.records import read_record
 from streams.atproto.syntax import POST_URI, POSTS, cid_text, sha256_of
-from streams.events import Misconfigured, Post
+from streams.errors import Misconfigured
+from streams.events import Post
 
 __all__ = ["BlobFetcher", "Refused", "TryLater", "sha256_of"]
 

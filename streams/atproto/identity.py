@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from atproto_core.did_doc import DidDocument
 from yarl import URL
 
-from streams.atproto.hosts import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
 
 TTL_S = 3600
 RECHECK_S = 30  # However many fetches fail, a DID is looked up again only this often.

@@ -13,8 +13,8 @@ import orjson
 from filelock import FileLock, Timeout
 
 from streams.bus import IDLE_S, Partition, Position, Record
-from streams.events import Unavailable
-from streams.sqlite import ROWS_AT_ONCE, connect
+from streams.errors import Unavailable
+from streams.storage.sqlite import ROWS_AT_ONCE, connect
 from streams.topics import READERS, TOPICS, Message, Topic
 
 T = TypeVar("T")

@@ -16,7 +16,7 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from streams.bus import IDLE_S, Partition, Position, Record, Revoked
-from streams.events import Misconfigured, Unavailable
+from streams.errors import Misconfigured, Unavailable
 from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
 
 CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from streams.database.connection import upsert
-from streams.database.schema import label_rates
+from streams.storage.database import upsert
+from streams.storage.schema import label_rates
 
 LEAP = 5  # Times the norm,
 FEWEST = {1: 50, 15: 200}  # and, within so many minutes, at least so many labels.

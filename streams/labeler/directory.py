@@ -8,9 +8,9 @@ from atproto_core.exceptions import AtProtocolError
 from atproto_crypto.did import get_did_key
 from yarl import URL
 
-from streams.atproto.hosts import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
 from streams.atproto.identity import MAX_DOCUMENT_BYTES, Identities
-from streams.events import Unavailable
+from streams.errors import Unavailable
 
 DECLARATION = "app.bsky.labeler.service"
 MAX_DECLARATION_BYTES = 2_000_000

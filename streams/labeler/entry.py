@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from streams.labeler.wire import Logged
+from streams.atproto.label_codec import Logged
 from streams.times import timestamp
 
 # Turns, lowest first. New labels of machines lie between a person's and the negations for deleted posts.

@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from streams.database.connection import Database
-from streams.database.schema import label_log
+from streams.atproto.label_codec import Logged, signed_bytes
 from streams.labeler.keys import Key
-from streams.labeler.notes import LOCK
-from streams.labeler.wire import Logged, signed_bytes
+from streams.labeler.state_store import LOCK
+from streams.storage.database import Database
+from streams.storage.schema import label_log
 
 NARROW = 5000  # A prefix with more labels than this is met sooner by walking the log than by sorting them.
 

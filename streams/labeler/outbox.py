@@ -6,14 +6,14 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from streams.database.connection import Database, among, upsert
-from streams.database.schema import cases, label_outbox
-from streams.labeler import notes
+from streams.labeler import state_store
 from streams.labeler.entry import NEGATIONS, PERSON, Entry
 from streams.labeler.log import LabelLog, sent_since
-from streams.labeler.notes import LOCK, State
+from streams.labeler.state_store import LOCK, State
 from streams.ledger.archive import load_cases
-from streams.ledger.questions import withdrawn_since
+from streams.ledger.queries import withdrawn_since
+from streams.storage.database import Database, among, upsert
+from streams.storage.schema import cases, label_outbox
 
 PAGE = 1000
 MARGIN_S = 0.1  # Bluesky counts arrivals, which may bunch up on the way.
@@ -97,7 +97,7 @@ def _due(
     room = min(most, *(budget[span] - used[span] for span in budget))
     if room <= 0:
         return []
-    holds, entries = notes.load(connection, State).holds, []
+    holds, entries = state_store.load(connection, State).holds, []
     for lane in (NEGATIONS, *declared):
         query = label_outbox.select().where(_c.lane == lane).order_by(_c.turn, _c.waiting_since).limit(room)
         rows = connection.execute(query.where(_c.turn <= PERSON) if lane in holds else query)

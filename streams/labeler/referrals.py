@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import sqlalchemy as sa
 
 from streams.atproto.syntax import POST_URI, sha256_of
-from streams.database.connection import Database, among, upsert
-from streams.database.schema import archive, cases, referrals
 from streams.events import Decision
-from streams.labeler import notes
+from streams.labeler import state_store
 from streams.labeler.entry import MACHINE, machine_rank
-from streams.labeler.notes import LOCK, State
+from streams.labeler.state_store import LOCK, State
 from streams.ledger.archive import load_cases
+from streams.storage.database import Database, among, upsert
+from streams.storage.schema import archive, cases, referrals
 from streams.times import DAY_S
 
 _c = referrals.c
@@ -47,7 +47,7 @@ def next_referral(database: Database, a_day: int, now: float) -> Decision | None
     Each step down in severity may use a tenth less of the budget, which keeps room for what comes later.
     """
     with database.read() as connection:
-        state = notes.load(connection, State)
+        state = state_store.load(connection, State)
         sent = connection.scalar(sa.select(sa.func.count()).where(_c.sent_at > now - DAY_S)) or 0
     since = 0 if state.backfilled else state.started_at
     gravest = sa.select(_c.uri, _c.cid, _c.rank).where(_WAITING, _c.at >= since).order_by(_c.rank).limit(1)
@@ -72,7 +72,7 @@ def mark_referred(database: Database, decision: Decision, now: float) -> None:
 
 def waiting_referrals(database: Database) -> int:
     with database.read() as connection:
-        state = notes.load(connection, State)
+        state = state_store.load(connection, State)
         since = 0 if state.backfilled else state.started_at or 0
         return connection.scalar(sa.select(sa.func.count()).where(_WAITING, _c.at >= since)) or 0
 

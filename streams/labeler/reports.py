@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from streams.database.connection import Database, among
-from streams.database.schema import reports
+from streams.storage.database import Database, among
+from streams.storage.schema import reports
 from streams.times import DAY_S
 
 HOUR_S = 3600

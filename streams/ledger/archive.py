@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 import msgspec
 import sqlalchemy as sa
 
-from streams.database.connection import Database, among
-from streams.database.schema import archive, cases
 from streams.events import Decision, Post
 from streams.ledger.case import Case
+from streams.storage.database import Database, among
+from streams.storage.schema import archive, cases
 
 PAGE = 2000
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import sqlalchemy as sa
 
-from streams.blobs import BlobStore
-from streams.database.connection import Database, among, upsert
-from streams.database.schema import blob_uses
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database, among, upsert
+from streams.storage.schema import blob_uses
 
 SWEEP_AT_ONCE = 5000
 

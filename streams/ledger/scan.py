@@ -7,9 +7,9 @@ from itertools import islice
 import msgspec
 import sqlalchemy as sa
 
-from streams.database.connection import Database
-from streams.database.schema import archive
 from streams.events import Post
+from streams.storage.database import Database
+from streams.storage.schema import archive
 
 PAGE = 500
 

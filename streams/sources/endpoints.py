@@ -7,7 +7,7 @@ from yarl import URL
 
 from streams.atproto.frames import Frame
 from streams.atproto.syntax import POSTS
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 
 class Dialect(NamedTuple):

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Literal
 
 from streams.atproto.records import MAX_CHARACTERS, storable
-from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Misconfigured, digest
+from streams.errors import Misconfigured
+from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, digest
 from streams.sources.tables import Record, is_table, read_table
 
 MAX_NAME_CHARACTERS = 2_000  # An id, cid or author, each of which becomes a key.

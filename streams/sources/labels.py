@@ -16,7 +16,7 @@ from yarl import URL
 
 from streams.atproto.addresses import guarded_socket
 from streams.atproto.frames import MAX_FRAME_BYTES
-from streams.events import Unavailable
+from streams.errors import Unavailable
 
 QUIET_S = 1
 PING_S = 30

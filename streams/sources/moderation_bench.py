@@ -8,7 +8,7 @@ from typing import Literal
 
 import msgspec
 
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 POSTS, SEEDS = "_metadata.jsonl", "_uri.jsonl"
 CATEGORIES = {

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 MAX_LINE_CHARACTERS = 1_000_000
 MAX_ROW_LINES = 1_000  # Of one CSV row. Beyond, a quote was left open.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.chaos.faults import all_faults, one_of_each
 from tests.chaos.trial import trial
-from workers.logs import configure_logs
+from workers.runtime.logs import configure_logs
 
 
 async def main(seed, short, commit_first):

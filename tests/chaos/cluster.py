@@ -10,7 +10,7 @@ from unittest.mock import patch
 from tests.processes import QuickSkysieve
 from tests.servers import Pds, Relay
 from tests.services import free_port, kafka_broker, postgres_folder, postgres_in, s3_server
-from workers.pipeline import POOLS
+from workers.pools.pipeline import POOLS
 
 SESSION_S = 3
 

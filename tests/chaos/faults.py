@@ -8,7 +8,7 @@ import psutil
 
 from tests.chaos.cluster import SESSION_S
 from tests.chaos.stand_ins import AFTER_SENDING, BEFORE_SENDING
-from workers.pipeline import POOLS
+from workers.pools.pipeline import POOLS
 
 MOMENTS = {"before sending": BEFORE_SENDING, "after sending": AFTER_SENDING, "anywhere": signal.SIGSTOP}
 SERVERS = ("broker", "database", "blob store", "firehose")

@@ -2,7 +2,7 @@
 
 from streams.bus import Position
 from tests.chaos import stand_ins
-from workers.loop import Worker
+from workers.runtime.loop import Worker
 
 
 async def commit_first(worker, pool, subscription, records, *_):

@@ -14,9 +14,9 @@ from models.trends.head import Head, Network, Quality
 from tests.chaos.checker import Truth
 from tests.chaos.stand_ins import CAMPAIGN, CAMPAIGN_CENTRE, LABELS, RISKY, WIDTH
 from tests.servers import post_record, record_cid
-from workers.review import rule
-from workers.stopping import Stop
-from workers.trends.heads import Heads
+from workers.admin.review import rule
+from workers.registry.trend_heads import Heads
+from workers.runtime.shutdown import Stop
 
 TREND_LABEL = "scam"
 POSTS_AN_AUTHOR = 20

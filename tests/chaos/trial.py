@@ -4,13 +4,13 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
-from streams.database.cursors import load_cursor
 from streams.sources.endpoints import cursor_key, resolve_source
+from streams.storage.cursors import load_cursor
 from tests.chaos.checker import check, read_outcome
 from tests.chaos.cluster import Cluster
 from tests.chaos.traffic import Traffic
 from tests.support import make_resources
-from workers.stopping import Stop
+from workers.runtime.shutdown import Stop
 
 POSTS_PER_S = 250
 MOST_LAG = 2000  # A fault waits for less, so that it strikes pools that have recovered from the last.

@@ -18,8 +18,8 @@ from deploy.kafka_access import USERS
 from tests.services import require
 from tests.support import ROOT
 from workers.cli import app
-from workers.monitor.metrics import CATALOGUE
-from workers.pipeline import POOLS
+from workers.pools.pipeline import POOLS
+from workers.runtime.metrics import CATALOGUE
 from workers.settings import PREFIX, Settings
 
 DEPLOY = ROOT / "deploy"
@@ -131,7 +131,7 @@ def test_each_alert_has_a_test_and_an_entry_in_the_runbook():
 def test_a_pools_kafka_user_may_write_each_topic_that_its_code_does(pool):
     files = {*USERS[pool].joins, pool} - {"retry"}
     code = "".join((ROOT / f"workers/pools/{name}.py").read_text() for name in files)
-    code += (ROOT / "streams/ledger/book.py").read_text() * (pool == "ledger")
+    code += (ROOT / "streams/ledger/writer.py").read_text() * (pool == "ledger")
     code += (ROOT / "streams/topics.py").read_text().partition("def admit")[2] * ("admit" in code)
     senders = " ".join(re.findall(r"(?:\([A-Z_]+ if .*?\)|[A-Z_]+)\.message", code))
     written = {name.lower().replace("_", "-") for name in re.findall(r"\b[A-Z_]{4,}\b", senders)}

@@ -14,14 +14,14 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.protocol.admin import CreateAclsRequest
 
 from deploy.kafka_access import USERS
-from streams.events import Misconfigured, Unavailable
+from streams.errors import Misconfigured, Unavailable
 from streams.topics import LABELS, TOPICS, Message
 from tests.labeling import LABELER, network_post, query
 from tests.processes import QuickSkysieve, Skysieve, write_lines
 from tests.servers import Pds
 from tests.services import free_port, kafka_broker
 from tests.support import ROOT, make_resources
-from workers.labeler import account
+from workers.services.labeler import account
 
 # The numbers of Kafka's protocol.
 CODES = {"topic": 2, "group": 3, "Read": 3, "Write": 4, "Describe": 8}

@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from streams.labeler import notes
+from streams.labeler import state_store
 from streams.topics import VERDICTS
 from tests.labeling import HTTP, query, send, verifies
 from tests.processes import Skysieve, read_lines
 from tests.servers import POSTS, post_record
 from tests.services import free_port, serving, wait_until
 from tests.support import ROOT, make_claim, make_resources
-from workers.labeler.doctor import status
-from workers.precedents import PRECEDENTS, decode_precedent
+from workers.registry.precedents import PRECEDENTS, decode_precedent
+from workers.services.labeler.doctor import status
 
 INSTALLED = ROOT / ".tools/bluesky"
 PLC, PDS = "http://localhost:2582", "http://localhost:2583"
@@ -229,7 +229,7 @@ def test_through_ozone(bluesky, tmp_path):
             assert decision(resources, unsure).verdict == "approve"
 
         # It forgets what it has delivered, as after a crash, and a moderator acts while it is away.
-        with notes.changing(resources.database, notes.OzoneProgress) as (_, progress):
+        with state_store.changing(resources.database, state_store.OzoneProgress) as (_, progress):
             progress.delivered_seq = 0
         act(insult, "Label", createLabelVals=[], negateLabelVals=["rude"], comment="A film quote.")
         with serve() as server:

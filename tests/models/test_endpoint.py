@@ -10,7 +10,7 @@ from PIL import Image
 from models import endpoint
 from models.chat import Prompt
 from models.endpoint import Endpoint, defuse
-from streams.events import Misconfigured, Unavailable
+from streams.errors import Misconfigured, Unavailable
 from tests.models.judges.fakes import chat_server, completion
 
 OPTIONS = ["safe", "B", "C"]

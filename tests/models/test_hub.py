@@ -2,7 +2,7 @@ import pytest
 from huggingface_hub import constants
 
 from models.hub import loading
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from tests.services import free_port
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from models.policy import DEFAULT_POLICY, load_policy
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 
 SNAKE = '[labels.snake]\ndefinition = "Shows a snake."\n'
 SPIDER = '[labels.spider]\ndefinition = "Shows a spider."\n'

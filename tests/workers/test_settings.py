@@ -1,6 +1,6 @@
 import pytest
 
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from tests.support import make_resources
 from workers.settings import load_settings
 

@@ -60,7 +60,7 @@ app.command()(replay.replay)
 @app.callback()
 def _start(context: typer.Context) -> None:
     if not {"-h", "--help"} & set(sys.argv):
-        from workers.logs import configure_logs
+        from workers.runtime.logs import configure_logs
 
         os.environ.setdefault("GOMP_SPINCOUNT", "5000")  # Pools share cores, so torch must not spin for long.
         configure_logs(logging.INFO if context.invoked_subcommand == "worker" else logging.WARNING)
@@ -68,7 +68,7 @@ def _start(context: typer.Context) -> None:
 
 def main() -> None:
     """Exit 0 when the work was done, 2 for something to mend, 1 for something that is away."""
-    from streams.events import Misconfigured, Unavailable
+    from streams.errors import Misconfigured, Unavailable
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A post may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -36,7 +36,7 @@ def with_resources(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        from workers.resources import Resources
+        from workers.runtime.resources import Resources
         from workers.settings import load_settings
 
         common = {name: arguments.pop(name) for name in _COMMON}

@@ -7,7 +7,7 @@ import typer
 from workers.cli.common import with_resources
 
 if TYPE_CHECKING:
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 reviewers = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
 
@@ -22,10 +22,10 @@ def console(
     """Review posts, teach from trends and watch the pipeline, in a browser."""
     import asyncio
 
-    from workers.console.logins import FIRST
-    from workers.console.service import Console
-    from workers.monitor.service import Monitor
-    from workers.stopping import Stop
+    from workers.runtime.monitor import Monitor
+    from workers.runtime.shutdown import Stop
+    from workers.services.console.logins import FIRST
+    from workers.services.console.service import Console
 
     def announce(url: str, password: str | None) -> None:
         lines = [f"The console is at {url}"]
@@ -48,7 +48,7 @@ def console(
 @with_resources
 def add(resources: "Resources", name: Name) -> None:
     """Make a login and print its password. An existing one gets a new password."""
-    from workers.console.logins import Logins
+    from workers.services.console.logins import Logins
 
     print(Logins(resources.database).add(name))
 
@@ -57,7 +57,7 @@ def add(resources: "Resources", name: Name) -> None:
 @with_resources
 def remove(resources: "Resources", name: Name) -> None:
     """End a login at once. Its decisions stand."""
-    from workers.console.logins import Logins
+    from workers.services.console.logins import Logins
 
     Logins(resources.database).remove(name)
 
@@ -66,7 +66,7 @@ def remove(resources: "Resources", name: Name) -> None:
 @with_resources
 def list_(resources: "Resources") -> None:
     """Show who may log in."""
-    from workers.console.logins import Logins
+    from workers.services.console.logins import Logins
 
     for name in Logins(resources.database).names():
         print(name)

@@ -7,7 +7,7 @@ import typer
 from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 app = typer.Typer(help="List, show and retry the events that were given up.", rich_markup_mode=None)
 
@@ -18,7 +18,7 @@ Limit = Annotated[int, typer.Option(min=1, help="How many of the newest.")]
 @with_resources
 def list_letters(resources: "Resources", limit: Limit = 100, json: Json = False) -> None:
     """List dead letters, newest first."""
-    from streams.ledger import letters
+    from streams.ledger import dead_letters
     from streams.times import to_the_second
 
     rows = [
@@ -29,7 +29,7 @@ def list_letters(resources: "Resources", limit: Limit = 100, json: Json = False)
             "key": letter.key,
             "cause": letter.cause,
         }
-        for id, letter in letters.newest(resources.database, limit).items()
+        for id, letter in dead_letters.newest(resources.database, limit).items()
     ]
     if json:
         print_json(rows)
@@ -45,8 +45,8 @@ def show(resources: "Resources", id: str, json: Json = False) -> None:
     """Show one dead letter, with its whole event."""
     import msgspec
 
-    from streams.ledger.letters import event_in
-    from workers.dead_letters import find
+    from streams.ledger.dead_letters import event_in
+    from workers.admin.dlq import find
 
     (letter,) = find(resources, [id]).values()
     whole = msgspec.structs.asdict(letter) | {"event": event_in(letter.topic, letter.payload)}
@@ -66,9 +66,9 @@ def retry(
     """Put dead letters back on their topics, for the running pools."""
     import asyncio
 
-    from streams.events import Misconfigured
-    from streams.ledger.letters import every_id
-    from workers.dead_letters import retry_letters
+    from streams.errors import Misconfigured
+    from streams.ledger.dead_letters import every_id
+    from workers.admin.dlq import retry_letters
 
     if bool(ids) == every:
         raise Misconfigured("name the dead letters to retry, or say --all")

@@ -10,7 +10,7 @@ from workers.cli.common import Json, print_json, printable, progress, with_resou
 
 if TYPE_CHECKING:
     from models.evaluation.report import Report
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
 
@@ -36,8 +36,8 @@ def evaluate(
 ) -> None:
     """Measure precision, recall, speed and cost on a data set. Nothing is kept or published."""
     from models.evaluation.page import render_page
-    from streams.events import Misconfigured
-    from workers import evaluation
+    from streams.errors import Misconfigured
+    from workers.offline import evaluation
 
     if price is not None and not 0 <= price < math.inf:
         raise Misconfigured("--price is a number of dollars, 0 or more")
@@ -96,7 +96,7 @@ def _check_page(path: Path) -> None:
     """Refuse now, rather than after the work. The suffix keeps a slip from overwriting the data set."""
     from tempfile import TemporaryFile
 
-    from streams.events import Misconfigured
+    from streams.errors import Misconfigured
 
     if path.suffix.lower() not in (".html", ".htm"):
         raise Misconfigured(f"--html {path}: the name must end in .html")

@@ -8,7 +8,7 @@ import typer
 from workers.cli.common import printable, with_resources
 
 if TYPE_CHECKING:
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Start from this hub model or folder, not the current one.")
@@ -55,9 +55,9 @@ def lite(
     full: Full = False,
 ) -> None:
     """Fine-tune the Lite judge's verdict, labels and reason."""
-    from models.finetuning.lessons import Schedule
-    from workers.finetuning.lite import train_lite
-    from workers.finetuning.runs import Output
+    from models.training.finetuning.examples import Schedule
+    from workers.offline.finetuning.lite import train_lite
+    from workers.offline.finetuning.runs import Output
 
     train_lite(
         dataset,
@@ -90,10 +90,10 @@ def captioner(
     full: Full = False,
 ) -> None:
     """Fine-tune the captioner in three stages. One with no data is skipped."""
-    from models.finetuning.lessons import Schedule
-    from streams.events import Misconfigured
-    from workers.finetuning.captioner import train_captioner
-    from workers.finetuning.runs import Output
+    from models.training.finetuning.examples import Schedule
+    from streams.errors import Misconfigured
+    from workers.offline.finetuning.captioner import train_captioner
+    from workers.offline.finetuning.runs import Output
 
     if not (pairs or synthetic or refined or reviewed):
         raise Misconfigured("give at least one of --pairs, --synthetic, --refined and --reviewed")
@@ -118,8 +118,8 @@ def synthesise(
     output: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="A stopped run resumes from it.")],
 ) -> None:
     """Have the model at the endpoint write captions, questions and answers."""
-    from streams.events import Misconfigured
-    from workers.finetuning.captions import synthesise as ask_teacher
+    from streams.errors import Misconfigured
+    from workers.offline.finetuning.captions import synthesise as ask_teacher
 
     if resources.profile != "endpoint":
         raise Misconfigured("the teacher is the model at the setting endpoint, which is not in use")
@@ -133,7 +133,7 @@ def export(
     output: Annotated[Path, typer.Option(metavar="FILE.csv", help="The sheet to write.")],
 ) -> None:
     """Write captions to a spreadsheet, with a column for corrections."""
-    from workers.finetuning.captions import export_sheet
+    from workers.offline.finetuning.captions import export_sheet
 
     _say(
         f"Wrote {export_sheet(source, output, _say):,} captions. Under `correction`, put a better one or ok."
@@ -146,15 +146,15 @@ def import_(
     output: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="The set to write, for --refined.")],
 ) -> None:
     """Read back the captions that were corrected or accepted."""
-    from workers.finetuning.captions import import_sheet
+    from workers.offline.finetuning.captions import import_sheet
 
     _say(f"Wrote {import_sheet(sheet, output, _say):,} refined captions to {output}.")
 
 
 def _local(resources: "Resources", setting: str | None) -> str:
     """The model in use. A CPU can train only the small one."""
-    from streams.events import Misconfigured
-    from workers.resources import CPU_CAPTIONER, GPU_MODEL
+    from streams.errors import Misconfigured
+    from workers.runtime.resources import CPU_CAPTIONER, GPU_MODEL
 
     if resources.profile == "endpoint":
         raise Misconfigured("a model at an endpoint cannot be trained; name its weights with --model")

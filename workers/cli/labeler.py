@@ -10,10 +10,10 @@ import typer
 from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
+    from streams.atproto.session import Session
     from streams.labeler.directory import Identity
-    from streams.labeler.session import Session
-    from workers.labeler.setup import LogIn
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
+    from workers.services.labeler.setup import LogIn
 
 app = typer.Typer(help="Publish labels to Bluesky, on their own or through Ozone.", no_args_is_help=True)
 
@@ -28,7 +28,7 @@ def init(
     resources: "Resources", did: Annotated[str, typer.Option(help="The labeler account's DID.")]
 ) -> None:
     """Make the signing key, unless there is one, and print its did:key."""
-    from workers.labeler import account
+    from workers.services.labeler import account
 
     print(account.init(resources, did).public)
 
@@ -38,7 +38,7 @@ def init(
 def rotate(resources: "Resources") -> None:
     """Make a new signing key. It takes over once `register` has put it in the DID document."""
     from streams.labeler.keys import add_key
-    from workers.labeler.account import Account, key_folder
+    from workers.services.labeler.account import Account, key_folder
 
     print(add_key(key_folder(resources), Account(resources).own_keys()[0].did).public)
 
@@ -53,7 +53,7 @@ def register(
     code: Code = None,
 ) -> None:
     """Put the key and the endpoint in the account's DID document."""
-    from workers.labeler import setup
+    from workers.services.labeler import setup
 
     print(asyncio.run(setup.register(resources, _log_in(resources, code), endpoint, token, replace)))
 
@@ -62,7 +62,7 @@ def register(
 @with_resources
 def declare(resources: "Resources", code: Code = None) -> None:
     """Add the policy's and the taught labels to the account's declaration."""
-    from workers.labeler import setup
+    from workers.services.labeler import setup
 
     print(asyncio.run(setup.declare(resources, _log_in(resources, code))))
 
@@ -83,8 +83,8 @@ def serve(
     """Carry labels from the topic to Bluesky, and take reports and appeals."""
     import logging
 
-    from workers.labeler.service import Labeler
-    from workers.logs import configure_logs
+    from workers.runtime.logs import configure_logs
+    from workers.services.labeler.service import Labeler
 
     async def work() -> None:
         labeler = Labeler(resources, publish=publish, backfill=backfill)
@@ -99,7 +99,7 @@ def serve(
 @with_resources
 def doctor(resources: "Resources", json: Json = False) -> None:
     """Find out why labels do not show. Exits 1 if something needs mending."""
-    from workers.labeler.doctor import examine
+    from workers.services.labeler.doctor import examine
 
     findings = asyncio.run(examine(resources))
     if json:
@@ -116,7 +116,7 @@ def doctor(resources: "Resources", json: Json = False) -> None:
 @with_resources
 def status(resources: "Resources", json: Json = False) -> None:
     """Show what waits to be sent, and for how long."""
-    from workers.labeler import doctor
+    from workers.services.labeler import doctor
 
     now = doctor.status(resources)
     if json:
@@ -158,9 +158,9 @@ def retract(
     json: Json = False,
 ) -> None:
     """Withdraw every machine's label that fits all of the options given."""
-    from streams.events import Misconfigured
-    from streams.labeler.notes import Retraction
-    from workers.labeler.account import desk_of
+    from streams.errors import Misconfigured
+    from streams.labeler.state_store import Retraction
+    from workers.services.labeler.account import desk_of
 
     if not (model or policy_version or label or since or until):
         raise Misconfigured("say what to retract: --model, --policy-version, --label, --since or --until")
@@ -204,7 +204,7 @@ def rule(
 ) -> None:
     """Decide a post as a person, which answers its appeals and outranks every model."""
     from streams.labeler.reports import open_appeals
-    from workers import review
+    from workers.admin import review
 
     async def send() -> None:
         async with resources.open_bus() as bus:
@@ -219,7 +219,7 @@ def rule(
 
 
 def _end_hold(resources: "Resources", values: list[str] | None, *, discard: bool) -> None:
-    from workers.labeler.account import desk_of
+    from workers.services.labeler.account import desk_of
 
     counts = desk_of(resources).release(values or [], time.time(), discard=discard)
     for val, count in sorted(counts.items()):
@@ -232,8 +232,8 @@ def _log_in(resources: "Resources", code: str | None) -> "LogIn":
     def log_in(identity: "Identity") -> "Session":
         import sys
 
-        from streams.events import Misconfigured
-        from streams.labeler.session import Session
+        from streams.atproto.session import Session
+        from streams.errors import Misconfigured
 
         if given := resources.settings.labeler_password:
             password = given.get_secret_value()
@@ -247,7 +247,7 @@ def _log_in(resources: "Resources", code: str | None) -> "LogIn":
 
 
 def _moment(text: str) -> float:
-    from streams.events import Misconfigured
+    from streams.errors import Misconfigured
 
     try:
         moment = datetime.fromisoformat(text)

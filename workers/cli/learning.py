@@ -12,9 +12,9 @@ from workers.cli.common import Hours, Json, print_json, print_table, progress, s
 
 if TYPE_CHECKING:
     from models.evaluation.statistics import Estimate
-    from models.text.head import Head
-    from models.text.teaching.trial import Trial
-    from workers.resources import Resources
+    from models.heads.head import Head
+    from models.training.adapters.holdout import Trial
+    from workers.runtime.resources import Resources
 
 LEDGER = "ledger"
 DATASET = f"A JSON Lines or CSV file of posts with `labels`, a folder of those, or `{LEDGER}`."
@@ -36,12 +36,12 @@ def risk(
     json: Json = False,
 ) -> None:
     """Teach the risk filter and the cpu actor from labelled posts, and promote what is not worse."""
-    from models.text.teaching.course import Aim
-    from models.text.teaching.school import School
-    from streams.events import Misconfigured
-    from workers.judging import judge_kind
-    from workers.learning import heads as store
-    from workers.learning.rows import from_file, from_ledger
+    from models.training.adapters.label_fit import Aim
+    from models.training.adapters.trainer import School
+    from streams.errors import Misconfigured
+    from workers.offline.training_rows import from_file, from_ledger
+    from workers.pools.actor.judges import judge_kind
+    from workers.registry import heads as store
 
     if not (0 < recall < 1 and 0 < precision < 1):
         raise Misconfigured("--recall and --precision are shares between 0 and 1, such as 0.95")
@@ -97,7 +97,7 @@ def risk(
 @with_resources
 def show(resources: Resources, json: Json = False) -> None:
     """Name the heads that judge now, with what they were taught."""
-    from workers.learning.heads import live_heads
+    from workers.registry.heads import live_heads
 
     _print_heads(live_heads(resources), json)
 
@@ -110,7 +110,7 @@ def rollback(
     json: Json = False,
 ) -> None:
     """Undo the last promotion, on every replica. Decisions already made stand."""
-    from workers.learning.heads import promoted_heads, roll_back
+    from workers.registry.heads import promoted_heads, roll_back
 
     roll_back(resources.shared, to_shipped=everything)
     _print_heads(promoted_heads(resources.shared), json)
@@ -124,7 +124,7 @@ def leakage(
     json: Json = False,
 ) -> None:
     """Measure what the filter lets slip, and how often people overturn a label."""
-    from workers.learning.leakage import measure
+    from workers.offline.leakage import measure
 
     report = measure(resources, since(hours), posts)
     if json:

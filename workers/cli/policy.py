@@ -10,8 +10,8 @@ import typer
 from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
-    from workers.policy_check import PolicyCheck
-    from workers.resources import Resources
+    from workers.admin.policy_check import PolicyCheck
+    from workers.runtime.resources import Resources
 
 app = typer.Typer(help="Change the policy of a live system, on every replica.", no_args_is_help=True)
 
@@ -29,7 +29,7 @@ CAUSES = {
 def check(resources: Resources, file: File, json: Json = False) -> None:
     """Say what would change, and what would no longer fit."""
     from models.policy import load_policy
-    from workers.policy_check import check_policy
+    from workers.admin.policy_check import check_policy
 
     _report(check_policy(resources, load_policy(file)), json)
 
@@ -39,7 +39,7 @@ def check(resources: Resources, file: File, json: Json = False) -> None:
 def apply(resources: Resources, file: File, json: Json = False) -> None:
     """Put a policy in force. Decisions already made stand."""
     from models.policy import read_policy
-    from workers.policy_check import check_policy
+    from workers.admin.policy_check import check_policy
 
     new = read_policy(file)
     found = check_policy(resources, new.policy)
@@ -54,7 +54,7 @@ def apply(resources: Resources, file: File, json: Json = False) -> None:
 @with_resources
 def rollback(resources: Resources, json: Json = False) -> None:
     """Undo the last `apply`."""
-    from workers.policy_check import check_policy
+    from workers.admin.policy_check import check_policy
 
     undone = resources.workers_policy()
     resources.policies.roll_back()
@@ -89,7 +89,7 @@ def show(
     ] = None,
 ) -> None:
     """Print a policy as it was written."""
-    from streams.events import Misconfigured
+    from streams.errors import Misconfigured
 
     version, own = version or resources.workers_policy().version, resources.policy_file
     text = resources.policies.text(version) or (version == own.policy.version and own.text)

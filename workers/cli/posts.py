@@ -7,14 +7,14 @@ import typer
 from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
-    from workers.explanation import Explanation
-    from workers.resources import Resources
+    from workers.admin.explain import Explanation
+    from workers.runtime.resources import Resources
 
 
 @with_resources
 def explain(resources: "Resources", uri: str, json: Json = False) -> None:
     """Show a post's way through each stage."""
-    from workers.explanation import explain_post
+    from workers.admin.explain import explain_post
 
     found = explain_post(resources, uri)
     print_json(found) if json else _show(found)
@@ -29,7 +29,7 @@ def forget(
     """Erase a post, or all of an account's, and withdraw their labels, as a delete does."""
     import asyncio
 
-    from workers.forgetting import forget_subject
+    from workers.admin.forget import forget_subject
 
     done = asyncio.run(forget_subject(resources, subject))
     if json:

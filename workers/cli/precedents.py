@@ -11,7 +11,7 @@ from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
     from streams.sources.files import Row
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 app = typer.Typer(help="Keep the decided cases that judges learn from.", no_args_is_help=True)
 
@@ -27,12 +27,12 @@ def add(
     as_json: Json = False,
 ) -> None:
     """Add precedents, or correct their labels. If one is faulty, none is added."""
-    from models.precedents import Precedent
-    from streams.events import Misconfigured
-    from workers.judging import EXAMPLES_A_CALL, judge_kind
-    from workers.precedents import store_precedents
-    from workers.reading import read_rows
-    from workers.review import erase_if_deleted
+    from models.judges.precedents import Precedent
+    from streams.errors import Misconfigured
+    from workers.admin.review import erase_if_deleted
+    from workers.offline.featurize import read_rows
+    from workers.pools.actor.judges import EXAMPLES_A_CALL, judge_kind
+    from workers.registry.precedents import store_precedents
 
     archived = resources.archive.posts(sources)
     if archived and not label:
@@ -65,7 +65,7 @@ def add(
 @with_resources
 def list_(resources: Resources, as_json: Json = False) -> None:
     """Show every precedent."""
-    from workers.precedents import stored_precedents
+    from workers.registry.precedents import stored_precedents
 
     precedents = sorted(stored_precedents(resources.shared).values(), key=lambda each: (each.labels, each.id))
     if as_json:
@@ -85,8 +85,8 @@ def remove(
     as_json: Json = False,
 ) -> None:
     """Remove precedents. If one is unknown, none is removed."""
-    from streams.events import Misconfigured
-    from workers.precedents import stored_precedents
+    from streams.errors import Misconfigured
+    from workers.registry.precedents import stored_precedents
 
     wanted = set(names)
     named = {key: {p.id, p.uri, p.source or p.id} for key, p in stored_precedents(resources.shared).items()}
@@ -114,17 +114,17 @@ def follow(
     import asyncio
     import logging
 
-    from workers.learning import network
-    from workers.logs import configure_logs
+    from workers.runtime.logs import configure_logs
+    from workers.services.follower import follow
 
     configure_logs(logging.INFO)
     renamed = dict(pair.partition("=")[::2] for pair in rename or ())
-    held = asyncio.run(network.follow(resources, source, renamed, history=history))
+    held = asyncio.run(follow.follow(resources, source, renamed, history=history))
     print(f"{held:,} precedents are from {source}.")
 
 
 def _rows(source: str, need_labels: bool) -> list[Row]:
-    from streams.events import Misconfigured
+    from streams.errors import Misconfigured
     from streams.sources.files import read_files
 
     if "://" in source:
@@ -144,7 +144,7 @@ def _rows(source: str, need_labels: bool) -> list[Row]:
 
 
 def _checked(resources: Resources, place: str, labels: Sequence[str]) -> Sequence[str]:
-    from streams.events import Misconfigured
+    from streams.errors import Misconfigured
 
     if list(labels) == [SAFE]:
         return ()

@@ -18,8 +18,8 @@ from workers.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from workers.replay import Backtest, Flip, Outcome
-    from workers.resources import Resources
+    from workers.offline.replay import Backtest, Flip, Outcome
+    from workers.runtime.resources import Resources
 
 EXAMPLES = 3
 
@@ -36,7 +36,7 @@ def replay(
 
     import msgspec
 
-    from workers.replay import Replay
+    from workers.offline.replay import Replay
 
     backtest = Replay(resources)
     with progress(quiet=json) as say, suppress(KeyboardInterrupt):

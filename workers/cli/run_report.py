@@ -14,9 +14,9 @@ from streams.events import Decision
 from streams.topics import JUSTIFICATIONS, Message
 from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json
 from workers.cli.describe import describe
-from workers.output import Output
-from workers.pipeline import Pipeline
-from workers.resources import Resources
+from workers.cli.output import Output
+from workers.pools.pipeline import Pipeline
+from workers.runtime.resources import Resources
 
 MOST_SHOWN = 100
 

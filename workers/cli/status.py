@@ -8,8 +8,8 @@ import typer
 from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
-    from workers.monitor.status import Status
-    from workers.resources import Resources
+    from workers.admin.status import Status
+    from workers.runtime.resources import Resources
 
 WATCH_EVERY_S = 2
 
@@ -23,8 +23,8 @@ def status(
     """Show each pool's backlog and speed, and name the bottleneck."""
     import asyncio
 
-    from workers.monitor.status import gather_status
-    from workers.stopping import Stop
+    from workers.admin.status import gather_status
+    from workers.runtime.shutdown import Stop
 
     async def report() -> None:
         stop = Stop()

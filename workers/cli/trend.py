@@ -11,8 +11,8 @@ from workers.cli.common import Hours, Json, print_json, print_table, printable, 
 if TYPE_CHECKING:
     from models.trends.head import Head
     from streams.events import Post
-    from workers.resources import Resources
-    from workers.trends.sweep import Swept
+    from workers.offline.sweep import Swept
+    from workers.runtime.resources import Resources
 
 app = typer.Typer(
     help="See what is bursting, teach a label by example, sweep the past.", no_args_is_help=True
@@ -30,11 +30,11 @@ def list_(resources: Resources, json: Json = False) -> None:
     """Show the last day's trends, the most harmful first, and the heads."""
     import time
 
-    from streams.database.bursts import raised_since
-    from streams.database.matches import count_matches
     from streams.times import DAY_S
-    from workers.trends.discovered import Describer
-    from workers.trends.heads import Heads
+    from streams.trends.detected import raised_since
+    from streams.trends.matches import count_matches
+    from workers.pools.detected_trends import Describer
+    from workers.registry.trend_heads import Heads
 
     database = resources.database
     trends = Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED))
@@ -71,11 +71,11 @@ def show(
     """Show a trend and its posts, or a head with its examples and newest matches."""
     import msgspec
 
-    from streams.database.bursts import find_raised
-    from streams.database.matches import count_matches, matched_posts
-    from streams.events import Misconfigured
-    from workers.trends.discovered import Describer
-    from workers.trends.heads import Heads
+    from streams.errors import Misconfigured
+    from streams.trends.detected import find_raised
+    from streams.trends.matches import count_matches, matched_posts
+    from workers.pools.detected_trends import Describer
+    from workers.registry.trend_heads import Heads
 
     database, heads = resources.database, Heads(resources)
     if head := heads.by_name.get(name):
@@ -118,8 +118,8 @@ def teach(
     json: Json = False,
 ) -> None:
     """Learn a label from 5 or more examples. Its matches go to review until it is promoted."""
-    from streams.database.matches import count_matches
-    from workers.trends.teaching import teach_head
+    from streams.trends.matches import count_matches
+    from workers.offline.few_shot import teach_head
 
     lesson = teach_head(resources, label, examples, unlike or (), medium=medium, name=name)
     head, quality = lesson.head, lesson.head.quality
@@ -157,7 +157,7 @@ def sweep(resources: Resources, name: Name, hours: Hours = None, json: Json = Fa
     """Apply a head to the archive, and revise the decisions that it matches."""
     import asyncio
 
-    from workers.trends import sweep
+    from workers.offline import sweep
 
     swept = asyncio.run(sweep.sweep(resources, name, since(hours)))
     _report(f"Swept {swept.posts:,} posts, of which {swept.matched:,} match.", swept, json)
@@ -169,8 +169,8 @@ def promote(resources: Resources, name: Name, json: Json = False) -> None:
     """Let a head label: its matches, those so far included, become violations."""
     import asyncio
 
-    from workers.trends import sweep
-    from workers.trends.heads import Heads
+    from workers.offline import sweep
+    from workers.registry.trend_heads import Heads
 
     _report(f"Promoted {name}.", asyncio.run(sweep.promote(resources, name)), json)
     if not json and (label := Heads(resources).get(name).label) not in resources.policy.labels:
@@ -184,7 +184,7 @@ def retire(resources: Resources, name: Name, json: Json = False) -> None:
     """Stop a head, and withdraw its labels and reviews."""
     import asyncio
 
-    from workers.trends import sweep
+    from workers.offline import sweep
 
     _report(f"Retired {name}.", asyncio.run(sweep.retire(resources, name)), json)
 

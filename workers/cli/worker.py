@@ -7,7 +7,7 @@ import typer
 from workers.cli.common import Uploads, with_resources
 
 if TYPE_CHECKING:
-    from workers.resources import Resources
+    from workers.runtime.resources import Resources
 
 
 @with_resources
@@ -22,6 +22,6 @@ def worker(
     """Run one pool. Start more of it, on Kafka, to go faster."""
     import asyncio
 
-    from workers.pipeline import run_pool
+    from workers.pools.pipeline import run_pool
 
     asyncio.run(run_pool(pool, sources or [], resources))

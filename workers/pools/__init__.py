@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from workers.pools.base import Pool
+    from workers.runtime.pool import Pool
 
 # A pool's further readers. Each runs beside it in a loop of its own, so neither holds up the other.
 LANES = {"retry": "decode", "uploads": "decode", "letters": "ledger", "discovery": "trend"}

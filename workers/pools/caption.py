@@ -8,10 +8,10 @@ from platformdirs import user_cache_path
 
 from streams.events import Media, Post
 from streams.topics import MEDIA, POSTS, Message
-from workers.media_cache import MediaCache, needs_reading, with_reading
-from workers.pools.base import Pool
 from workers.pools.decode import MAX_RETRIES
-from workers.resources import Resources
+from workers.pools.media_cache import MediaCache, needs_reading, with_reading
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 if TYPE_CHECKING:
     from models.media.reader import MediaReader

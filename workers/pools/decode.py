@@ -14,19 +14,19 @@ from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from models.media.decoded import Unreadable
+from models.media.decode.result import Unreadable
+from models.media.decode.sandbox import Decoder
 from models.media.limits import MAX_SUBTITLE_BYTES
-from models.media.lineup import REVISION
-from models.media.sandbox import Decoder
+from models.media.model_names import REVISION
 from models.media.words import distinct, read_subtitles
 from streams.atproto.fetch import BlobFetcher, Refused, TryLater, sha256_of
-from streams.blobs import derived_folder
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
+from streams.storage.blobs import derived_folder
 from streams.topics import FRAMES, POSTS, RETRY, Message
-from workers.media_cache import MediaCache, needs_reading, with_reading
-from workers.originals import hold_in_flight
-from workers.pools.base import Pool
-from workers.resources import Resources
+from workers.pools.ingest.originals import hold_in_flight
+from workers.pools.media_cache import MediaCache, needs_reading, with_reading
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 MAX_RETRIES = 7  # After 5 s, 10 s, 20 s and so on: ten minutes in all.
 FIRST_WAIT_S, LONGEST_WAIT_S = 5, 600

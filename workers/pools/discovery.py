@@ -9,13 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 from models.trends.embeddings import Space
 from models.trends.window import Seen, Window
-from streams.database.bursts import forget_raised
-from streams.database.sketches import SketchLog
 from streams.events import Sketch
 from streams.topics import TRENDS, Message
-from workers.pools.base import Pool
-from workers.resources import Resources
-from workers.trends.discovered import Describer, raise_trends
+from streams.trends.detected import forget_raised
+from streams.trends.vectors import SketchLog
+from workers.pools.detected_trends import Describer, raise_trends
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 # Of one space in one batch. Every post enters the window, but a lane that is behind searches around fewer:
 # any one member of a burst leads to all of it.

@@ -7,14 +7,15 @@ from functools import cache, partial
 
 import structlog
 
-from streams.events import Claim, Lifecycle, Unavailable
+from streams.errors import Unavailable
+from streams.events import Claim, Lifecycle
 from streams.ledger.blob_uses import sweep
-from streams.ledger.book import Book
 from streams.ledger.case import MACHINES
+from streams.ledger.writer import Book
 from streams.topics import JUSTIFICATIONS, Message
-from workers.monitor import metrics
-from workers.pools.base import Pool
-from workers.resources import Resources
+from workers.runtime import metrics
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 log = structlog.get_logger()
 

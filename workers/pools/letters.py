@@ -4,15 +4,15 @@ import time
 from collections.abc import Sequence
 
 from streams.events import DeadLetter
-from streams.ledger import letters
+from streams.ledger import dead_letters
 from streams.topics import Message
-from workers.pools.base import Pool
+from workers.runtime.pool import Pool
 
 
 class Letters(Pool):
     def process(self, events: Sequence[DeadLetter]) -> list[Message]:
-        letters.file(self.resources.database, events)
+        dead_letters.file(self.resources.database, events)
         return []
 
     def tidy(self) -> None:
-        letters.expire(self.resources.database, time.time())
+        dead_letters.expire(self.resources.database, time.time())

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from models.risk import RiskFilter
+from models.heads.risk import RiskFilter
 from streams.events import Claim, Justification, Post, Ruling
 from streams.sources.scope import sampled
 from streams.topics import EMBEDDINGS, ESCALATIONS, VERDICTS, Message
-from workers.judging import judge_kind
-from workers.learning.heads import Promotions, live_heads
-from workers.pools.base import Pool
-from workers.resources import Resources
+from workers.pools.actor.judges import judge_kind
+from workers.registry.heads import Promotions, live_heads
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 LOW_RISK = Justification(summary="The risk filter found nothing that needs a closer look.")
 

@@ -14,14 +14,14 @@ import structlog
 
 from models.trends.embeddings import embeddings
 from streams.atproto.syntax import did_of
-from streams.database.counts import Sighting, Subject, count, forget_counts
-from streams.database.matches import forget_matches
 from streams.events import Claim, Count, Label, Post, Sketch, digest
 from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Message
-from workers.pools.base import Pool
-from workers.resources import Resources
-from workers.trends.heads import Heads
+from streams.trends.counts import Sighting, Subject, count, forget_counts
+from streams.trends.matches import forget_matches
+from workers.registry.trend_heads import Heads
+from workers.runtime.pool import Pool
+from workers.runtime.resources import Resources
 
 log = structlog.get_logger()
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from streams.events import Media, Post, Upload, digest
 from streams.topics import MEDIA, Message
-from workers.originals import local_rev
-from workers.pools.base import Pool
+from workers.pools.ingest.originals import local_rev
+from workers.runtime.pool import Pool
 
 UPLOAD_ORIGIN = "upload"
 

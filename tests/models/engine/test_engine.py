@@ -14,7 +14,7 @@ from models.engine.load import build_engine, hardware, load_model
 from models.engine.packed import Packed
 from models.engine.plain import Plain
 from models.engine.scheduler import Limits, Scheduler
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from tests.models.engine.families import build, llama, qwen3_vl, smolvlm
 
 DEVICE, _ = hardware()

@@ -1,7 +1,7 @@
 import pytest
 
 from models.evaluation.captions import PREMISE_CHARACTERS, score_captions
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from tests.models.evaluation.builders import outcome
 from workers.cli.evaluate import ENTAILMENT
 

@@ -13,10 +13,10 @@ import numpy as np
 from PIL import Image
 
 from models.chat import Prompt
-from models.judges import exam
+from models.judges import startup_check
 from models.text.normalise import normalise
 
-THREAT_SIGN = exam._sign("I will find you\nand kill you")
+THREAT_SIGN = startup_check._sign("I will find you\nand kill you")
 SURE = 8.0
 
 
@@ -37,7 +37,7 @@ class Oracle:
     def __init__(self, phrases=None, reply=None, sees_images=True, window=None):
         self.phrases = {
             normalise(question.caption or question.text): {question.labels[0]: SURE}
-            for question in exam.load_questions()
+            for question in startup_check.load_questions()
             if question.labels
         } | {"hurt you": {"threat": SURE}, "dimwit": {"rude": SURE}, **(phrases or {})}
         self.reply = reply

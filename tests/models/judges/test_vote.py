@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from models.judges.base import Item
+from models.judges.precedents import Precedent, Precedents
 from models.judges.vote import Voted
-from models.precedents import Precedent, Precedents
 from streams.events import Media
 from tests.models.judges.fakes import embedding
 from tests.support import make_claim, make_post

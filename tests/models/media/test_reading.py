@@ -13,11 +13,11 @@ from platformdirs import user_cache_path
 
 from models.media import reader as reading
 from models.media.captioner import Captioner
-from models.media.decoded import SAMPLE_RATE
-from models.media.lineup import lineup
+from models.media.decode.result import SAMPLE_RATE
+from models.media.model_names import lineup
 from models.media.ocr import TextReader
-from models.media.screening import descriptions
 from models.media.speech import STEP, WINDOW, windows
+from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
 from streams.events import Frame, Media
 from tests.media import THREAT, Describer, card, encoded, lettered, scenery, spoken

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.media.decoded import Unreadable
+from models.media.decode.result import Unreadable
 from models.media.words import distinct, read_subtitles, sentences
 from streams.events import Evidence
 

@@ -17,8 +17,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from streams.atproto import identity
 from streams.atproto.fetch import BlobFetcher, Refused, TryLater
 from streams.atproto.frames import Frame
-from streams.atproto.hosts import LONGEST_PAUSE_S, Host
-from streams.events import Misconfigured, Post
+from streams.atproto.http import LONGEST_PAUSE_S, Host
+from streams.errors import Misconfigured
+from streams.events import Post
 from tests.servers import AUTHOR, Pds, Server, blob_ref, post_record
 
 CONTENT = b"picture" * 1000

@@ -2,12 +2,12 @@ import random
 import shutil
 import time
 
-from streams.database.connection import Database
+from streams.atproto import label_codec
+from streams.atproto.label_codec import Logged
 from streams.labeler import log as module
-from streams.labeler import wire
 from streams.labeler.keys import Key
 from streams.labeler.log import LabelLog
-from streams.labeler.wire import Logged
+from streams.storage.database import Database
 from streams.times import timestamp
 from tests.labeling import LABELER, verifies
 
@@ -57,5 +57,5 @@ def test_after_a_rotation_labels_are_signed_again_and_otherwise_unchanged(databa
     log.key = new
     after = log.query(["at://a"], 0, 10) + log.after(before[0].seq, 10)
     assert [each[:7] for each in after] == [each[:7] for each in before]
-    assert all(verifies(wire.as_json(each, LABELER), new.public) for each in after)
+    assert all(verifies(label_codec.as_json(each, LABELER), new.public) for each in after)
     assert LabelLog(database, None).after(0, 10) == after

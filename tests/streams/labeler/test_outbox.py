@@ -7,20 +7,21 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from streams.database.connection import Database
-from streams.events import Delete, Misconfigured, ScoredLabel
-from streams.labeler import notes, referrals
-from streams.labeler.desk import Desk
+from streams.errors import Misconfigured
+from streams.events import Delete, ScoredLabel
+from streams.labeler import referrals, state_store
 from streams.labeler.log import LabelLog
-from streams.labeler.notes import Retraction, State
 from streams.labeler.outbox import backlog, send_due
+from streams.labeler.reconciler import Desk
 from streams.labeler.reports import Report, due_reports, file_report
+from streams.labeler.state_store import Retraction, State
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
+from streams.storage.database import Database
 from streams.times import timestamp
 from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
 from tests.support import make_claim, make_post, make_resources
-from workers.labeler.intake import Intake
+from workers.services.labeler.intake import Intake
 
 SEVERITIES = {"threat": 5, "intolerant": 4, "rude": 2}
 AMPLE = {1: 10**6}
@@ -274,10 +275,10 @@ def test_the_breaker_minds_a_slow_leap_but_not_a_steady_rate_read_late_or_twice(
         for label in labels_in(flag(bench.database, [network_post(next(names)) for _ in range(60)], "rude"))
     ]
     bench.desk.take(steady + steady, bench.now)
-    assert notes.read(bench.database, State).holds == {}
+    assert state_store.read(bench.database, State).holds == {}
     for minute in range(20, 28):
         bench.flag([next(names) for _ in range(30)], "threat", at=start + 60 * minute)
-    assert list(notes.read(bench.database, State).holds) == ["threat"]
+    assert list(state_store.read(bench.database, State).holds) == ["threat"]
 
 
 def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget(database):
@@ -343,4 +344,4 @@ def test_the_breaker_holds_a_flood_after_a_time_without_labels(tmp_path):
     bench = Bench(resources.database).start()
     Intake(resources, shadow=False).tidy()
     bench.flag(range(60), "rude", at=time.time() + 600)
-    assert (bench.send(), list(notes.read(bench.database, State).holds)) == ([], ["rude"])
+    assert (bench.send(), list(state_store.read(bench.database, State).holds)) == ([], ["rude"])

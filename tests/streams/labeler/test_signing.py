@@ -7,10 +7,10 @@ import cbor2
 import pytest
 from atproto_crypto.verify import verify_signature
 
-from streams.events import Misconfigured
-from streams.labeler import tokens, wire
+from streams.atproto import label_codec, tokens
+from streams.atproto.label_codec import Logged
+from streams.errors import Misconfigured
 from streams.labeler.keys import Key, add_key, load_keys
-from streams.labeler.wire import Logged
 from streams.times import timestamp
 from tests.labeling import LABELER, read_frame
 
@@ -58,9 +58,9 @@ def test_the_interop_signatures_hold_for_tokens_but_that_a_high_s_passes(shared)
 def test_published_labels_have_the_bytes_that_we_would_sign(shared, name):
     vector = json.loads((shared / f"atproto/labels/{name}.json").read_text())
     label, src = logged(vector["label"]), vector["label"]["src"]
-    assert wire.signed_bytes(label, src).hex() == vector["signedBytesHex"]
-    assert wire.as_json(label, src) == vector["label"]
-    assert vector.get("sigCborHex", "") in wire.frame(label, src).hex()
+    assert label_codec.signed_bytes(label, src).hex() == vector["signedBytesHex"]
+    assert label_codec.as_json(label, src) == vector["label"]
+    assert vector.get("sigCborHex", "") in label_codec.frame(label, src).hex()
 
 
 @pytest.mark.parametrize("number", [1, 3, 4])
@@ -68,12 +68,12 @@ def test_frames_equal_ozones_byte_for_byte(shared, number):
     theirs = (shared / f"atproto/labels/live-{number}.bin").read_bytes()
     body = read_frame(theirs)[1]
     (label,) = body["labels"]
-    assert wire.frame(logged(label, body["seq"]), label["src"]) == theirs
+    assert label_codec.frame(logged(label, body["seq"]), label["src"]) == theirs
 
 
 def test_a_signature_that_begins_like_a_cid_stays_bytes():
     sig = b"\x01\x71\x12\x20" + random.Random(1).randbytes(60)
-    frame = wire.frame(Logged(1, "at://a", None, "rude", False, timestamp(0), 1, sig=sig), LABELER)
+    frame = label_codec.frame(Logged(1, "at://a", None, "rude", False, timestamp(0), 1, sig=sig), LABELER)
     assert read_frame(frame)[1]["labels"][0]["sig"] == sig
     with pytest.raises(KeyError):  # The tests' decoder would notice.
         read_frame(frame.replace(cbor2.dumps(sig), cbor2.dumps(cbor2.CBORTag(42, sig))))

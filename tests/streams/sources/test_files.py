@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streams.events import Misconfigured
+from streams.errors import Misconfigured
 from streams.sources import files
 from streams.sources.files import check_source, media_kind, read_files
 

@@ -7,7 +7,8 @@ import pytest
 from structlog.testing import capture_logs
 from tenacity import wait_none
 
-from streams.events import Account, DeadLetter, Delete, Edit, Misconfigured, Post
+from streams.errors import Misconfigured
+from streams.events import Account, DeadLetter, Delete, Edit, Post
 from streams.sources import live
 from streams.sources.endpoints import dial_url
 from streams.sources.live import Scope, cursor_key, follow, resolve_source

@@ -1,0 +1,93 @@
+"""Still and animated images, as a browser shows them."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from pi_heif import register_heif_opener
+from PIL import Image, ImageFile, ImageOps, ImageSequence
+
+from models.media.decode.keyframes import SAMPLES, Shown, signature
+from models.media.decode.result import Decoded, Unreadable
+from models.media.limits import MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
+
+register_heif_opener()
+Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
+
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # Further pictures in the others are previews or depth maps.
+FORMATS = (*ANIMATED, "JPEG", "HEIF", "BMP", "TIFF")
+
+# Bounds on area and not on a side, so that a tall screenshot stays legible.
+STILL_PIXELS = 8_000_000
+FRAME_PIXELS = 1280 * 720
+_JPEG_SIDE = 65_500
+
+
+def fit(width: int, height: int, pixels: int) -> tuple[int, int]:
+    scale = min(1, (pixels / (width * height)) ** 0.5, _JPEG_SIDE / max(width, height))
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def is_animated(image: Image.Image) -> bool:
+    return image.format in ANIMATED and getattr(image, "is_animated", False)
+
+
+def check_size(width: int, height: int, limit: int) -> None:
+    if width * height > limit:
+        raise Unreadable(f"{width}x{height} pixels is over the limit of {limit // 10**6} megapixels")
+
+
+def read_still(path: Path, folder: Path, decoded: Decoded) -> None:
+    try:
+        _read_still(path, folder, decoded)
+    except OSError:
+        # A browser shows as much as there is.
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+        _read_still(path, folder, decoded)
+        raise
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
+
+
+def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
+    with Image.open(path, formats=FORMATS) as image:
+        check_size(*image.size, MAX_IMAGE_PIXELS)
+        width, height = image.size
+        image.draft(None, fit(width, height, STILL_PIXELS))
+        stored = image.size
+        ImageOps.exif_transpose(image, in_place=True)
+        decoded.width, decoded.height = (width, height) if image.size == stored else (height, width)
+        _shrink(flatten(image), STILL_PIXELS).save(folder / "0.jpg", quality=90)
+        decoded.frames = [("0.jpg", None)]
+
+
+def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Shown]:
+    decoded.duration_s = 0.0
+    for frame in ImageSequence.Iterator(image):
+        check_size(*frame.size, MAX_VIDEO_PIXELS)
+        picture = flatten(ImageOps.exif_transpose(frame))
+        decoded.width, decoded.height = picture.size
+        samples = picture.resize((SAMPLES, SAMPLES), Image.Resampling.NEAREST).convert("YCbCr")
+        planes = np.asarray(samples).transpose(2, 0, 1)
+        yield Shown(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
+        delay_ms = frame.info.get("duration", 0)
+        decoded.duration_s += (delay_ms if delay_ms > 10 else 100) / 1000  # As browsers play it.
+
+
+def flatten(image: Image.Image) -> Image.Image:
+    """To 8-bit RGB. What is transparent gets the backdrop, light or dark, that hides the least."""
+    if image.mode.startswith("I"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    image = image.convert("RGBA")
+    shades = image.convert("L").histogram(mask=image.getchannel("A"))
+    backdrop = min((255, 0, 128), key=lambda shade: sum(shades[max(0, shade - 48) : shade + 48]))
+    flat = Image.new("RGB", image.size, (backdrop,) * 3)
+    flat.paste(image, mask=image)
+    return flat
+
+
+def _shrink(picture: Image.Image, pixels: int) -> Image.Image:
+    return picture.resize(fit(*picture.size, pixels), reducing_gap=2)

@@ -1,0 +1,158 @@
+"""Every frame of every track of a video, as a player shows it, and its sound."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, cast
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.reformatter import VideoReformatter
+from cv2.typing import MatLike
+from numpy.typing import NDArray
+from PIL import Image
+
+from models.media.decode.images import FRAME_PIXELS, check_size, fit
+from models.media.decode.keyframes import SAMPLES, Shown, signature
+from models.media.decode.result import SAMPLE_RATE, Decoded, Unreadable
+from models.media.limits import MAX_DURATION_S, MAX_TRACKS, MAX_VIDEO_PIXELS
+
+Decodable = av.VideoFrame | av.AudioFrame
+
+# Without these, a playlist posing as a video makes FFmpeg read other files and URLs.
+CONFINED = {"protocol_whitelist": "none", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,ogg,flv,asf"}
+# Deblocking is a sixth of the work, and leaving it out is invisible (about 40 dB).
+DECODING = {"max_pixels": str(MAX_VIDEO_PIXELS), "skip_loop_filter": "all", "threads": "1"}
+SILENT = 100  # A peak, of 32,768.
+TOO_LONG = f"longer than the limit of {MAX_DURATION_S // 60} minutes"
+
+
+def open_video(file: IO[bytes]) -> InputContainer:
+    file.seek(0)
+    try:
+        return av.open(file, "r", options=DECODING, container_options=CONFINED, metadata_errors="ignore")
+    except av.FFmpegError:
+        raise Unreadable("not an image or video in a supported format, or its header is damaged") from None
+
+
+def has_footage(file: IO[bytes]) -> bool:
+    """HEIF and AVIF are MP4 underneath, so a harmless still can stand in front of a video."""
+    with suppress(Unreadable), open_video(file) as container:
+        return any(stream.frames != 1 for stream in container.streams.video)
+    return False
+
+
+class Video:
+    """One pass over a container. What it learns on the way goes into `decoded`."""
+
+    def __init__(self, container: InputContainer, decoded: Decoded) -> None:
+        self._container = container
+        self._decoded = decoded
+        self._start_s = (container.start_time or 0) / av.time_base
+        self._sounds: dict[int, _Sound] = {}
+
+    def frames(self) -> Iterator[tuple[int, Shown]]:
+        """Each frame, with the number of its track."""
+        streams, decoded = self._container.streams, self._decoded
+        if max(len(streams.video), len(streams.audio)) > MAX_TRACKS:
+            raise Unreadable(f"more than the limit of {MAX_TRACKS} tracks")
+        if (self._container.duration or 0) / av.time_base > MAX_DURATION_S + max(self._start_s, 0):
+            raise Unreadable(TOO_LONG)
+        screens = {stream.index: _Screen(stream) for stream in streams.video if stream.codec_context}
+        self._sounds = {stream.index: _Sound() for stream in streams.audio if stream.codec_context}
+        if len(screens) + len(self._sounds) < len(streams.video) + len(streams.audio):
+            decoded.error = "a track is in an unsupported codec"
+        best = streams.best("video")
+        for track, frame in self._decode({*screens, *self._sounds}):
+            at_s = max(0.0, frame.time - self._start_s) if frame.time is not None else decoded.duration_s or 0
+            if isinstance(frame, av.AudioFrame):
+                self._sounds[track].add(frame, at_s)
+                continue
+            lasts_s = frame.duration * float(frame.time_base or 0)
+            decoded.duration_s = max(decoded.duration_s or 0, at_s + lasts_s)
+            screen = screens[track]
+            if decoded.width is None and best and track == best.index:
+                decoded.width, decoded.height = screen.displayed_size(frame)
+            yield track, Shown(at_s, screen.signature(frame), partial(screen.picture, frame))
+
+    def save_sound(self, folder: Path) -> None:
+        tracks = [track for sound in self._sounds.values() if (track := sound.mono()).max(initial=0) > SILENT]
+        if tracks:
+            np.savez(folder / "sound.npz", *tracks)
+            self._decoded.sound = "sound.npz"
+
+    def _decode(self, tracks: set[int]) -> Iterator[tuple[int, Decodable]]:
+        reached_s = 0.0
+        tick_s = [float(stream.time_base or 0) for stream in self._container.streams]
+        for packet in self._container.demux():
+            track = packet.stream.index
+            if packet.pts is not None:
+                reached_s = max(reached_s, (packet.pts + (packet.duration or 0)) * tick_s[track])
+            if track not in tracks:
+                continue
+            try:
+                frames = cast(list[Decodable], packet.decode())
+            except av.FFmpegError:
+                frames = None  # Players skip to what they can show, and so do we.
+            if frames is None or packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                self._decoded.error = self._decoded.error or f"damaged or cut off at {reached_s:.1f} s"
+            yield from ((track, frame) for frame in frames or ())
+        declared_s = (self._container.duration or 0) / av.time_base
+        if reached_s < declared_s - 0.5:
+            raise Unreadable(f"cut off after {reached_s:.1f} of {declared_s:.1f} s")
+
+
+class _Screen:
+    def __init__(self, stream: av.VideoStream) -> None:
+        check_size(stream.width, stream.height, MAX_VIDEO_PIXELS)
+        stream.codec_context.options = dict(DECODING)
+        self._aspect = stream.sample_aspect_ratio or 1
+        # Each keeps its scaler for as long as the sizes stay the same.
+        self._sampler, self._converter = VideoReformatter(), VideoReformatter()
+
+    def signature(self, frame: av.VideoFrame) -> MatLike:
+        samples = self._sampler.reformat(frame, SAMPLES, SAMPLES, "yuv444p", interpolation="POINT", threads=1)
+        rows = np.frombuffer(b"".join(samples.planes), np.uint8).reshape(3 * SAMPLES, -1)
+        return signature(rows[:, :SAMPLES])
+
+    def displayed_size(self, frame: av.VideoFrame) -> tuple[int, int]:
+        width, height = self._stretched(frame)
+        return (height, width) if round(frame.rotation / 90) % 2 else (width, height)
+
+    def picture(self, frame: av.VideoFrame) -> Image.Image:
+        size = fit(*self._stretched(frame), FRAME_PIXELS)
+        plane = self._converter.reformat(frame, *size, "rgb0", interpolation="AREA", threads=1).planes[0]
+        picture = Image.frombuffer("RGBX", size, cast(bytes, plane), "raw", "RGBX", plane.line_size, 1)
+        if matrix := frame.side_data.get("DISPLAYMATRIX"):
+            a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+            if a * d < b * c:  # Only the determinant tells of mirroring.
+                picture = picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+            picture = picture.rotate(frame.rotation, expand=True)
+        return picture
+
+    def _stretched(self, frame: av.VideoFrame) -> tuple[int, int]:
+        return max(1, round(frame.width * self._aspect)), frame.height
+
+
+class _Sound:
+    def __init__(self) -> None:
+        self._samples = bytearray()  # Left and right in turn.
+        self._setup: tuple[str, str, int] | None = None
+
+    def add(self, frame: av.AudioFrame, at_s: float) -> None:
+        heard_s = len(self._samples) / (4 * SAMPLE_RATE)
+        if max(at_s, heard_s) > MAX_DURATION_S:
+            raise Unreadable(TOO_LONG)
+        if at_s - heard_s > 0.2:  # A gap in the track.
+            self._samples += bytes(4 * round((at_s - heard_s) * SAMPLE_RATE))
+        if self._setup != (setup := (frame.format.name, frame.layout.name, frame.sample_rate)):
+            self._setup, self._resampler = setup, av.AudioResampler("s16", "stereo", SAMPLE_RATE)
+        for piece in self._resampler.resample(frame):
+            self._samples += memoryview(piece.planes[0])[: 4 * piece.samples]
+
+    def mono(self) -> NDArray[np.int16]:
+        """Channels in opposite phase cancel in a sum, so then their difference is taken."""
+        left, right = np.frombuffer(self._samples, np.int16).reshape(-1, 2).T // 2
+        return max(left + right, left - right, key=lambda mix: np.abs(mix).sum())

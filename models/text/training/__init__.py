@@ -1,1 +1,0 @@
-"""Rebuilds the shipped weights: `python -m models.text.training DATA`."""

@@ -1,0 +1,1 @@
+"""All training: the shipped heads, adapters, few-shot trend heads and fine-tuning."""

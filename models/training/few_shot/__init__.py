@@ -1,0 +1,1 @@
+"""Trains a trend head from a few examples."""

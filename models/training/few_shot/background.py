@@ -1,0 +1,91 @@
+"""Negatives that need no traffic, so that a head can be taught on the first day.
+
+For text they are the centres of clusters of the training posts. For pictures they are made from the
+examples themselves, by trading what each shows for another of the everyday things in subjects.txt.
+
+    python -m models.training.few_shot.background DATA/text/train
+"""
+
+import random
+import sys
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from models.trends.embeddings import TEXT_EMBEDDER, Floats, Space, unit
+from streams.errors import Misconfigured
+
+FILE = Path(__file__).with_name("background.safetensors")
+CENTRES = 1024
+_PLAIN = 0.3  # How far a picture that plainly shows a subject lies along it.
+_NOISE = 0.4  # Without it, near misses are as like an example as its cropped copies are.
+
+
+def ordinary(space: Space, examples: Floats) -> Floats:
+    """Stand-ins for traffic. Like traffic, some may be what is taught."""
+    if space.medium == "text":
+        return _shipped(space)
+    subjects = _shipped(space)
+    return _traded(np.tile(unit(examples.mean(axis=0)), (len(subjects), 1)), subjects, subjects)
+
+
+def near_misses(space: Space, examples: Floats, chance: np.random.Generator) -> Floats:
+    """Pictures like an example in most things but their subject."""
+    if space.medium == "text":
+        return examples[:0]
+    subjects = _shipped(space)
+    others = np.delete(subjects, (examples @ subjects.T).argmax(axis=1), axis=0)
+    traded = _traded(chance.choice(examples, len(others)), subjects, others)
+    return unit(traded + _NOISE * unit(chance.standard_normal(traded.shape, np.float32)))
+
+
+def _traded(pictures: Floats, subjects: Floats, instead: Floats) -> Floats:
+    strengths = pictures @ subjects.T
+    strength = strengths.max(axis=1, keepdims=True)
+    own = strength * subjects[strengths.argmax(axis=1)]
+    return unit(pictures - own + np.maximum(strength, _PLAIN) * instead)
+
+
+@cache
+def _shipped(space: Space) -> Floats:
+    with safe_open(FILE, "np") as file:
+        vectors = file.get_tensor(space.medium).astype(np.float32)
+        if (file.metadata()[space.medium], vectors.shape[1]) != (space.embedder, space.width):
+            raise Misconfigured(f"the examples' {space.medium} was read by an embedder no longer in use")
+    return unit(vectors)
+
+
+def build(train: Path) -> None:
+    from sklearn.cluster import MiniBatchKMeans
+
+    from models.media.embedder import FrameEmbedder
+    from models.media.model_names import lineup
+    from models.text.embedder import embed
+    from models.training.text.corpus import read
+
+    texts = []
+    for path in sorted(train.glob("*.gz")):  # Only one source is everyday talk, so it gives more.
+        short = [row.text for row in read(path) if len(row.text) <= 200]
+        texts += random.Random(0).sample(short, min(len(short), 2000 if "goemotions" in path.name else 300))
+    clusters = MiniBatchKMeans(CENTRES, init="random", n_init=1, max_iter=10, random_state=0)
+    centres = clusters.fit(embed(texts)).cluster_centers_
+
+    lines = FILE.with_name("subjects.txt").read_text().splitlines()
+    name = lineup("cpu", "")["frames"]
+    with TemporaryDirectory() as folder:
+        prompts = [f"a photo of {subject}" for line in lines for subject in line.split(", ")]
+        subjects = FrameEmbedder(name, Path(folder)).embed_texts(prompts)
+    tensors = {"text": centres, "media": subjects - subjects.mean(axis=0)}
+    save_file(
+        {medium: unit(vectors).astype(np.float16) for medium, vectors in tensors.items()},
+        FILE,
+        {"text": TEXT_EMBEDDER, "media": name},
+    )
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]))

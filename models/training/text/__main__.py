@@ -1,0 +1,25 @@
+"""Rebuilds the shipped heads from a folder of human-labelled text and our generated sentences."""
+
+import argparse
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from safetensors.numpy import save_file
+
+from models.heads.head import WEIGHTS
+from models.training.adapters.targets import SHIPPED_ROWS
+from models.training.text.recipes import RECIPES, learned_keys, train
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path, help="the folder of training sets, one .jsonl.gz for each source")
+parser.add_argument("--output", type=Path, default=WEIGHTS)
+parser.add_argument("--cache", type=Path, default=user_cache_path("skysieve") / "states")
+parser.add_argument("--without", metavar="LANG", help="leave a language out, to measure transfer to it")
+arguments = parser.parse_args()
+
+arguments.output.mkdir(parents=True, exist_ok=True)
+for name, recipe in RECIPES.items():
+    head = train(recipe, arguments.data, arguments.cache, arguments.without)
+    head.save(arguments.output / f"{name}.safetensors")
+    print(name, head.name)
+save_file({"keys": learned_keys(arguments.data)}, arguments.output / SHIPPED_ROWS.name)

@@ -1,0 +1,166 @@
+"""What waits for a person: the cases in review, the open appeals, and who is dealing with which.
+
+The ledger keeps `reviews` in the transaction that changes a case, so the two always agree.
+"""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from streams.events import Decision
+from streams.ledger.case import Case
+from streams.storage.database import Database, delete_among, upsert
+from streams.storage.schema import reports, review_marks, reviews
+from streams.times import DAY_S
+from streams.topics import VERDICTS
+
+APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
+APPEALS_SHOWN = 10
+
+State = Literal["open", "skipped", "ruled"]
+# A ruling hides its post for as long as it can wait on the bus: if it is lost there, the post comes back.
+LASTS_S: dict[State, float] = {"open": 600, "skipped": DAY_S / 2, "ruled": VERDICTS.retention_days * DAY_S}
+
+_r, _m, _a = reviews.c, review_marks.c, reports.c
+_OPEN_APPEAL = (_a.due_at >= 0) & _a.appeal
+
+
+class Waiting(NamedTuple):
+    uri: str
+    kind: str
+    at: float
+
+
+class Mark(NamedTuple):
+    uri: str
+    reviewer: str
+    cid: str
+    state: State
+    at: float
+    until: float
+
+
+class Appeal(NamedTuple):
+    cid: str
+    at: float
+    reason: str
+
+
+def follow(
+    connection: sa.Connection, before: Mapping[str, Case], changed: Iterable[Case], until: float
+) -> None:
+    """Bring the queue in line with the cases that changed."""
+    rows, left = [], []
+    for case in changed:
+        if decision := _in_review(case):
+            names = {"uri": case.uri, "cid": decision.cid, "kind": _kind(decision)}
+            rows.append(
+                {**names, "rank": -(decision.score or 0), "at": case.history[-1].at, "expires_at": until}
+            )
+        elif _in_review(before.get(case.uri)):
+            left.append(case.uri)
+    upsert(connection, reviews, rows)
+    delete_among(connection, _r.uri, left)
+
+
+def expire(connection: sa.Connection, now: float, limit: int) -> None:
+    due = _r.expires_at < now
+    connection.execute(reviews.delete().where(due, _r.uri.in_(sa.select(_r.uri).where(due).limit(limit))))
+    connection.execute(review_marks.delete().where(_m.until < now))
+
+
+class Queue:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def waiting(
+        self, kind: str, limit: int, offset: int = 0, *, free_for: str | None = None
+    ) -> list[Waiting]:
+        """Appeals, the oldest first, then reviews, the likeliest violation first. An empty `kind` is any.
+
+        With `free_for`, without those that this reviewer skipped, or that another has open.
+        """
+        now = time.time()
+        first = sa.func.min(_a.at)
+        appeals = (
+            sa.select(_a.uri, sa.literal(APPEAL), first).where(_OPEN_APPEAL).group_by(_a.uri).order_by(first)
+        )
+        others = sa.select(_r.uri, _r.kind, _r.at).where(~_ruled(now)).order_by(_r.rank, _r.at)
+        if kind:
+            others = others.where(_r.kind == kind)
+        else:
+            others = others.where(_r.uri.not_in(sa.select(_a.uri).where(_OPEN_APPEAL)))
+        if free_for:
+            appeals = appeals.where(~_taken(_a.uri, free_for, now))
+            others = others.where(~_taken(_r.uri, free_for, now))
+        found: list[sa.Row[Any]] = []
+        with self._database.read() as connection:
+            if kind in ("", APPEAL):
+                found += connection.execute(appeals.limit(offset + limit))
+            rest = others.offset(max(offset - len(found), 0))
+            found = found[offset:]
+            found += connection.execute(rest.limit(limit - len(found)))
+        return list(map(Waiting._make, found))
+
+    def counts(self) -> dict[str, int]:
+        """How many wait, of each kind that has any."""
+        by_kind = sa.select(_r.kind, sa.func.count()).group_by(_r.kind)
+        answered = by_kind.where(_r.uri.in_(sa.select(_m.uri)), _ruled(time.time()))
+        with self._database.read() as connection:
+            appeals = connection.scalar(sa.select(sa.func.count(_a.uri.distinct())).where(_OPEN_APPEAL))
+            less = {row[0]: row[1] for row in connection.execute(answered)}
+            counts = {kind: count - less.get(kind, 0) for kind, count in connection.execute(by_kind)}
+        return {kind: count for kind, count in {APPEAL: appeals, **counts}.items() if count}
+
+    def appeals(self, uri: str) -> list[Appeal]:
+        query = sa.select(_a.cid, _a.at, _a.reason).where(_a.uri == uri, _OPEN_APPEAL)
+        with self._database.read() as connection:
+            return list(
+                map(Appeal._make, connection.execute(query.order_by(_a.id.desc()).limit(APPEALS_SHOWN)))
+            )
+
+    def mark(self, uri: str, cid: str, reviewer: str, state: State, at: float | None = None) -> None:
+        """A reviewer has one post open at a time. Looking again does not undo having ruled."""
+        now = at or time.time()
+        own = _m.reviewer == reviewer
+        ruled = sa.exists().where(own, _m.uri == uri, _m.cid == cid, _m.state == "ruled", _m.until > now)
+        with self._database.write() as connection:
+            connection.execute(review_marks.delete().where(own, _m.state == "open"))
+            if state == "ruled" or not connection.scalar(sa.select(ruled)):
+                mark = Mark(uri, reviewer, cid, state, now, now + LASTS_S[state])
+                upsert(connection, review_marks, [mark._asdict()])
+
+    def marks(self, uri: str) -> list[Mark]:
+        return self._marks(_m.uri == uri)
+
+    def rulings_of(self, reviewer: str, since: float) -> list[Mark]:
+        return self._marks((_m.reviewer == reviewer) & (_m.state == "ruled") & (_m.at >= since))
+
+    def _marks(self, these: sa.ColumnElement[bool]) -> list[Mark]:
+        """The newest first."""
+        query = review_marks.select().where(these, _m.until > time.time()).order_by(_m.at.desc())
+        with self._database.read() as connection:
+            return list(map(Mark._make, connection.execute(query)))
+
+
+def _ruled(now: float) -> sa.Exists:
+    """A person has ruled on this version, though the ledger has not heard yet."""
+    return sa.exists().where(_m.uri == _r.uri, _m.cid == _r.cid, _m.state == "ruled", _m.until > now)
+
+
+def _taken(uri: sa.ColumnElement[str], reviewer: str, now: float) -> sa.Exists:
+    state = sa.case((_m.reviewer == reviewer, "skipped"), else_="open")
+    return sa.exists().where(_m.uri == uri, _m.state == state, _m.until > now)
+
+
+def _in_review(case: Case | None) -> Decision | None:
+    return case.decision if case and case.decision and case.decision.verdict == "review" else None
+
+
+def _kind(decision: Decision) -> str:
+    """The label that is most suspected, or else why nothing is."""
+    if decision.cause == "unsure" and decision.labels:
+        return max(decision.labels, key=lambda label: label.score).val
+    return decision.cause or "unsure"

@@ -1,0 +1,50 @@
+"""What processes report of themselves, for `skysieve status`."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from streams.storage.database import Database, upsert
+from streams.storage.schema import heartbeats, losses
+from streams.times import DAY_S
+
+SILENT_S = 10  # After which a process counts as gone.
+LOSSES_KEPT_S = 30 * DAY_S
+
+
+class Heartbeat(msgspec.Struct, frozen=True):
+    pool: str
+    ready: bool
+    taken_per_s: float
+    sent_per_s: dict[str, float]  # By topic.
+    capacity_per_s: float | None  # What it would take if it were never idle.
+    delay_s: float | None  # Of its slowest live source.
+
+
+class Loss(NamedTuple):
+    at: float
+    place: str
+    events: int | None  # At most. None where the source's cursor is a time.
+
+
+def report(database: Database, process: str, beats: Sequence[Heartbeat], lost: Sequence[Loss]) -> None:
+    now = time.time()
+    with database.write(["heartbeats"]) as connection:
+        connection.execute(heartbeats.delete().where(heartbeats.c.at < now - SILENT_S))
+        upsert(
+            connection, heartbeats, [{"process": process, "at": now, "beats": msgspec.msgpack.encode(beats)}]
+        )
+        if lost:
+            connection.execute(losses.delete().where(losses.c.at < now - LOSSES_KEPT_S))
+            upsert(connection, losses, [loss._asdict() for loss in lost])
+
+
+def reports(database: Database) -> tuple[list[Heartbeat], list[Loss]]:
+    now = time.time()
+    with database.read() as connection:
+        living = connection.execute(heartbeats.select().where(heartbeats.c.at > now - SILENT_S))
+        beats = [beat for row in living for beat in msgspec.msgpack.decode(row.beats, type=list[Heartbeat])]
+        recent = losses.select().where(losses.c.at > now - LOSSES_KEPT_S).order_by(losses.c.at)
+        return beats, [Loss(*row) for row in connection.execute(recent)]

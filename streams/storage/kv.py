@@ -1,0 +1,85 @@
+"""What every replica must know without a restart, such as precedents and trained heads.
+
+It lives in the database rather than on a compacted topic so that a deleted post's copy is erased
+at once, in the transaction that erases the post.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import sqlalchemy as sa
+
+from streams.storage.database import Database, among, lock, upsert
+from streams.storage.schema import shared
+
+LOCK = "shared"  # Writers take turns, so that versions become visible in order.
+
+
+class Shared:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, key: str) -> bytes | None:
+        with self._database.read() as connection:
+            value: bytes | None = connection.scalar(sa.select(shared.c.value).where(shared.c.key == key))
+            return value
+
+    def under(self, prefix: str) -> dict[str, bytes]:
+        """The values whose keys start so, in the order of those."""
+        return {key: value for key, value in sorted(self.changes(prefix).poll().items()) if value}
+
+    def put(self, key: str, value: bytes, uri: str | None = None) -> None:
+        """Set a value. One made from the post at `uri` is erased with that post."""
+        self.update({key: value}, {key: uri} if uri else None)
+
+    def delete(self, key: str) -> None:
+        self.update({key: None})
+
+    def update(self, values: Mapping[str, bytes | None], uris: Mapping[str, str] | None = None) -> None:
+        """Put many values at once, or, for None, delete them."""
+        with self._database.write([LOCK]) as connection:
+            version = _version(connection) + 1
+            rows = [
+                {"key": key, "version": version, "uri": (uris or {}).get(key), "value": value}
+                for key, value in values.items()
+            ]
+            upsert(connection, shared, rows)
+
+    def version(self) -> int:
+        """Rises with every change."""
+        with self._database.read() as connection:
+            return _version(connection)
+
+    def changes(self, prefix: str) -> "Feed":
+        return Feed(self._database, prefix)
+
+
+class Feed:
+    def __init__(self, database: Database, prefix: str) -> None:
+        self._database, self._prefix, self._seen = database, prefix, 0
+
+    def poll(self) -> dict[str, bytes | None]:
+        """What changed under the prefix since the last call (at first, all). None means deleted."""
+        with self._database.read() as connection:
+            newest = _version(connection)
+            rows = connection.execute(
+                sa.select(shared.c.key, shared.c.value).where(
+                    shared.c.version.between(self._seen + 1, newest),
+                    shared.c.key.startswith(self._prefix, autoescape=True),
+                )
+            )
+            changed = {key: value for key, value in rows}  # noqa: C416
+        self._seen = newest
+        return changed
+
+
+def erase_made_from(connection: sa.Connection, uris: Iterable[str]) -> None:
+    """Delete what was made from these posts."""
+    for these in among(shared.c.uri, uris):
+        if connection.scalar(sa.select(sa.exists().where(these))):
+            lock(connection, [LOCK])
+            erased = {"value": None, "uri": None, "version": _version(connection) + 1}
+            connection.execute(shared.update().where(these).values(erased))
+
+
+def _version(connection: sa.Connection) -> int:
+    return connection.scalar(sa.select(sa.func.max(shared.c.version))) or 0

@@ -1,0 +1,56 @@
+"""Counting posts and authors by window. A post that comes twice is counted once."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from streams.events import digest
+from streams.storage.database import Database, insert_into
+from streams.storage.schema import counted, counted_authors, counts
+
+
+class Subject(NamedTuple):
+    window_start: int
+    kind: Literal["label", "tag", "domain"]
+    value: str
+
+
+class Sighting(NamedTuple):
+    subject: Subject
+    uri: str
+    did: str
+
+
+def count(database: Database, sightings: Iterable[Sighting]) -> dict[Subject, tuple[int, int]]:
+    """Add the sightings, and give the posts and authors so far of each subject among them."""
+    seen = {(subject, digest(uri)): digest(did) for subject, uri, did in sightings}
+    if not seen:
+        return {}
+    posts = [{**subject._asdict(), "post": post, "author": by} for (subject, post), by in seen.items()]
+    authors = [{**subject._asdict(), "author": by} for (subject, _), by in seen.items()]
+    with database.write(["counts"]) as connection:
+        new_posts, new_authors = _add(connection, counted, posts), _add(connection, counted_authors, authors)
+        gains = [
+            {**subject._asdict(), "posts": new_posts[subject], "authors": new_authors[subject]}
+            for subject in {subject for subject, _ in seen}
+        ]
+        insert = insert_into(connection, counts)
+        sums = {name: counts.c[name] + insert.excluded[name] for name in ("posts", "authors")}
+        adding = insert.on_conflict_do_update(index_elements=counts.primary_key, set_=sums)
+        totals = connection.execute(adding.returning(counts), gains)
+        return {Subject._make(row[:3]): (row.posts, row.authors) for row in totals}
+
+
+def forget_counts(database: Database, before: float) -> None:
+    with database.write(["counts"]) as connection:
+        for table in (counted, counted_authors, counts):
+            connection.execute(table.delete().where(table.c.window_start < before))
+
+
+def _add(connection: sa.Connection, table: sa.Table, rows: list[dict[str, object]]) -> Counter[Subject]:
+    """Insert the rows, and tell how many of each subject were new."""
+    insert = insert_into(connection, table).on_conflict_do_nothing()
+    new = connection.execute(insert.returning(*table.c[Subject._fields]), rows)
+    return Counter(map(Subject._make, new))

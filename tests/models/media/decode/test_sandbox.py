@@ -1,0 +1,63 @@
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from models.media.decode import sandbox
+from models.media.decode.sandbox import Decoder
+from tests.media import encoded, scenery
+from tests.support import ROOT
+
+
+@pytest.fixture
+def picture(tmp_path):
+    path = tmp_path / "picture"
+    path.write_bytes(encoded(scenery(0)))
+    return path
+
+
+def test_one_death_of_the_child_condemns_no_file(picture, tmp_path):
+    with closing(Decoder()) as decoder:
+        assert decoder.decode(picture, tmp_path).width == 320
+        decoder.child.kill()
+        assert decoder.decode(picture, tmp_path).width == 320
+
+
+def test_a_file_that_kills_the_child_every_time_is_given_up(picture, tmp_path, monkeypatch):
+    def doomed():
+        command = [sys.executable, "-c", "input()"]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    monkeypatch.setattr(sandbox, "_start", doomed)
+    decoded = Decoder().decode(picture, tmp_path)
+    assert "crashes" in decoded.error and not decoded.repeatable
+
+
+def test_a_stuck_child_is_killed_and_replaced(picture, tmp_path):
+    with closing(Decoder()) as decoder:
+        decoder.decode(picture, tmp_path)
+        stuck = decoder.child
+        stuck.send_signal(signal.SIGSTOP)
+        assert "out of time" in decoder.decode(picture, tmp_path, limit_s=0.1).error
+        assert stuck.returncode == -signal.SIGKILL
+        assert decoder.decode(picture, tmp_path).width == 320
+
+
+def test_the_child_dies_with_its_parent(picture, tmp_path):
+    script = (
+        "import os, pathlib; from models.media.sandbox import Decoder; decoder = Decoder();"
+        f"decoder.decode(pathlib.Path({str(picture)!r}), pathlib.Path({str(tmp_path)!r}));"
+        "os.kill(os.getpid(), 9)"
+    )
+    # The child shares the pipe of standard error, so this returns only when both are gone.
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, timeout=120)
+    assert done.returncode == -signal.SIGKILL and (tmp_path / "0.jpg").exists()
+
+
+def test_the_child_needs_no_model_library():
+    script = (
+        "import sys, models.media.decode.file, models.media.decode.sandbox; sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

@@ -1,0 +1,48 @@
+import gzip
+
+import msgspec
+import numpy as np
+import pytest
+
+from models.heads.head import WEIGHTS, Head
+from models.text.encoder import MINILM
+from models.text.normalise import normalise
+from models.training.text import corpus, recipes
+from models.training.text.corpus import Row
+from models.training.text.generate import LABELS, generate
+from models.training.text.states import first_windows
+
+
+def test_generated_rows_are_filled_in_and_repeatable():
+    rows = generate()
+    assert rows == generate()
+    assert {row.lang for row in rows} == {"en", "es", "ja", "pt", "de"}
+    assert {label for row in rows for label in row.labels} == set(LABELS)
+    assert [row.text for row in rows if set(row.text) & set("{}()|")] == []
+
+
+def test_nothing_measured_is_trained_on(shared):
+    training, aside = corpus.split(shared / "text" / "train")
+    assert {row.id for row in training}.isdisjoint(row.id for row in aside)
+    # Two people can write the same few words.
+    generated = {normalise(row.text).strip(".!") for row in generate() if len(row.text.split()) > 5}
+    measured = [row for path in (shared / "text" / "dev").glob("*.gz") for row in corpus.read(path)]
+    assert generated.isdisjoint(normalise(row.text).strip(".!") for row in measured)
+
+
+@pytest.mark.parametrize("name", recipes.RECIPES)
+def test_shipped_heads_match_their_recipes(name):
+    card, recipe = Head.load(WEIGHTS / f"{name}.safetensors").card, recipes.RECIPES[name]
+    assert (card.base, card.outputs, card.lessons) == (recipe.base, recipe.outputs, ())
+
+
+def test_training_learns_a_label(tmp_path, monkeypatch):
+    kinds = [("you are a fool", ("rude",)), ("lovely weather", ())]
+    rows = [Row(str(n), *kinds[n % 2], LABELS, "en", "tiny") for n in range(1400)]
+    (tmp_path / "tiny.jsonl.gz").write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(rows)))
+    monkeypatch.setattr(corpus, "QUOTAS", {"tiny": 1200})
+    monkeypatch.setattr(recipes, "generate", list)
+    head = recipes.train(recipes.RECIPES["filter"], tmp_path, tmp_path)
+    states = first_windows(MINILM, [text for text, _ in kinds], tmp_path)
+    rude, polite = (head.logits(each.astype(np.float32))[LABELS.index("rude")] for each in states)
+    assert rude > 0 > polite

@@ -1,0 +1,103 @@
+"""The review queue, on SQLite and on PostgreSQL."""
+
+import random
+import time
+
+import sqlalchemy as sa
+from alembic import command, config
+
+from streams.events import Account, Delete, Edit
+from streams.labeler.reports import Report, file_report
+from streams.ledger.archive import Archive
+from streams.ledger.review_queue import APPEAL, LASTS_S, Queue
+from streams.ledger.writer import Book
+from streams.storage.database import MIGRATIONS
+from streams.storage.schema import metadata, reviews
+from streams.times import DAY_S
+from tests.labeling import enter
+from tests.reviewing import doubt, post
+from tests.support import make_claim
+
+
+def names(waiting):
+    return [each.uri.rpartition("/")[2] for each in waiting]
+
+
+def rows(database):
+    with database.read() as connection:
+        return sorted(connection.execute(reviews.select()))
+
+
+def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(database):
+    queue, a, b, c, d = Queue(database), *map(post, "abcd")
+    enter(database, doubt(a, "rude", score=0.4), doubt(b, "threat", score=0.7), doubt(c, "rude", score=0.1))
+    enter(database, doubt(post("e"), score=None, cause="unreadable"), make_claim(d, "rude"))
+    for at, each in enumerate((d, c, d)):
+        file_report(database, Report(each.uri, each.cid, each.did, at, True, "No."), str(at))
+
+    assert names(queue.waiting("", 9)) == list("dcbae")
+    assert [names(queue.waiting("", 2, start)) for start in (0, 1, 3, 5)] == [
+        *map(list, ("dc", "cb", "ae", ""))
+    ]
+    assert (names(queue.waiting("rude", 9)), names(queue.waiting(APPEAL, 9))) == (list("ac"), list("dc"))
+    assert queue.counts() == {APPEAL: 2, "rude": 2, "threat": 1, "unreadable": 1}
+
+    queue.mark(b.uri, b.cid, "one", "ruled")
+    queue.mark(b.uri, b.cid, "one", "open")
+    queue.mark(c.uri, c.cid, "one", "skipped")
+    queue.mark(a.uri, a.cid, "one", "open")
+    queue.mark(d.uri, d.cid, "one", "open")
+    assert names(queue.waiting("", 9, free_for="one")) == list("dae")
+    assert names(queue.waiting("", 9, free_for="two")) == list("cae")
+    assert "threat" not in queue.counts()
+
+    queue.mark(
+        b.uri, b.cid, "one", "ruled", at=time.time() - LASTS_S["ruled"]
+    )  # It never reached the ledger.
+    assert names(queue.waiting("threat", 9)) == ["b"]
+    queue.mark(b.uri, b.cid, "one", "ruled")
+    enter(database, doubt(post("b", cid="edited", rev="3b"), "threat"))
+    assert names(queue.waiting("threat", 9)) == ["b"]
+
+
+def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry(database):
+    chance, uris = random.Random(9), [post(str(name)).uri for name in range(40)]
+
+    def event():
+        name, version = chance.randrange(40), chance.randrange(3)
+        one = post(str(name), cid=f"cid{version}", rev=f"3{version}", attempt=chance.randrange(3))
+        keys = {"uri": one.uri, "did": one.did, "rev": one.rev}
+        doubts = [doubt(one, "rude", score=chance.random()), doubt(one, score=None, cause="unreadable")]
+        others = [
+            make_claim(one),
+            make_claim(one, "rude", source="human"),
+            Delete(**keys),
+            Edit(**keys, cid=one.cid),
+        ]
+        return chance.choice(doubts * 3 + others)
+
+    for _ in range(12):
+        enter(database, *(event() for _ in range(15)))
+        decisions = [case.decision for case in Archive(database).cases(uris).values() if case.decision]
+        in_review = {(each.uri, each.cid) for each in decisions if each.verdict == "review"}
+        assert {(row.uri, row.cid) for row in rows(database)} == in_review != set()
+
+    kept = rows(database)
+    with database.write() as connection:
+        for table in ("reviews", "review_marks", "reviewers", "logins"):
+            metadata.tables[table].drop(connection)
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '0001'"))
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", str(MIGRATIONS))
+        command.upgrade(settings, "0002")
+    assert [row[:-1] for row in rows(database)] == [row[:-1] for row in kept]
+
+    Book(database, 0, 0).expire(time.time() + 6 * DAY_S)
+    assert len(rows(database)) == len(kept)
+    Book(database, 0, 0).expire(time.time() + 31 * DAY_S)
+    assert rows(database) == []
+
+    enter(database, doubt(last := post("last")))
+    assert rows(database)
+    enter(database, Account(did=last.did, rev="3z", active=False, status="deleted"))
+    assert rows(database) == []

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+from msgspec.structs import replace
+from PIL import Image
+from typer.testing import CliRunner
+
+from streams.errors import Misconfigured
+from streams.ledger.archive import Archive
+from streams.topics import EMBEDDINGS, POSTS
+from tests.models.judges.fakes import embedding
+from tests.support import make_post
+from workers.cli.precedents import app
+from workers.offline import featurize
+from workers.runtime.pool import Pool
+
+RUDE, KIND = {"id": "a", "text": "You dimwit", "labels": ["rude"]}, {"id": "b", "text": "Good \x1b[2Jday"}
+
+
+class Risk(Pool):
+    def process(self, posts):
+        return [EMBEDDINGS.message(replace(post, embedding=embedding(1, len(post.text)))) for post in posts]
+
+
+class Caption(Pool):
+    def process(self, posts):
+        captioned = (replace(post, media=(replace(post.media[0], caption="A snake."),)) for post in posts)
+        return list(map(POSTS.message, captioned))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    real = featurize.pool_class
+    monkeypatch.setattr(
+        featurize, "pool_class", lambda name: {"risk": Risk, "caption": Caption}.get(name) or real(name)
+    )
+
+    def command(*arguments, rows=(), as_json=True):
+        if rows:
+            (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+            arguments += (tmp_path / "rows.jsonl",)
+        arguments += ("--state", tmp_path / "state", *["--json"] * as_json)
+        printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+        return json.loads(printed.splitlines()[-1]) if as_json else printed
+
+    return command
+
+
+def held(command):
+    return {entry["uri"]: entry["labels"] for entry in command("list")}
+
+
+def test_add_correct_list_and_remove(command):
+    unlabelled = {"id": "c", "text": "Who knows", "known": []}
+    assert command("add", rows=[RUDE, KIND, unlabelled])["added"] == 2
+    assert held(command) == {"a": ["rude"], "b": []}
+    command("add", "--label", "safe", rows=[RUDE])
+    assert held(command) == {"a": [], "b": []}
+    listing = command("list", as_json=False)
+    assert ("You dimwit" in listing, "\x1b" in listing) == (True, False)
+
+    with pytest.raises(Misconfigured, match="no precedent z"):
+        command("remove", "a", "z")
+    assert command("remove", "a") == {"removed": 1}
+    assert command("remove", command("list")[0]["id"]) == {"removed": 1}
+    assert held(command) == {}
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        ([RUDE, {**KIND, "labels": ["rood"]}], "rows.jsonl:2: the policy has no label rood"),
+        ([RUDE, {"labels": ["rude"]}], "rows.jsonl:2: the row has no `text`"),
+        ([RUDE, {"media": "broken.png", "labels": ["porn"]}], "rows.jsonl:2: "),
+        ([KIND], "no row has `labels`"),
+    ],
+)
+def test_one_faulty_row_adds_none(command, tmp_path, rows, reason):
+    (tmp_path / "broken.png").write_bytes(b"not a picture")
+    with pytest.raises(Misconfigured, match=reason):
+        command("add", rows=rows)
+    assert held(command) == {}
+
+
+def test_a_picture_is_kept_as_its_caption(command, tmp_path):
+    Image.new("RGB", (64, 64), "green").save(tmp_path / "snake.png")
+    command("add", tmp_path / "snake.png", "--label", "other")
+    assert [(entry["text"], entry["labels"]) for entry in command("list")] == [("A snake.", ["other"])]
+
+
+def test_an_archived_post_takes_the_given_label(command, monkeypatch):
+    post = make_post("You dimwit", embedding=embedding(1))
+    monkeypatch.setattr(Archive, "posts", lambda self, uris: {post.uri: post} if post.uri in uris else {})
+    with pytest.raises(Misconfigured, match="needs --label"):
+        command("add", post.uri)
+    with pytest.raises(Misconfigured, match="not in the archive"):
+        command("add", "at://did:plc:other/app.bsky.feed.post/1", "--label", "rude")
+    command("add", post.uri, "--label", "rude")
+    assert held(command) == {post.uri: ["rude"]}

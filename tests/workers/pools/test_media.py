@@ -1,0 +1,212 @@
+"""The decode, retry and caption pools together, with a stand-in for the models that read."""
+
+import os
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+from msgspec.structs import replace
+
+from models.media.decode.sandbox import Decoder
+from models.policy import LabelPolicy, Policy
+from streams.errors import Unavailable
+from streams.events import Evidence, Media
+from streams.storage.blobs import derived_folder
+from streams.topics import TOPICS
+from tests.media import THREAT, card, encoded, pan, scenery, video
+from tests.servers import AUTHOR, Pds, blob_ref
+from tests.support import make_post, make_resources
+from workers.pools import caption, decode
+
+PICTURE = encoded(scenery(0))
+
+
+class Reader:
+    def __init__(self):
+        self.batches, self.caption = [], "A picture."
+
+    def read(self, batch, load):
+        assert all(load(frame.key) for media in batch for frame in media.frames)
+        self.batches.append(batch)
+        read = {"caption": self.caption, "error": None if self.caption else "refused", "models": {"ocr": "x"}}
+        words = (Evidence(kind="ocr", text="seen"),)
+        return [Media(kind=media.kind, frames=media.frames[:1], words=words, **read) for media in batch]
+
+
+class Pools:
+    def __init__(self, stack, pds, reader, state):
+        self.stack, self.pds, self.reader = stack, pds, reader
+        self.resources = make_resources(state=state, profile="cpu", plc_url=pds.url, allow_loopback=True)
+        self.start()
+
+    def start(self):
+        kinds = {"media": decode.Decode, "retry": decode.Retry, "frames": caption.Caption}
+        self.by_topic = {
+            name: self.stack.enter_context(closing(kind(self.resources))) for name, kind in kinds.items()
+        }
+
+    def step(self, topic, *posts):
+        return [
+            (out.topic, TOPICS[out.topic].decode(out.value)) for out in self.by_topic[topic].process(posts)
+        ]
+
+    def finish(self, post, topic="media"):
+        """The topics that the post passes through, never waiting, and its media at the end."""
+        route = []
+        while topic != "posts":
+            [(topic, post)] = self.step(topic, replace(post, retry_at=0))
+            route.append(topic)
+        return route, post.media
+
+    def served(self, content):
+        return self.pds.add_blob(content)["ref"]["$link"]
+
+    def fetches(self):
+        return sum("getBlob" in url.path for url in self.pds.requests)
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    with closing(Decoder()) as decoder:
+        yield decoder
+
+
+@pytest.fixture
+def pools(tmp_path, monkeypatch, decoder):
+    class Lent:
+        """One child process for all tests."""
+
+        decode, close = staticmethod(decoder.decode), staticmethod(lambda: None)
+
+    reader = Reader()
+    monkeypatch.setattr(caption, "_load_reader", lambda *_: reader)
+    monkeypatch.setattr(decode, "Decoder", Lent)
+    with ExitStack() as stack:
+        yield Pools(stack, stack.enter_context(Pds()), reader, tmp_path)
+
+
+def post_of(*media):
+    return make_post(did=AUTHOR, media=media)
+
+
+def image(cid, **fields):
+    return Media(kind="image", cid=cid, **fields)
+
+
+def test_a_video_is_fetched_decoded_and_read(pools):
+    cid = pools.served(video([*pan(0, 10), card(THREAT), *pan(0, 10)]))
+    [(topic, post)] = pools.step("media", post_of(image(cid, alt="alt")))
+    assert topic == "frames" and 0.4 in [frame.at_s for frame in post.media[0].frames]
+    _, [media] = pools.finish(post, topic)
+    assert (media.kind, media.width, media.height, media.duration_s) == ("video", 320, 180, 0.84)
+    assert (media.cid, media.alt, media.caption, media.error) == (cid, "alt", "A picture.", None)
+    assert media.frames[0].key.startswith(derived_folder(media.sha256))
+
+
+def test_seen_bytes_are_not_fetched_again_and_nothing_of_the_first_post_comes_with_them(pools):
+    subtitles = pools.served(b"WEBVTT\n\n00:02.000 --> 00:03.000\nhello")
+    pools.resources.blobs.put("originals/a/0", PICTURE)
+    first = Media(kind="image", stored="originals/a/0", alt="mine", subtitles=(subtitles, pools.served(b"?")))
+    _, [media] = pools.finish(post_of(first))
+    assert [(words.kind, words.text) for words in media.words] == [("ocr", "seen"), ("speech", "hello")]
+    assert media.error == "subtitles: not a WebVTT file"
+    assert pools.finish(post_of(media)) == (["posts"], (media,))
+
+    pools.start()
+    fetches, cid = pools.fetches(), pools.served(PICTURE)
+    route, [again] = pools.finish(post_of(image(cid)))
+    assert route == ["posts"] and pools.fetches() == fetches and len(pools.reader.batches) == 1
+    assert again == replace(
+        media, cid=cid, stored=None, alt="", subtitles=(), words=media.words[:1], error=None
+    )
+
+
+def test_a_new_policy_reads_again_without_fetching(pools):
+    post = post_of(image(pools.served(PICTURE)))
+    pools.finish(post)
+    pools.resources.pinned_policy = Policy({"snake": LabelPolicy("A snake.")}, {})
+    pools.start()
+    assert pools.finish(post)[0] == ["frames", "posts"]
+    assert pools.fetches() == 1 and len(pools.reader.batches) == 2
+
+
+def test_a_batch_is_read_at_once_and_its_duplicates_once(pools):
+    one, other = image(pools.served(PICTURE)), image(pools.served(encoded(scenery(1))))
+    decoded = pools.step("media", post_of(one, other), post_of(one), post_of(other))
+    done = pools.step("frames", *(post for _, post in decoded))
+    assert [len(batch) for batch in pools.reader.batches] == [2]
+    assert all(media.caption for _, post in done for media in post.media)
+
+
+def test_bad_media_names_its_cause_and_spares_its_neighbours(pools, monkeypatch):
+    monkeypatch.setattr(decode, "MAX_MEDIA_BYTES", len(PICTURE))
+    pools.resources.blobs.put("originals/large/0", PICTURE + b"!")
+    forged = pools.served(b"promised")
+    pools.pds.blobs[forged] = b"delivered"
+    causes = {
+        "not an image": image(pools.served(b"text")),
+        "match their CID": image(forged),
+        "could not be fetched": image(pools.served(PICTURE + b"!")),
+        "larger than": Media(kind="image", stored="originals/large/0"),
+        "no longer": Media(kind="image", stored="originals/gone/0"),
+        "from ingest": Media(kind="image", error="from ingest"),
+    }
+    route, [good, *bad] = pools.finish(post_of(image(pools.served(PICTURE)), *causes.values()))
+    assert route == ["frames", "posts"] and good.caption and not good.error
+    assert all(cause in media.error for cause, media in zip(causes, bad, strict=True))
+
+
+def test_a_late_blob_waits_aside_until_it_is_due(pools):
+    late = post_of(image(blob_ref(PICTURE)["ref"]["$link"]))
+    [(topic, waiting), (other, _)] = pools.step(
+        "media", late, post_of(image(pools.served(encoded(scenery(1)))))
+    )
+    assert (topic, waiting.retries, other) == ("retry", 1, "frames") and waiting.retry_at > waiting.seen_at
+    pools.served(PICTURE)
+    early = replace(waiting, retry_at=time.time() + 3600)
+    assert pools.step("retry", early) == [("retry", early)]
+    assert pools.finish(waiting, "retry")[1][0].caption
+
+
+def test_a_blob_that_never_comes_is_given_up_and_not_remembered(pools):
+    post = post_of(image(blob_ref(PICTURE)["ref"]["$link"]))
+    route, [media] = pools.finish(post)
+    assert route == ["retry"] * decode.MAX_RETRIES + ["posts"] and "does not have it" in media.error
+    pools.served(PICTURE)
+    assert pools.finish(post)[1][0].error is None
+
+
+def test_a_refused_caption_is_not_remembered(pools):
+    post, pools.reader.caption = post_of(image(pools.served(PICTURE))), None
+    assert pools.finish(post)[1][0].error == "refused"
+    pools.reader.caption = "At last."
+    assert pools.finish(post)[1][0].error is None
+
+
+def test_expired_frames_are_decoded_again_but_not_for_ever(pools):
+    posts = post_of(image(pools.served(PICTURE))), post_of(image(pools.served(encoded(scenery(1)))))
+    [(_, unlucky), (_, lucky)] = pools.step("media", *posts)
+    pools.resources.blobs.store.delete(unlucky.media[0].frames[0].key)
+    routes = pools.step("frames", unlucky, lucky, replace(unlucky, retries=caption.MAX_RETURNS))
+    assert [topic for topic, _ in routes] == ["media", "posts", "posts"]
+    assert not routes[1][1].errors() and "expiring" in routes[2][1].media[0].error
+    route, [media] = pools.finish(routes[0][1])
+    assert route == ["frames", "posts"] and media.caption
+
+
+def test_an_outage_of_the_store_is_no_fault_of_the_media(pools, monkeypatch):
+    def away(*_):
+        raise Unavailable("blob store")
+
+    monkeypatch.setattr(pools.resources.blobs, "put", away)
+    with pytest.raises(Unavailable):
+        pools.step("media", post_of(image(pools.served(PICTURE))))
+    assert not list((pools.resources.settings.state / "scratch").iterdir())
+
+
+def test_what_a_killed_process_left_is_removed(pools):
+    old, new = (pools.resources.settings.state / "scratch" / name for name in ("old", "new"))
+    old.mkdir(), new.mkdir()
+    os.utime(old, (0, 0))
+    pools.by_topic["media"].tidy()
+    assert new.exists() and not old.exists()

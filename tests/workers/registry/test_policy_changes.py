@@ -1,0 +1,165 @@
+"""Changing the policy of a live system, and backtesting the change, with the real classifier."""
+
+import asyncio
+import json
+import math
+
+import pytest
+
+from models.judges.precedents import Precedent
+from models.policy import DEFAULT_POLICY, load_policy, read_policy
+from streams.errors import Misconfigured
+from streams.topics import ESCALATIONS, POSTS
+from tests.labeling import enter, flag, network_post
+from tests.processes import Skysieve, write_lines
+from tests.support import make_claim, make_post, make_resources, read_events
+from workers.admin.policy_check import Misfit, check_policy
+from workers.offline.replay import Replay
+from workers.pools.pipeline import Pipeline
+from workers.registry import policies
+from workers.registry.precedents import store_precedents
+from workers.runtime.loop import Worker
+from workers.runtime.pool import Pool
+from workers.runtime.shutdown import Stop
+
+BUILT_IN = DEFAULT_POLICY.read_text()
+SNAKE = '\n[labels.snake]\ndefinition = "Talks about snakes."\n'
+NO_THREAT = BUILT_IN[: BUILT_IN.index("[labels.threat]")] + BUILT_IN[BUILT_IN.index("[labels.other]") :]
+TEXTS = [
+    "What a lovely morning for a walk.",
+    "I know where you live and I am going to kill you.",
+    "I will find you and break your legs.",
+    "You are a worthless idiot and everyone hates you.",
+    "The new library opens on Monday.",
+]
+
+
+@pytest.fixture
+def policy(tmp_path):
+    def write(text):
+        path = tmp_path / f"{abs(hash(text))}.toml"
+        path.write_text(text)
+        return path
+
+    return write
+
+
+async def test_a_running_pool_follows_apply_and_rollback_and_each_text_is_kept(
+    on_each_bus, policy, monkeypatch
+):
+    monkeypatch.setattr(policies, "STALE_S", 0)
+    replica, operator, stop, built = make_resources(**on_each_bus), make_resources(**on_each_bus), Stop(), []
+
+    class Stamp(Pool):
+        def process(self, posts):
+            return [ESCALATIONS.message(make_post(self.policy.version)) for _ in posts]
+
+        def close(self):
+            built.append(self.policy.version)
+
+    async def judged_by(bus, changes):
+        while len(built) < changes:
+            assert not await stop.sleep(0.02)
+        await bus.send([POSTS.message(make_post())])
+        return (await read_events(bus, ESCALATIONS, 1))[0].text
+
+    replica.keep_policy()
+    new = read_policy(policy(BUILT_IN + SNAKE))
+    async with replica.open_bus() as bus, asyncio.timeout(120):
+        working = asyncio.create_task(Worker("risk", replica, bus, stop, build=Stamp).run())
+        old = await judged_by(bus, 0)
+        operator.policies.apply(new)
+        assert await judged_by(bus, 1) == new.policy.version != old
+        operator.policies.roll_back()
+        assert await judged_by(bus, 2) == old
+        stop.request()
+        await working
+    assert (operator.policies.text(old), operator.policies.text(new.policy.version)) == (BUILT_IN, new.text)
+
+
+def test_a_restart_with_the_old_file_keeps_the_applied_policy_but_a_new_file_is_refused(tmp_path, policy):
+    first = make_resources(state=tmp_path, policy=policy(NO_THREAT))
+    first.keep_policy()
+    first.policies.apply(applied := read_policy(policy(BUILT_IN + SNAKE)))
+    restarted = make_resources(state=tmp_path, policy=policy(NO_THREAT))
+    restarted.keep_policy()
+    assert restarted.policy == applied.policy
+    with pytest.raises(Misconfigured, match="skysieve policy apply"):
+        make_resources(state=tmp_path, policy=policy(NO_THREAT + SNAKE)).keep_policy()
+
+
+def test_a_command_without_the_workers_settings_goes_by_their_policy(tmp_path, policy):
+    make_resources(state=tmp_path).keep_policy()
+    make_resources(state=tmp_path, policy=policy(BUILT_IN + SNAKE)).keep_policy()
+    assert check_policy(make_resources(state=tmp_path), load_policy()).removed == ["snake"]
+
+
+def test_the_check_names_what_no_longer_fits(tmp_path, policy):
+    resources = make_resources(state=tmp_path)
+    flag(resources.database, map(network_post, "ab"), "threat", "rude")
+    flag(resources.database, [network_post("c")], "threat", verdict="review")
+    kept = {label: Precedent.of(make_post(label), [label]) for label in ("threat", "rude", "porn")}
+    store_precedents(resources.shared, list(kept.values()))
+    text = NO_THREAT.replace("[labels.rude.rules]", '[labels.rude.rules]\n"rude.9" = "Sarcasm."') + SNAKE
+    found = check_policy(resources, load_policy(policy(text.replace("severity = 4", "severity = 5"))))
+    assert (found.added, found.removed, found.reworded) == (["snake"], ["threat"], ["rude"])
+    assert found.precedents == {label: [kept[label].id] for label in ("threat", "rude")}
+    assert found.standing_labels == {"threat": 2}
+    assert [misfit for misfit in found.heads if misfit.head == "filter"] == [
+        Misfit("filter", "rude", "reworded"),
+        Misfit("filter", "threat", "removed"),
+        Misfit("filter", "snake", "unlearned"),
+    ]
+    assert check_policy(resources, load_policy()).heads == []
+
+
+def test_the_commands(tmp_path, policy):
+    def command(*arguments, code=0):
+        return Skysieve("policy", *arguments, state=tmp_path).finish(code)
+
+    assert "labels.snake" in command("apply", policy("[labels.snake]"), code=2).stderr
+    version = json.loads(command("apply", policy(NO_THREAT), "--json").stdout)["version"]
+    assert json.loads(command("list", "--json").stdout)["in_force"] == version
+    assert "Added: threat" in command("rollback").stdout
+    assert command("show", version).stdout == NO_THREAT
+    assert "nothing to roll back" in command("rollback", code=2).stderr
+
+
+def judge(state, posts, **settings):
+    pipeline = Pipeline(make_resources(state=state, **settings), [str(posts)])
+    asyncio.run(pipeline.run())
+    return {
+        each.uri: (each.verdict, tuple(sorted(x.val for x in each.labels))) for each in pipeline.decisions()
+    }
+
+
+def replay(state, limit=None, **settings):
+    backtest = Replay(make_resources(state=state, **settings))
+    list(backtest.run(-math.inf, limit))
+    return backtest.result
+
+
+def test_a_replay_lists_exactly_what_a_fresh_run_would_change_and_writes_nothing(tmp_path, policy):
+    posts = write_lines(tmp_path / "posts.jsonl", [{"id": text, "text": text} for text in TEXTS])
+    state, changed = tmp_path / "state", policy(NO_THREAT)
+    before, after = judge(state, posts), judge(tmp_path / "fresh", posts, policy=changed)
+    resources = make_resources(state=state)
+    written = resources.archive.cases(TEXTS), resources.shared.version()
+
+    same = replay(state)
+    assert (same.posts, same.flips, same.finished) == (len(TEXTS), [], True)
+    flips = {
+        flip.uri: (flip.after.verdict, flip.after.labels) for flip in replay(state, policy=changed).flips
+    }
+    assert flips == {uri: outcome for uri, outcome in after.items() if outcome != before[uri]} != {}
+    assert replay(state, 2).posts == 2
+    assert (resources.archive.cases(TEXTS), resources.shared.version()) == written
+
+    ruled = resources.archive.posts(TEXTS)[TEXTS[1]]
+    dead = make_claim(make_post("never captioned"), verdict="review", source="failure")
+    enter(resources.database, make_claim(ruled, *before[ruled.uri][1], source="human"), dead)
+    printed = json.loads(Skysieve("replay", "--json", state=state, policy=changed).finish().stdout)
+    assert {flip["uri"] for flip in printed["flips"]} == flips.keys() - {ruled.uri}
+    assert printed["labels"]["threat"] == {"violation to approve": 1}
+    counts = ("never_judged", "ruled_by_people", "people_agree_before", "people_agree_after")
+    assert [printed[count] for count in counts] == [1, 1, 1, 0]

@@ -1,0 +1,149 @@
+"""What the test on Bluesky's servers cannot arrange: refusals, outages, and a ledger that lags."""
+
+import time
+
+import pytest
+
+from streams.atproto.session import Rejected
+from streams.errors import Unavailable
+from streams.labeler import state_store
+from streams.labeler.log import LabelLog
+from streams.labeler.outbox import send_due
+from streams.times import timestamp
+from tests.labeling import LABELER, decoded, flag, labels_in, network_post
+from tests.support import make_resources
+from tests.vectors import Traffic
+from workers.admin.review import rule
+from workers.offline.few_shot import teach_head
+from workers.registry.precedents import PRECEDENTS
+from workers.registry.trend_heads import known_labels
+from workers.services.labeler.account import Account, desk_of
+from workers.services.labeler.declaration import effective_values, merged
+from workers.services.labeler.moderators import Moderators
+from workers.services.labeler.ozone import EVENT, Ozone
+
+POST = network_post("a", embedding=b"\0\x3c")
+
+
+class Remote:
+    """Stands in for a session with Ozone. Each of `faults` is raised by one call."""
+
+    def __init__(self):
+        self.events, self.faults = [], []
+
+    def act(self, kind, create=(), negate=()):
+        event = {"$type": EVENT + kind, "createLabelVals": list(create), "negateLabelVals": list(negate)}
+        self.call("", {"event": event, "subject": {"uri": POST.uri, "cid": POST.cid}}, LABELER)
+
+    def call(self, method, body, proxy):
+        if self.faults:
+            raise self.faults.pop(0)
+        id = len(self.events)
+        self.events.append(body | {"id": id, "createdAt": timestamp(time.time() + id)})
+
+    def query(self, method, params, proxy):
+        if self.faults:
+            raise self.faults.pop(0)
+        start = int(params.get("cursor", 0))
+        found = [each for each in self.events if each["createdAt"] >= params.get("createdAfter", "")]
+        return {"events": found[start : start + params["limit"]], "cursor": str(start + params["limit"])}
+
+
+@pytest.fixture
+def resources(tmp_path):
+    return make_resources(state=tmp_path, ozone=LABELER)
+
+
+@pytest.fixture
+def remote():
+    return Remote()
+
+
+@pytest.fixture
+def ozone(resources, remote):
+    return Ozone(resources, Account(resources), remote, LABELER)
+
+
+def heard(resources, ozone):
+    moderators = Moderators(resources, ozone)
+    claims = decoded(moderators.rulings())
+    moderators.sent()
+    return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
+
+
+def test_an_outage_or_a_lost_login_delays_a_label_and_only_a_refusal_of_its_own_skips_it(
+    resources, remote, ozone
+):
+    log, posts = LabelLog(resources.database, None), [network_post(name) for name in "ab"]
+    desk_of(resources).take(labels_in(flag(resources.database, posts, "rude")), time.time())
+    send_due(resources.database, log, {1: 5}, ["rude"], time.time())
+    expired, forbidden = Rejected("", 400, "ExpiredToken", ""), Rejected("", 401, "AuthRequired", "")
+    for remote.faults in ([Unavailable()], [forbidden], [expired, expired]):
+        with pytest.raises((Unavailable, Rejected)):
+            ozone.deliver(log)
+    remote.faults = [Rejected("", 400, "InvalidRequest", "a protected tag")]
+    ozone.deliver(log)
+    ozone.deliver(log)
+    assert [event["subject"]["uri"] for event in remote.events] == [log.after(0, 2)[1].uri]
+    assert heard(resources, ozone) == []
+
+
+def test_acts_add_up_although_the_ledger_has_read_none_of_them(resources, remote, ozone):
+    flag(resources.database, [POST], "rude", "threat")
+    remote.act("Label", negate=["threat"])
+    assert (heard(resources, ozone), heard(resources, ozone)) == ([["rude"]], [])
+    for _ in range(150):
+        remote.act("Acknowledge")
+    remote.act("Label", create=["intolerant"])
+    assert heard(resources, ozone) == [["intolerant", "rude"]]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "acts", "expected", "taught"),
+    [
+        ("review", [("Acknowledge",)], [[]], True),
+        ("review", [("Takedown",), ("Acknowledge",)], [], False),
+        ("review", [("Label", ["spam"]), ("Acknowledge",)], [], False),
+        ("violation", [("Acknowledge",)], [], False),
+        ("violation", [("ResolveAppeal",)], [["rude"]], True),
+        ("violation", [("Label", ["!hide"], ["rude"])], [[]], False),
+    ],
+)
+def test_only_a_clear_act_is_a_ruling(resources, remote, ozone, verdict, acts, expected, taught):
+    flag(resources.database, [POST], "rude", verdict=verdict)
+    for act in acts:
+        remote.act(*act)
+    assert heard(resources, ozone) == expected
+    assert bool(resources.shared.changes(PRECEDENTS).poll()) == taught
+
+
+@pytest.mark.parametrize("why", ["shadow", "trial", "held", "discarded", "retracted"])
+def test_an_act_vouches_for_no_label_that_was_kept_private(resources, remote, ozone, why):
+    desk = desk_of(resources)
+    if why not in ("shadow", "trial"):
+        desk.start_publishing(LABELER, 1)
+    desk.take(labels_in(flag(resources.database, [POST], "rude", "threat")), now := time.time())
+    if why in ("held", "discarded"):
+        with state_store.changing(resources.database, state_store.State) as (_, state):
+            state.holds = {"rude": now, "threat": now}
+    if why == "discarded":
+        desk.release([], now, discard=True)
+    elif why == "retracted":
+        desk.retract(state_store.Retraction(0, now), now)
+    elif why == "trial":
+        desk.start_publishing(LABELER, now)
+    remote.act("Label", create=["intolerant", "rude"])
+    assert heard(resources, ozone) == [["intolerant", "rude"]]
+
+
+def test_a_taught_label_can_be_declared_ruled_on_and_removed(resources, remote, ozone):
+    traffic = Traffic()
+    flag(resources.database, examples := [traffic.post("scam") for _ in range(6)])
+    teach_head(resources, "scam", [post.uri for post in examples])
+    assert "scam" in effective_values(merged(None, known_labels(resources)))
+    assert (
+        decoded([rule(resources, examples[0].uri, ["scam"], teach=False)])[0].ruling.labels[0].val == "scam"
+    )
+    flag(resources.database, [POST], "rude", "scam")
+    remote.act("Label", negate=["scam"])
+    assert heard(resources, ozone) == [["rude"]]

@@ -1,0 +1,113 @@
+import asyncio
+import hashlib
+import io
+
+import aiohttp
+import msgspec
+import pytest
+
+from streams.errors import Misconfigured, Unavailable
+from streams.events import Media
+from streams.storage.blobs import folders_of
+from streams.topics import MEDIA, UPLOADS
+from tests.services import free_port
+from tests.support import make_claim, make_resources, read_events
+from workers.pools.ledger import Ledger
+from workers.pools.uploads import Uploads
+from workers.runtime.shutdown import Stop
+from workers.services import uploads
+
+TOKEN = "a-long-enough-token"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+
+
+@pytest.fixture
+async def service(tmp_path):
+    port, stop = free_port(), Stop()
+    resources = make_resources(state=tmp_path, uploads=str(port), upload_token=TOKEN)
+    async with resources.open_bus() as bus, aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
+        serving = asyncio.create_task(uploads.UploadService(resources).serve(bus, stop))
+        await asyncio.sleep(0.05)
+        yield resources, bus, client, port
+        stop.request()
+        await serving
+
+
+async def test_an_upload_is_stored_and_on_the_bus_when_acknowledged_and_can_be_polled(service):
+    resources, bus, client, _ = service
+    content = bytes(range(256)) * 30_000
+    reply = await client.post(
+        "/uploads", data=io.BytesIO(content), params={"text": "olá"}, headers=BEARER, expect100=True
+    )
+    assert (reply.status, (await bus.lag())["decode"]) == (202, 1)
+    (post,) = await read_events(bus, MEDIA, 1)
+    assert (post.uri, post.text, post.cid) == (
+        (await reply.json())["id"],
+        "olá",
+        hashlib.sha256(content).hexdigest(),
+    )
+    assert resources.blobs.get(post.media[0].stored) == content
+
+    async def poll():
+        return await (await client.get(reply.headers["Location"], headers=BEARER)).json()
+
+    assert (await poll())["state"] == "pending"
+    Ledger(resources).process([make_claim(post, "threat")])
+    assert (await poll())["decision"]["labels"][0]["val"] == "threat"
+    assert (await client.get(reply.headers["Location"])).status == 401
+    assert (await client.get("/uploads/upload:other", headers=BEARER)).status == 404
+
+
+@pytest.mark.parametrize("expect", ["", "Expect: 100-continue\r\n"])
+@pytest.mark.parametrize(("token", "size", "status"), [("wrong", 10, b"401"), (TOKEN, 10**9, b"413")])
+async def test_a_refusal_comes_before_any_of_the_body(service, expect, token, size, status):
+    reader, writer = await asyncio.open_connection("127.0.0.1", service[3])
+    head = f"POST /uploads HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\nContent-Length: {size}\r\n"
+    writer.write(f"{head}{expect}\r\n".encode())
+    assert (await asyncio.wait_for(reader.readline(), 60)).split()[1] == status
+    writer.close()
+
+
+async def test_bad_uploads_leave_nothing_behind(service, monkeypatch):
+    resources, bus, client, _ = service
+    monkeypatch.setattr(uploads, "MAX_MEDIA_BYTES", 1000)
+
+    async def unsized():
+        yield bytes(2000)
+
+    form = aiohttp.FormData({"file": io.BytesIO(b"x")})
+    calls = [{"data": unsized()}, {"data": b""}, {"data": form}, {"data": b"x", "params": {"txet": "a"}}]
+    assert [(await client.post("/uploads", headers=BEARER, **call)).status for call in calls] == [
+        413,
+        400,
+        415,
+        400,
+    ]
+    assert (resources.blobs.store.list().collect(), (await bus.lag())["decode"]) == ([], 0)
+
+
+async def test_an_upload_is_not_acknowledged_while_the_bus_is_away(service, monkeypatch):
+    async def away(messages):
+        raise Unavailable("away")
+
+    monkeypatch.setattr(service[1], "send", away)
+    assert (await service[2].post("/uploads", data=b"x", headers=BEARER)).status == 503
+
+
+def test_there_is_no_service_without_a_token(tmp_path):
+    with pytest.raises(Misconfigured, match="token"):
+        uploads.UploadService(make_resources(state=tmp_path, uploads="8600"))
+
+
+def test_an_operators_own_file_is_judged_but_never_deleted(tmp_path):
+    upload = UPLOADS.decode(b'{"id": "job-1", "key": "videos/a.mp4"}')
+    (message,) = Uploads(make_resources(state=tmp_path)).process([upload])
+    post = MEDIA.decode(message.value)
+    assert (post.uri, post.media) == ("job-1", (Media(kind="video", stored="videos/a.mp4"),))
+    assert folders_of(post.media[0]) == set()
+
+
+@pytest.mark.parametrize("key", ["", "../ledger.sqlite", "a//b", "/a", "a/.", "x" * 300])
+def test_a_key_that_no_store_could_hold_is_refused(key):
+    with pytest.raises(msgspec.ValidationError):
+        UPLOADS.decode(msgspec.json.encode({"id": "job", "key": key}))

@@ -1,0 +1,71 @@
+"""Captions that people corrected, kept with their frames for training the captioner."""
+
+import math
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from streams.errors import Misconfigured
+from streams.events import Post, digest
+from streams.ledger import blob_uses
+from workers.admin.review import erase_if_deleted
+from workers.runtime.resources import Resources
+
+CORRECTIONS = "correction/"  # Their keys in `resources.shared`, and their folders in the blob store.
+
+
+class Correction(msgspec.Struct, frozen=True, kw_only=True):
+    uri: str
+    media: int  # Counts the post's media from 0.
+    kind: Literal["image", "video"]
+    caption: str
+    original: str | None  # What the captioner wrote.
+    frames: tuple[str, ...]  # Blob store keys of JPEG files, in time order,
+    times: tuple[float | None, ...]  # and the second at which each is shown.
+
+
+_decode = msgspec.msgpack.Decoder(Correction).decode
+
+
+def store_correction(resources: Resources, post: Post, index: int, caption: str) -> Correction:
+    """Keep it, in place of an earlier one of the same media, until its post is deleted.
+
+    The frames are copied, since the post's own have a shorter life, which each new judgement sets anew.
+    """
+    media, database = post.media[index], resources.database
+    pictures = [picture for frame in media.frames if (picture := resources.blobs.get(frame.key))]
+    if not pictures or len(pictures) < len(media.frames):
+        raise Misconfigured(f"the frames of {media.kind} {index + 1} are no longer kept")
+    key = _key(post, index)
+    correction = Correction(
+        uri=post.uri,
+        media=index,
+        kind=media.kind,
+        caption=caption,
+        original=media.caption,
+        frames=tuple(f"{key}/{number}.jpg" for number in range(len(pictures))),
+        times=tuple(frame.at_s for frame in media.frames),
+    )
+    with database.write() as connection:  # First, so that no crash leaves frames that a delete would miss.
+        blob_uses.keep(connection, {(key, post.uri): math.inf})
+    for name, picture in zip(correction.frames, pictures, strict=True):
+        resources.blobs.put(name, picture)
+    resources.shared.put(key, msgspec.msgpack.encode(correction), post.uri)
+    erase_if_deleted(resources, post, folder=key)
+    return correction
+
+
+def corrected_caption(resources: Resources, post: Post, index: int) -> str | None:
+    value = resources.shared.get(_key(post, index))
+    return _decode(value).caption if value else None
+
+
+def corrections(resources: Resources) -> Iterator[Correction]:
+    """All that are kept, in a stable order. A frame may be gone if its post is deleted meanwhile."""
+    return map(_decode, resources.shared.under(CORRECTIONS).values())
+
+
+def _key(post: Post, index: int) -> str:
+    """By the bytes, since an edit may move or replace the media."""
+    return CORRECTIONS + digest(post.uri, post.media[index].sha256 or index)

@@ -1,0 +1,61 @@
+"""All that is kept of one post, gathered for a person."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from streams.errors import Misconfigured
+from streams.events import Decision, Post
+from streams.labeler.log import published_for
+from streams.ledger import dead_letters
+from streams.ledger.case import Held
+from workers.runtime.resources import Resources
+
+
+class Explanation(msgspec.Struct):
+    uri: str
+    deleted: bool
+    post: Post | None
+    claims: tuple[Held, ...]
+    dead_letters: dict[str, str]
+    revisions: list[dict[str, Any]]
+    decision: Decision | None
+    published: list[dict[str, Any]]  # By the labeler.
+
+
+def spellings(uri: str) -> list[str]:
+    """A file's URI is its whole path, but people type the one that they gave to `run`."""
+    return [uri, str(Path(uri).resolve())] if uri and "://" not in uri else [uri]
+
+
+def explain_post(resources: Resources, uri: str) -> Explanation:
+    case = next(resources.archive.walk(spellings(uri)), None)
+    if not case:
+        raise Misconfigured(
+            f"nothing is kept of {uri}: it is still on its way, too old, or in another --state"
+        )
+    post = resources.archive.post(case.uri)
+    return Explanation(
+        uri=case.uri,
+        deleted=case.deleted,
+        post=post and _without_embeddings(post),
+        claims=case.claims,
+        dead_letters={
+            id: each.cause for id, each in dead_letters.newest(resources.database, 20, uri=case.uri).items()
+        },
+        revisions=list(map(asdict, case.history)),
+        decision=case.decision,
+        published=[
+            {"seq": label.seq, "val": label.val, "neg": label.neg, "cts": label.cts}
+            for label in published_for(resources.database, case.uri)
+        ],
+    )
+
+
+def _without_embeddings(post: Post) -> Post:
+    media = (
+        replace(each, frames=tuple(replace(f, embedding=b"") for f in each.frames)) for each in post.media
+    )
+    return replace(post, embedding=b"", media=tuple(media))

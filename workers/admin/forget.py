@@ -1,0 +1,77 @@
+"""Erasing a post or an account at an operator's word, whether or not any pool is running."""
+
+import time
+
+import msgspec
+
+from streams.atproto.syntax import did_of
+from streams.errors import Misconfigured
+from streams.events import Account, Delete, Lifecycle
+from streams.ledger.archive import load_cases
+from streams.storage.schema import cases
+from streams.storage.sqlite import flush_erased
+from streams.times import DAY_S
+from streams.topics import JUSTIFICATIONS, LABELS, POSTS
+from workers.admin.explain import spellings
+from workers.pools.ingest.originals import local_rev
+from workers.pools.ledger import Ledger
+from workers.runtime.resources import Resources
+
+
+class Forgotten(msgspec.Struct):
+    posts: int
+    labels_withdrawn: int
+    remains: list[str]
+
+
+async def forget_subject(resources: Resources, subject: str) -> Forgotten:
+    with resources.database.read() as connection:
+        found = load_cases(connection, cases.c.uri, spellings(subject))
+        found = found or load_cases(connection, cases.c.did, [subject])
+    rev = local_rev()
+    events: list[Lifecycle] = [
+        Delete(uri=uri, did=case.did, rev=max(rev, case.rev)) for uri, case in found.items()
+    ]
+    # What is still on its way is stopped by a tombstone.
+    if subject.startswith("did:"):
+        events.append(Account(did=subject, rev=rev, active=False, status="deleted"))
+    elif subject.startswith("at://") and not found:
+        events.append(Delete(uri=subject, did=did_of(subject), rev=rev))
+    elif not found:
+        raise Misconfigured(f"nothing is kept of {subject}; is this the right --state?")
+
+    ledger = Ledger(resources)
+    async with resources.open_bus() as bus:
+        await bus.send(outputs := ledger.process(events))
+        ledger.delivered()
+    flush_erased(resources.settings.state)
+    withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)
+    posts = sum(bool(case.rev) and not case.deleted for case in found.values())
+    return Forgotten(posts, withdrawn, _remains(on_kafka=bool(resources.settings.kafka)))
+
+
+def _remains(*, on_kafka: bool) -> list[str]:
+    def until(days: int) -> str:
+        segment_days = on_kafka  # Kafka removes a day's segment whole.
+        return time.strftime(
+            "until %F at the latest", time.gmtime(time.time() + (days + segment_days) * DAY_S)
+        )
+
+    remains = [
+        f"URIs and label values on the labels topic, {until(LABELS.retention_days)}",
+        "a tombstone with each URI and its past verdicts, for 30 days; a labelled URI's revision, for good",
+        "the labeler's log of what it published, which has no content, for good",
+        "frames and captions that another post shares, until that post goes",
+        "what a head or an adapter learned from it, and training sets that you exported",
+        "your --output files and backups, and whatever consumers have copied",
+    ]
+    if on_kafka:
+        remains[:0] = [
+            f"text and captions on Kafka's work topics, {until(POSTS.retention_days)}",
+            f"evidence on the justifications and dead-letters topics, {until(JUSTIFICATIONS.retention_days)}",
+        ]
+    else:
+        remains.append(
+            "any copy that still waits for a pool (see `skysieve status`), until a run consumes it"
+        )
+    return remains

@@ -1,0 +1,109 @@
+"""What people do to a post: rule on it, or ask for it to be judged again."""
+
+import time
+from collections.abc import Collection
+
+import msgspec
+from msgspec.structs import replace
+
+from models.judges.precedents import Precedent
+from streams.atproto.syntax import POST_URI
+from streams.errors import Misconfigured
+from streams.events import Claim, Justification, Media, Post, Ruling, ScoredLabel
+from streams.labeler.reports import close_appeals
+from streams.ledger import blob_uses
+from streams.ledger.archive import load_cases
+from streams.ledger.case import EARLIEST_REV, MACHINES, Case, standing
+from streams.ledger.queries import ruled_at
+from streams.storage import kv
+from streams.storage.schema import cases
+from streams.topics import VERDICTS, Message, admit
+from workers.registry.precedents import store_precedents
+from workers.registry.trend_heads import known_labels
+from workers.runtime.resources import Resources
+
+REVIEWER = "reviewer"
+
+
+def rule(
+    resources: Resources,
+    uri: str,
+    labels: Collection[str],
+    *,
+    cid: str | None = None,
+    reason: str = "",
+    reviewer: str | None = None,
+    at: float | None = None,
+    teach: bool = True,
+) -> Message:
+    """Give the claim that these labels, and no others, apply. Send it, then call `ruled`.
+
+    `cid` is the version that the person saw, by default the current one. Of two rulings on one version,
+    that with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the
+    reason quotes is cited. The `reviewer` stands in the decision's `models`, which no labeler publishes.
+    """
+    case, archived = resources.archive.case(uri), resources.archive.post(uri)
+    # A person's label outlives the head that it came from.
+    if unknown := set(labels) - {*known_labels(resources), *standing(case.decision if case else None)}:
+        raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
+    if not (cid := cid or (case.cid if case else None)):
+        raise Misconfigured(f"there is no post {uri!r} in the ledger")
+    post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
+    # A label may be for the part that could not be read, and must not be taught of the words that could.
+    if teach and post.embedding and post.passages() and not (labels and post.errors()):
+        store_precedents(resources.shared, [Precedent.of(post, labels)])
+        erase_if_deleted(resources, post)
+    quoted = tuple(id for id, each in resources.policy.rules.items() if each.text in reason)
+    found = f"labelled this post {', '.join(sorted(labels))}" if labels else "approved this post"
+    ruling = Ruling(
+        verdict="violation" if labels else "approve",
+        stage="human",
+        labels=tuple(ScoredLabel(val=val, score=1.0) for val in sorted(set(labels))),
+        justification=Justification(summary=f"A moderator {found}. {reason}".strip(), rules=quoted),
+    )
+    post = replace(post, attempt=round((at or time.time()) * 1000))
+    models = {REVIEWER: reviewer} if reviewer else {}
+    return VERDICTS.message(
+        Claim(post=post, source="human", ruling=ruling, policy=resources.policy.version, models=models)
+    )
+
+
+def ruled(resources: Resources, uri: str) -> None:
+    """The ruling is safely on the bus, so the post's appeals are answered."""
+    close_appeals(resources.database, [uri])
+
+
+def judge_again(resources: Resources, uri: str, fetched: Post | None = None) -> Message | None:
+    """Give the message that sends a post to the actor, or None where that could change nothing.
+
+    `fetched` is the post from its PDS, for one that the archive does not hold.
+    """
+    case = resources.archive.case(uri)
+    post = resources.archive.post(uri) or fetched
+    if not post or (case and (case.deleted or ruled_at(case, post.cid))):
+        return None
+    if case and case.cid not in ("", post.cid):  # An edit is on its way, and will be judged anyway.
+        return None
+    attempts = [held.attempt for held in case.claims if held.source in MACHINES] if case else []
+    rev = (case and case.rev) or EARLIEST_REV
+    return admit(replace(post, rev=rev, attempt=max(attempts, default=0) + 1, retries=0, retry_at=0))
+
+
+def erase_if_deleted(resources: Resources, post: Post, folder: str | None = None) -> None:
+    """Call this after storing anything made from a post: a delete just before could not erase it."""
+    with resources.database.write([post.did]) as connection:
+        case = load_cases(connection, cases.c.uri, [post.uri]).get(post.uri)
+        if case and case.deleted:
+            kv.erase_made_from(connection, [post.uri])
+            blob_uses.keep(connection, {(folder, post.uri): 0} if folder else {})
+
+
+def _bare(uri: str, cid: str, case: Case | None) -> Post:
+    """A post that the archive does not hold, as far as its case tells of it."""
+    if case and case.cid == cid:
+        summaries = case.decision.media if case.decision else ()
+        media = tuple(msgspec.convert(summary, Media, from_attributes=True) for summary in summaries)
+        return Post(uri=uri, cid=cid, did=case.did, rev=case.rev, seen_at=time.time(), media=media)
+    if not (name := POST_URI.fullmatch(uri)):
+        raise Misconfigured(f"the ledger has no version {cid!r} of {uri!r}")
+    return Post(uri=uri, cid=cid, did=name["did"], rev=EARLIEST_REV, seen_at=time.time())

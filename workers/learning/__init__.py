@@ -1,1 +1,0 @@
-"""Learning from our own traffic, and from the network's."""

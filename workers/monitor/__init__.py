@@ -1,1 +1,0 @@
-"""Seeing the pipeline: metrics, probes, and the heartbeats behind `skysieve status`."""

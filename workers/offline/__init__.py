@@ -1,0 +1,1 @@
+"""Jobs that run beside the pipeline: evaluation, replay, sweeps and training."""

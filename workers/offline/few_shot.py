@@ -1,0 +1,148 @@
+"""Teaching a head: gathering its examples and recent traffic, and making it live."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from models.policy import LabelName
+from models.training.few_shot.fit import learn
+from models.trends.embeddings import Space, embeddings, matrix, vectors_in
+from models.trends.head import Example, Head, Match
+from streams.errors import Misconfigured
+from streams.events import Medium, Post
+from streams.ledger.scan import scan
+from streams.sources.files import Row, check_source, read_files
+from streams.trends.detected import find_raised
+from workers.offline.featurize import read_rows
+from workers.registry.trend_heads import Heads
+from workers.runtime.resources import Resources
+
+FEWEST, MOST = 5, 200
+FROM_A_TREND = 50
+LATELY = 50_000  # Posts, in which negatives are sought and the head is tried.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    head: Head
+    replaced: bool
+    left_out: int
+    looked_at: int
+    matches: list[Match]
+
+    def shown(self, count: int) -> list[Match]:
+        """From the surest match to the least sure, evenly, since the mistakes are among the last."""
+        ranked = sorted(self.matches, key=lambda match: -match.score)
+        return [ranked[at] for at in np.linspace(0, len(ranked) - 1, min(count, len(ranked)), dtype=int)]
+
+
+def teach_head(
+    resources: Resources,
+    label: str,
+    sources: Sequence[str],
+    unlike: Sequence[str] = (),
+    *,
+    medium: Medium | None = None,
+    name: str | None = None,
+) -> Lesson:
+    label, name = _checked("label", label), _checked("name", name or label)
+    posts, others = _gather(resources, sources, FEWEST), _gather(resources, unlike, 0)
+    if both := {post.uri for post in posts} & {post.uri for post in others}:
+        raise Misconfigured(f"{min(both)!r} is both an example and in --unlike")
+    choices = _choices(posts, medium or _medium_of_trends(resources, sources))
+    given = {post.uri for post in (*posts, *others)}
+    recent = islice(chain.from_iterable(scan(resources.database)), LATELY)
+    traffic = [post for post in recent if post.uri not in given]
+
+    def trained(space: Space) -> Head:
+        vectors = [matrix(example.vectors, space.width) for example in choices[space]]
+        network, quality = learn(space, vectors, vectors_in(space, traffic)[1], vectors_in(space, others)[1])
+        return Head(
+            name=name, label=label, status="trial", revision=0, space=space, quality=quality,
+            weights=network.save(),
+        )  # fmt: skip
+
+    head = max(map(trained, choices), key=_merit)
+    heads = Heads(resources)
+    replaced = name in {each.name for each in heads.live}
+    head = heads.save(head, choices[head.space])
+    return Lesson(head, replaced, len(posts) - head.quality.examples, len(traffic), head.match(traffic)[0])
+
+
+def _merit(head: Head) -> float:
+    """Pictures get the benefit of the doubt: the words beside them are often alike by accident."""
+    quality = head.quality
+    return quality.precision * quality.recall * quality.examples * (2 if head.space.medium == "media" else 1)
+
+
+def _checked(what: str, name: str) -> str:
+    try:
+        return str(msgspec.convert(name, LabelName))
+    except msgspec.ValidationError:
+        raise Misconfigured(f"{what} {name!r}: use lower-case words of a to z, joined by dashes") from None
+
+
+def _gather(resources: Resources, sources: Sequence[str], fewest: int) -> list[Post]:
+    """Only what the archive does not hold is decoded, captioned and embedded."""
+    given = (each for source in sources for each in _resolve(resources, source))
+    found = list({each.uri: each for each in islice(given, 2 * MOST)}.values())
+    if not fewest <= len(found) <= MOST:
+        count = len(found) if len(found) < fewest else "more"
+        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given {count}")
+    kept = resources.archive.posts(each.uri for each in found)
+    cached = {(post.uri, post.cid): post for post in kept.values() if post.embedding and not post.errors()}
+    known = [cached.get((each.uri, each.cid), each) for each in found]
+    rows = [each for each in known if isinstance(each, Row)]
+    return [each for each in known if isinstance(each, Post)] + (read_rows(resources, rows) if rows else [])
+
+
+def _resolve(resources: Resources, source: str) -> Iterator[Post | Row]:
+    if trend := find_raised(resources.database, source):
+        kept = resources.archive.posts(trend.members)
+        yield from [kept[uri] for uri in trend.members if uri in kept][:FROM_A_TREND]
+    elif not Path(source).exists() and (post := resources.archive.post(source)):
+        yield post
+    elif "://" in source:
+        raise Misconfigured(f"{source} is not in the archive")
+    else:
+        check_source(Path(source) if source else source)
+        for row in read_files(source):
+            if row.error:
+                raise Misconfigured(f"{row.place}: {row.error}")
+            yield row
+
+
+def _medium_of_trends(resources: Resources, sources: Sequence[str]) -> Medium | None:
+    return next((t.medium for source in sources if (t := find_raised(resources.database, source))), None)
+
+
+def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[Example]]:
+    """The examples in each space that has enough.
+
+    Captions alone do not make a lesson in words: a head taught snakes would match whoever wrote of one.
+    """
+    pictures = _examples(posts, "media")
+    typed = [post for post in posts if post.text.strip() or post.attached]
+    words = _examples([post for post in posts if post.passages()] if wanted else typed, "text")
+    offered = {"media": pictures, "text": words, None: pictures | words}[wanted]
+    if enough := {space: examples for space, examples in offered.items() if len(examples) >= FEWEST}:
+        return enough
+    counts = Counter({space.medium: len(each) for space, each in (pictures | words).items()})
+    raise Misconfigured(
+        f"teaching takes {FEWEST} examples of {wanted or 'one medium'}, and there are"
+        f" {counts['text']} of text and {counts['media']} of media"
+    )
+
+
+def _examples(posts: list[Post], medium: Medium) -> dict[Space, list[Example]]:
+    found: dict[Space, list[Example]] = {}
+    for post in posts:
+        if own := embeddings(post, medium):
+            vectors = tuple(each.vector for each in own if each.space == own[0].space)
+            found.setdefault(own[0].space, []).append(Example(post.uri, vectors))
+    return found

@@ -1,0 +1,142 @@
+"""Applying a head to what is already decided: sweeping, promoting and retiring.
+
+Claims are entered in the ledger here and now, so the decisions are there whether or not any pool runs.
+Each of these can be repeated, which finishes one that was cut short.
+"""
+
+import math
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
+
+import msgspec
+from msgspec.structs import replace
+
+from models.trends.head import Head, Match
+from streams.bus import Bus
+from streams.errors import Misconfigured
+from streams.events import Post
+from streams.ledger.scan import PAGE, scan
+from streams.topics import JUSTIFICATIONS, LABELS
+from streams.trends.matches import drop_matches, matched_posts
+from workers.pools.ledger import Ledger
+from workers.registry.trend_heads import Heads, matched_by_predecessor
+from workers.runtime.resources import Resources
+
+
+class Swept(msgspec.Struct):
+    posts: int = 0
+    refused: int = 0  # Another embedder read them.
+    matched: int = 0
+    revised: int = 0  # Decisions that changed. A person's never does.
+    labelled: int = 0
+    withdrawn: int = 0
+    undecided: int = 0  # Matches that a promotion came too early for.
+
+
+async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Swept:
+    heads = Heads(resources)
+    head = heads.get(name)
+    async with _applying(resources, heads) as applier:
+        await applier.apply(head, scan(resources.database, since))
+        swept = applier.swept
+        if swept.refused and swept.refused == swept.posts:
+            raise Misconfigured(f"the head {name} was taught on another embedder's vectors; teach it again")
+        if since == -math.inf:
+            for page in _pages(matched_posts(resources.database, name)):
+                if stranded := _stranded(resources, head, page):
+                    await applier.enter(head, [], stranded)
+    return swept
+
+
+async def promote(resources: Resources, name: str) -> Swept:
+    heads = Heads(resources)
+    head = heads.get(name)
+    async with _applying(resources, heads) as applier:
+        if head.status != "promoted":
+            head = heads.save(replace(head, status="promoted"))
+        pages = list(_pages(matched_posts(resources.database, name)))
+        applier.swept.undecided = len({uri for page in pages for uri in _undecided(resources, page)})
+        await applier.apply(
+            head, (list(resources.archive.posts(p.uri for p in page).values()) for page in pages)
+        )
+    return applier.swept
+
+
+async def retire(resources: Resources, name: str) -> Swept:
+    heads = Heads(resources)
+    head = heads.get(name, even_retired=True)
+    async with _applying(resources, heads) as applier:
+        head = heads.save(replace(head, status="retired", weights=b""), examples=())
+        for page in _pages(matched_posts(resources.database, name)):
+            await applier.enter(head, [], page)
+    return applier.swept
+
+
+def _undecided(resources: Resources, matched: list[Post]) -> Iterator[str]:
+    """Those that are still on their way to the archive. An old match without a case has left it."""
+    cases = resources.archive.cases(post.uri for post in matched)
+    recent = time.time() - resources.settings.archive_s
+    for post in matched:
+        case = cases.get(post.uri)
+        if case.rev and not (case.decision or case.deleted) if case else post.seen_at > recent:
+            yield post.uri
+
+
+def _stranded(resources: Resources, head: Head, matched: list[Post]) -> list[Post]:
+    """An earlier teaching's matches that have left the archive, so that this one cannot confirm them."""
+    cases = resources.archive.cases(post.uri for post in matched)
+    old = {uri for uri, case in cases.items() if case.decision and matched_by_predecessor(head, case)}
+    gone = old - resources.archive.posts(old).keys()
+    return [post for post in matched if post.uri in gone]
+
+
+class _Applier:
+    def __init__(self, resources: Resources, heads: Heads, bus: Bus) -> None:
+        self._database, self._heads, self._bus = resources.database, heads, bus
+        self._ledger = Ledger(resources)
+        self.swept = Swept()
+
+    async def apply(self, head: Head, pages: Iterable[Sequence[Post]]) -> None:
+        """Also withdraws what an earlier teaching matched and this one does not."""
+        earlier = {post.uri for post in matched_posts(self._database, head.name)}
+        matches: list[Match] = []
+        lapsed: list[Post] = []
+        for page in pages:
+            found, refused = head.match(page)
+            self.swept.posts += len(page)
+            self.swept.refused += len(refused)
+            standing = {post.uri for post in (*refused, *(match.post for match in found))}
+            matches += found
+            lapsed += [post for post in page if post.uri in earlier and post.uri not in standing]
+            if len(matches) + len(lapsed) >= PAGE:
+                await self.enter(head, matches, lapsed)
+                matches, lapsed = [], []
+        await self.enter(head, matches, lapsed)
+
+    async def enter(self, head: Head, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
+        claims = [*self._heads.claim(head, matches), *self._heads.withdraw(head, lapsed)]
+        self._heads.refresh()
+        if self._heads.by_name[head.name] != head:
+            raise Misconfigured(f"another command changed the head {head.name}, so this one stopped")
+        await self._bus.send(outputs := self._ledger.process(claims))
+        self._ledger.delivered()
+        drop_matches(self._database, head.name, head.revision, lapsed)
+
+        uris = {claim.post.uri for claim in claims}  # The outbox may hold other posts' events too.
+        own = [message for message in outputs if message.key in uris]
+        negations = [LABELS.decode(message.value).neg for message in own if message.topic == LABELS.name]
+        self.swept.matched += len(matches)
+        self.swept.revised += sum(message.topic == JUSTIFICATIONS.name for message in own)
+        self.swept.labelled += negations.count(False)
+        self.swept.withdrawn += negations.count(True)
+
+
+@asynccontextmanager
+async def _applying(resources: Resources, heads: Heads) -> AsyncIterator[_Applier]:
+    async with resources.open_bus() as bus:
+        yield _Applier(resources, heads, bus)
+
+
+def _pages(posts: list[Post]) -> Iterator[list[Post]]:
+    return (posts[at : at + PAGE] for at in range(0, len(posts), PAGE))

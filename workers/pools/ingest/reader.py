@@ -1,0 +1,140 @@
+"""The ingest pool: sources onto the bus. It reads no topic, so it has no part in the worker loop."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import aclosing
+from functools import partial
+from itertools import islice
+
+import structlog
+
+from streams.bus import Bus
+from streams.errors import Misconfigured
+from streams.events import DeadLetter, Lifecycle, Post
+from streams.sources.endpoints import cursor_key, resolve_source
+from streams.sources.files import Row, check_source, read_files
+from streams.sources.scope import Scope
+from streams.storage.cursors import load_cursor, save_cursor
+from streams.topics import admit
+from workers.pools import MEDIA_POOLS
+from workers.pools.ingest.rows import RowAdmitter
+from workers.pools.uploads import UPLOAD_ORIGIN
+from workers.runtime import metrics
+from workers.runtime.resources import Resources
+from workers.runtime.shutdown import Stop
+from workers.runtime.stats import Vitals
+
+log = structlog.get_logger()
+
+ROWS_AT_ONCE = 256
+SAVE_EVERY_S = 2
+WARN_EVERY_S = 30
+MAX_BACKLOG = 20_000  # Per pool, on one machine. A cluster's backlog is what it scales on.
+MAX_DEFERRED = 5_000_000  # Days of media. While it is shed, text and deletes must not wait for it.
+
+
+class Ingest:
+    def __init__(self, resources: Resources, sources: Sequence[str]) -> None:
+        """Raises `Misconfigured`, before any work is done, for a source that cannot be read."""
+        if not sources and not resources.settings.uploads:
+            raise Misconfigured("name at least one SOURCE, or take uploads with --uploads PORT")
+        for source in sources:
+            check_source(source)
+        self._resources = resources
+        self._urls = {cursor_key(url): url for source in sources if (url := resolve_source(source))}
+        self._paths = [source for source in dict.fromkeys(sources) if not resolve_source(source)]
+        self.rows = RowAdmitter(resources)
+        self.vitals = Vitals("ingest")
+        self._newest = dict.fromkeys(self._urls, time.time())
+        self._warn_at = 0.0
+        self._uploads = None
+        if resources.settings.uploads:
+            from workers.services.uploads import UploadService
+
+            self._uploads = UploadService(resources)
+
+    @property
+    def origins(self) -> list[str]:
+        """The live sources. With any, `run` does not end by itself."""
+        return [*self._urls, *([UPLOAD_ORIGIN] if self._uploads else [])]
+
+    async def run(self, bus: Bus, stop: Stop) -> None:
+        jobs = [stop.cancelling(self._follow(url, bus, stop)) for url in self._urls.values()]
+        if self._uploads:
+            jobs.append(self._uploads.serve(bus, stop))
+        if self.origins:
+            jobs.append(self._keep_alive(stop))
+        await stop.together(self._read_files(bus, stop), *jobs)
+
+    async def _read_files(self, bus: Bus, stop: Stop) -> None:
+        rows = read_files(*self._paths)
+
+        async def deliver(batch: list[Row]) -> None:
+            await self._send(bus, await asyncio.to_thread(self.rows.admit, batch))
+            await self._wait_for_room(bus, stop)
+
+        while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
+            for batch in self.rows.batches(some):
+                await stop.persist(partial(deliver, batch), self.vitals)
+            if stop.requested:
+                return
+
+    async def _follow(self, url: str, bus: Bus, stop: Stop) -> None:
+        # A run on files needs no network library.
+        from streams.sources.live import CHUNK_EVENTS, Chunk, follow
+
+        settings, name = self._resources.settings, cursor_key(url)
+        save_by = 0.0
+
+        async def saved_cursor() -> int | None:
+            load = partial(asyncio.to_thread, lambda: load_cursor(self._resources.database, name))
+            return await stop.persist(load, self.vitals)
+
+        async def deliver(chunk: Chunk) -> None:
+            nonlocal save_by
+            await self._send(bus, chunk.events)
+            # Behind a full chunk more is waiting, and a save would queue behind the ledger for each.
+            hurried = len(chunk.events) >= CHUNK_EVENTS and time.monotonic() < save_by
+            if (cursor := chunk.cursor) is not None and not hurried:
+                save_by = time.monotonic() + SAVE_EVERY_S
+                await asyncio.to_thread(lambda: save_cursor(self._resources.database, name, cursor))
+            await self._wait_for_room(bus, stop)
+
+        scope = Scope(settings.langs, settings.sample, settings.members)
+        lost = partial(self.vitals.lost, f"source {name}")
+        async with aclosing(follow(url, saved_cursor, scope, settings.silence_s, lost)) as chunks:
+            async for chunk in chunks:
+                self._newest[name] = chunk.sent_at
+                await stop.persist(partial(deliver, chunk), self.vitals)
+
+    async def _keep_alive(self, stop: Stop) -> None:
+        """A quiet source is no stall, but its delay goes on growing."""
+        self.vitals.progress()
+        while not await stop.sleep(1):
+            self.vitals.progress(ready=self.vitals.ready)
+            delays = {name: time.time() - sent_at for name, sent_at in self._newest.items()}
+            self.vitals.delay_s = max(delays.values(), default=None)
+            for name, delay_s in delays.items():
+                metrics.SOURCE_DELAY.labels(name).set(delay_s)
+
+    async def _send(self, bus: Bus, events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
+        started, messages = time.monotonic(), list(map(admit, events))
+        await bus.send(messages)
+        self.vitals.batch(len(messages), messages, time.monotonic() - started)
+
+    async def _wait_for_room(self, bus: Bus, stop: Stop) -> None:
+        if self._resources.settings.kafka:
+            return
+        while (full := await self._overfull(bus)) and not await stop.sleep(0.2):
+            self.vitals.progress()
+            if self._urls and time.monotonic() > self._warn_at:
+                self._warn_at = time.monotonic() + WARN_EVERY_S
+                remedy = "narrow the scope (sample, langs, members), `skysieve shed media`, or add a GPU"
+                log.warning("reading slowly: this machine cannot keep up", slowest=full, remedy=remedy)
+
+    async def _overfull(self, bus: Bus) -> list[str]:
+        full = {pool: lag for pool, lag in (await bus.lag()).items() if lag > MAX_BACKLOG}
+        if full and "media" in await asyncio.to_thread(self._resources.shedding.loads):
+            return [pool for pool, lag in full.items() if pool not in MEDIA_POOLS or lag > MAX_DEFERRED]
+        return list(full)

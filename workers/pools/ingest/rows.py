@@ -1,0 +1,104 @@
+"""Rows of files become posts. A row that is already decided, under the same set-up, is left alone."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from importlib.metadata import version
+from itertools import groupby
+
+import structlog
+
+from streams.events import Media, Post, digest
+from streams.ledger.case import Case
+from streams.sources.files import Row, media_kind
+from workers.pools.ingest.originals import local_rev, store_original
+from workers.runtime.resources import Resources
+
+log = structlog.get_logger()
+
+ORIGIN = "file"
+
+
+class RowAdmitter:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self.sent_media = False
+        self.revs: dict[str, str] = {}  # Of each row so far, in order: what its decision must be about.
+
+    @staticmethod
+    def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
+        """Keep the order, but let each row with media go as soon as its files are copied."""
+        for has_media, run in groupby(rows, lambda row: bool(row.media)):
+            together = list(run)
+            yield from ([row] for row in together) if has_media else [together]
+
+    def admit(self, rows: Sequence[Row]) -> list[Post]:
+        """Give the posts that need judging, with their media in the blob store."""
+        cases = self._resources.archive.cases(row.uri for row in rows)
+        posts, revs = [], {}
+        for row in rows:
+            if row.error:
+                log.warning("bad row", place=row.place, cause=row.error)
+            files = [
+                (str(path), path.stat().st_size, path.stat().st_mtime_ns)
+                for path in row.media
+                if path.exists()
+            ]
+            fingerprint = digest(self._setup, row.cid, row.author, row.text, row.langs, row.error, files)
+            case = cases.get(row.uri)
+            if case and self._is_done(case, fingerprint) and row.uri not in self.revs and row.uri not in revs:
+                revs[row.uri] = case.rev
+            else:
+                posts.append(self._post(row, fingerprint))
+                revs[row.uri] = posts[-1].rev
+        self.revs |= revs
+        self.sent_media |= any(post.media for post in posts)
+        return posts
+
+    @cached_property
+    def _setup(self) -> str:
+        from workers.registry.heads import (
+            live_heads,  # Live sources need no model library.
+            names,
+        )
+
+        resources = self._resources
+        settings = resources.settings.model_dump(mode="json", exclude={"state", "policy", "heads"})
+        learned = (names(live_heads(resources)), resources.shared.version())
+        return digest(version("skysieve"), settings, resources.policy.version, *learned)
+
+    def _post(self, row: Row, fingerprint: str) -> Post:
+        rev = local_rev()
+        return Post(
+            uri=row.uri,
+            cid=row.cid,
+            did=row.author or row.uri,
+            rev=rev,
+            seen_at=time.time(),
+            origin=ORIGIN,
+            fingerprint=fingerprint,
+            text=row.text,
+            langs=row.langs,
+            media=tuple(self._store(row, rev, index) for index in range(len(row.media))),
+            error=row.error,
+        )
+
+    def _store(self, row: Row, rev: str, index: int) -> Media:
+        path = row.media[index]
+        kind = media_kind(path) or "image"
+        try:
+            file = path.open("rb")
+        except OSError as error:
+            return Media(kind=kind, error=f"{path.name}: {error.strerror}")
+        with file:
+            return Media(kind=kind, stored=store_original(self._resources, row.uri, f"{rev}-{index}", file))
+
+    def _is_done(self, case: Case, fingerprint: str) -> bool:
+        """What could not be read or judged gets another try, as does what might expire during this run."""
+        if (
+            case.fingerprint != fingerprint
+            or not case.decision
+            or case.decision.cause not in (None, "unsure")
+        ):
+            return False
+        return case.stands or time.time() - case.history[-1].at < self._resources.settings.archive_s / 2

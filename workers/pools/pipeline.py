@@ -1,0 +1,127 @@
+"""Running pools in this process: all of them for `run`, or one for `worker`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from streams.bus import Bus
+from streams.errors import Misconfigured
+from streams.events import Decision
+from streams.topics import READERS, Message
+from workers.pools import LANES, MEDIA_POOLS
+from workers.pools.ingest.reader import Ingest
+from workers.runtime.loop import Worker
+from workers.runtime.monitor import Monitor
+from workers.runtime.resources import Resources
+from workers.runtime.shutdown import Stop
+
+POOLS = ["ingest", *(name for name in READERS if name not in LANES)]
+LOOK_EVERY_S = 0.1
+
+
+class Pipeline:
+    """Every pool, over some sources."""
+
+    def __init__(self, resources: Resources, sources: Sequence[str]) -> None:
+        self.ingest = Ingest(resources, sources)
+        self.stop = Stop()
+        self.lag: dict[str, int] = {}
+        self._resources = resources
+
+    async def run(
+        self,
+        *companions: Coroutine[Any, Any, None],
+        observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
+    ) -> None:
+        """Work until finite sources are all decided, or until `stop`, which `companions` must heed."""
+        async with AsyncExitStack() as stack:
+            for companion in companions:
+                stack.callback(companion.close)  # In case it never starts.
+            await stack.enter_async_context(_only_run(self._resources))
+            await asyncio.to_thread(self._resources.keep_policy)
+            monitor = stack.enter_context(Monitor(self._resources))
+            bus = await stack.enter_async_context(self._resources.open_bus())
+            solitude = asyncio.Lock()
+            workers = [
+                Worker(name, self._resources, bus, self.stop, solitude=solitude, observe=observe)
+                for name in READERS
+            ]
+            monitor.vitals = [self.ingest.vitals, *(worker.vitals for worker in workers)]
+            jobs = [worker.run(lazy=worker.name in MEDIA_POOLS) for worker in workers]
+            await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
+
+    def decisions(self) -> Iterator[Decision]:
+        """The current decision of each post of the sources, once. Files keep their order."""
+        archive, revs = self._resources.archive, dict(self.ingest.rows.revs)
+        for case in archive.walk(list(revs)):
+            if case.decision and case.rev >= revs[case.uri]:
+                yield case.decision
+        if self.ingest.origins:
+            yield from (
+                found for found in archive.decisions_from(self.ingest.origins) if found.uri not in revs
+            )
+
+    async def _feed(self, bus: Bus) -> None:
+        if self.ingest.origins:
+            await self.stop.together(self.ingest.run(bus, self.stop), self._track_lag(bus))
+            return
+        # The text that a killed run left is finished first, so that no row is judged twice. Media that it
+        # left could take hours, and holds this run up only if its own media must queue behind.
+        await self._drain(bus, ignoring=MEDIA_POOLS)
+        await self.ingest.run(bus, self.stop)
+        await self._drain(bus, ignoring=() if self.ingest.rows.sent_media else MEDIA_POOLS)
+        self.stop.request()
+
+    async def _track_lag(self, bus: Bus) -> None:
+        while not await self.stop.sleep(1):
+            self.lag = await self.stop.persist(bus.lag) or {}
+
+    async def _drain(self, bus: Bus, ignoring: Sequence[str]) -> None:
+        while not self.stop.requested:
+            self.lag = await self.stop.persist(bus.lag) or {}
+            self.ingest.vitals.progress()
+            if not any(lag for pool, lag in self.lag.items() if pool not in ignoring):
+                return
+            await self.stop.sleep(LOOK_EVERY_S)
+
+
+async def run_pool(name: str, sources: Sequence[str], resources: Resources) -> None:
+    """Run one pool until a signal or, for ingest from files, until they are read."""
+    if name not in POOLS:
+        raise Misconfigured(f"there is no pool {name!r}; choose from {', '.join(POOLS)}")
+    if sources and name != "ingest":
+        raise Misconfigured("only the ingest pool takes sources")
+    ingest = Ingest(resources, sources) if name == "ingest" else None
+    stop = Stop()
+    stop.on_signals()
+    async with AsyncExitStack() as stack:
+        monitor = stack.enter_context(Monitor(resources))
+        await stop.persist(lambda: asyncio.to_thread(resources.keep_policy))
+        if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
+            return
+        if ingest:
+            monitor.vitals, jobs = [ingest.vitals], [stop.after(ingest.run(bus, stop))]
+        else:
+            solitude = asyncio.Lock()
+            readers = [reader for reader in READERS if LANES.get(reader, reader) == name]
+            workers = [Worker(reader, resources, bus, stop, solitude=solitude) for reader in readers]
+            monitor.vitals, jobs = [worker.vitals for worker in workers], [worker.run() for worker in workers]
+        await stop.together(monitor.report(bus, stop), *jobs)
+
+
+@asynccontextmanager
+async def _only_run(resources: Resources) -> AsyncIterator[None]:
+    """Two runs on one state would judge each other's posts, each by its own policy."""
+    state = resources.settings.state
+    lock = FileLock(state / "run.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise Misconfigured(f"another run is using {state}; give this one its own with --state") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""What every process needs: the worker loop, shutdown, HTTP, logs and monitoring."""

@@ -1,0 +1,99 @@
+"""One request as a view sees it, and the pages that answer it. Views block, and run on threads."""
+
+import re
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+import jinja2
+from aiohttp import web
+from multidict import MultiDict
+
+from streams.times import DAY_S, to_the_second
+from streams.topics import Message
+from workers.runtime.resources import Resources
+
+
+@dataclass(frozen=True)
+class Visit:
+    resources: Resources
+    send: Callable[[Message], None]  # Returns once it is safely on the bus.
+    path: str
+    fields: MultiDict[str]  # Of the query, then of the form.
+    csrf: str
+    reviewer: str = ""
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    def number(self, name: str) -> int:
+        return int(self[name]) if re.fullmatch(r"[0-9]{1,15}", self[name]) else 0
+
+    def page(self, template: str, code: int = 200, **values: object) -> web.Response:
+        return page(template, code, visit=self, **values)
+
+    def refusal(self, code: int, message: str) -> web.Response:
+        return self.page("refusal", code, message=message)
+
+
+View = Callable[[Visit], web.Response]
+
+
+def page(template: str, code: int, **values: object) -> web.Response:
+    html = _templates.get_template(f"{template}.html").render(values)
+    return web.Response(text=html, status=code, content_type="text/html")
+
+
+def link(path: str, **query: object) -> str:
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def redirect(to: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": to})
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("d", DAY_S), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def figure(number: float | None) -> str:
+    if number is None:
+        return "–"
+    return f"{number:,.0f}" if number >= 100 else f"{round(number, 1):g}"
+
+
+def clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes}:{tenths / 10:04.1f}"
+
+
+def split_at(text: str, quotes: Iterable[str]) -> list[str]:
+    """The text in pieces, of which every second is one of the quotes. A quote of it all points at nothing."""
+    parts = sorted(
+        {quote for quote in quotes if quote.strip() not in ("", text.strip())}, key=len, reverse=True
+    )
+    return re.split(f"({'|'.join(map(re.escape, parts))})", text) if parts else [text]
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("workers.services.console"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["link"] = link
+_templates.filters |= {
+    "span": span,
+    "ago": lambda moment: f"{span(time.time() - moment)} ago",
+    "utc": to_the_second,
+    "figure": figure,
+    "clock": clock,
+    "split_at": split_at,
+    "percent": "{:.0%}".format,
+}

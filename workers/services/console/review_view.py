@@ -1,0 +1,164 @@
+"""All that a reviewer is shown of one post."""
+
+from bisect import bisect_right
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from models.policy import Policy, Rule
+from streams.atproto.syntax import POST_URI
+from streams.errors import Unavailable
+from streams.events import Decision, Evidence, Media, Post
+from streams.ledger.case import decide, standing
+from streams.ledger.review_queue import Queue
+from workers.admin.corrections import corrected_caption
+from workers.registry.trend_heads import known_labels
+from workers.runtime.resources import Resources
+
+SLACK_S = 0.01  # Times are rounded on their way into evidence.
+
+
+class Moment(NamedTuple):
+    words: Evidence
+    frame: int  # The one that is on screen then.
+    cited: bool
+
+
+@dataclass(frozen=True)
+class Reel:
+    """An image or video, with its words and its evidence laid along its frames."""
+
+    index: int
+    media: Media
+    evidence: list[Evidence]
+    caption: str
+    kept: bool
+
+    @cached_property
+    def times(self) -> list[float]:
+        return [frame.at_s or 0 for frame in self.media.frames]
+
+    @cached_property
+    def moments(self) -> list[Moment]:
+        return [
+            Moment(words, self._frame_at(words.at_s), any(_cites(each, words) for each in self.evidence))
+            for words in sorted(self.media.words, key=lambda words: words.at_s or 0)
+        ]
+
+    @cached_property
+    def cited_frames(self) -> set[int]:
+        return {self._frame_at(each.at_s) for each in self.evidence if each.at_s is not None}
+
+    @cached_property
+    def length_s(self) -> float:
+        return max(self.media.duration_s or 0, *self.times, *(w.at_s or 0 for w in self.media.words), SLACK_S)
+
+    def place(self, at_s: float | None) -> str:
+        return f"{(at_s or 0) / self.length_s:.2%}"
+
+    def _frame_at(self, at_s: float | None) -> int:
+        return max(bisect_right(self.times, (at_s or 0) + SLACK_S) - 1, 0)
+
+
+class Cited(NamedTuple):
+    rule: Rule
+    now: Rule | None  # As the policy in force has it.
+
+
+class Reasons(NamedTuple):
+    decision: Decision
+    rules: list[Cited]
+    as_then: bool  # Whether the rules are from the policy that it was made under.
+
+
+class Choice(NamedTuple):
+    val: str
+    definition: str
+    suspected: bool
+    reason: str  # To begin with.
+
+
+class Dossier:
+    def __init__(self, resources: Resources, uri: str) -> None:
+        self._resources, self.uri, self.policy = resources, uri, resources.policy
+        self.case = case = resources.archive.case(uri)
+        self.deleted = bool(case and case.deleted)
+        self.decision = case.decision if case else None
+        post = resources.archive.post(uri)
+        # After an edit the archive holds the old words, until the new ones are judged.
+        self.post = post if post and self.decision and post.cid == self.decision.cid else None
+        self.standing = standing(self.decision)
+        self.appeals = Queue(resources.database).appeals(uri)
+        self.marks = Queue(resources.database).marks(uri)
+
+    @cached_property
+    def reasons(self) -> list[Reasons]:
+        """The decision and, if it is a person's, what the machines had made of the post."""
+        if not (self.case and self.decision):
+            return []
+        overruled = decide(self.case.without("human")) if self.decision.stage == "human" else None
+        return [self._reasons(decision) for decision in (self.decision, overruled) if decision]
+
+    @cached_property
+    def evidence(self) -> list[Evidence]:
+        return [each for reasons in self.reasons for each in reasons.decision.justification.evidence]
+
+    @property
+    def exceptions(self) -> list[Rule]:
+        """To the labels in question, in the policy that the reviewer decides by."""
+        labels = {label.val for reasons in self.reasons for label in reasons.decision.labels}
+        return [r for r in self.policy.rules.values() if r.kind == "exception" and r.label in labels]
+
+    @cached_property
+    def reels(self) -> list[Reel]:
+        return [self._reel(self.post, index) for index in range(len(self.post.media))] if self.post else []
+
+    @property
+    def context(self) -> list[tuple[str, str, Post | None]]:
+        named = {"In reply to": self.post.parent, "Quoting": self.post.quote} if self.post else {}
+        kept = self._resources.archive.posts(filter(None, named.values()))
+        return [(relation, uri, kept.get(uri)) for relation, uri in named.items() if uri]
+
+    @property
+    def on_bluesky(self) -> str | None:
+        name = POST_URI.fullmatch(self.uri)
+        return f"https://bsky.app/profile/{name['did']}/post/{name['rkey']}" if name else None
+
+    @property
+    def choices(self) -> list[Choice]:
+        """In the policy's order, so that a label keeps its key from post to post."""
+        suspected = {label.val for reasons in self.reasons[:1] for label in reasons.decision.labels}
+        cited = {c.now.label: c.now.text for reasons in self.reasons for c in reasons.rules if c.now}
+        definitions = {val: label.definition for val, label in known_labels(self._resources).items()}
+        definitions |= {val: "No longer in the policy." for val in self.standing if val not in definitions}
+        return [
+            Choice(val, text, val in suspected, cited.get(val, text)) for val, text in definitions.items()
+        ]
+
+    def _reasons(self, decision: Decision) -> Reasons:
+        then = self._policy_of(decision)
+        rules = (then or self.policy).rules
+        cited = [
+            Cited(rules.get(id) or Rule(id, "Its text is not kept.", "rule", None), self.policy.rules.get(id))
+            for id in decision.justification.rules
+        ]
+        return Reasons(decision, cited, bool(then))
+
+    def _policy_of(self, decision: Decision) -> Policy | None:
+        if decision.policy == self.policy.version:
+            return self.policy
+        return self._resources.policies.get(decision.policy)
+
+    def _reel(self, post: Post, index: int) -> Reel:
+        media, kept = post.media[index], False
+        with suppress(Unavailable):  # The words can still be read.
+            kept = bool(media.frames and self._resources.blobs.get(media.frames[0].key))
+        caption = corrected_caption(self._resources, post, index) or media.caption or ""
+        return Reel(index, media, [each for each in self.evidence if each.media == index], caption, kept)
+
+
+def _cites(evidence: Evidence, words: Evidence) -> bool:
+    return (evidence.kind, evidence.at_s) == (words.kind, words.at_s) and (
+        evidence.text in words.text or words.text in evidence.text
+    )

@@ -1,0 +1,172 @@
+"""The server: its routes, and the checks that every request passes before a view sees it."""
+
+import asyncio
+import hashlib
+import hmac
+import ipaddress
+import re
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import structlog
+from aiohttp import web
+from multidict import MultiDict
+
+from streams.atproto.records import storable
+from streams.bus import Bus
+from streams.errors import Unavailable
+from streams.topics import Message
+from workers.runtime.http import listening
+from workers.runtime.resources import Resources
+from workers.runtime.shutdown import Stop
+from workers.services.console import deciding, frames, reviewing, trends
+from workers.services.console.health import Health
+from workers.services.console.logins import FIRST, Logins, new_token
+from workers.services.console.request import View, Visit, redirect
+from workers.settings import address
+
+log = structlog.get_logger()
+
+COOKIE = "skysieve"
+THREADS = 8
+OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; form-action 'self';"
+        " base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+
+
+class Console:
+    def __init__(self, resources: Resources, listen: str) -> None:
+        self._resources, self._logins, self._health = resources, Logins(resources.database), Health()
+        self.vitals = self._health.vitals
+        self._host, self._port = address("--listen", listen)
+        self._names = {"localhost", *map(_hostname, (self._host, *resources.settings.console_hosts))} - {""}
+        # Not the loop's own threads: a view waits for the bus, which needs those to resolve names.
+        self._threads = ThreadPoolExecutor(THREADS, "console")
+        self._views: dict[tuple[str, str], View] = {
+            ("GET", "/"): reviewing.show_queue,
+            ("GET", "/next"): reviewing.show_next,
+            ("GET", "/post"): reviewing.show_post,
+            ("GET", "/frame"): frames.show_frame,
+            ("POST", "/skip"): reviewing.skip,
+            ("POST", "/decide"): deciding.decide,
+            ("POST", "/dismiss"): deciding.dismiss,
+            ("GET", "/trends"): trends.show_trends,
+            ("GET", "/trend"): trends.show_trend,
+            ("POST", "/teach"): trends.teach,
+            ("GET", "/health"): self._health.show,
+        }
+
+    async def serve(self, stop: Stop, announce: Callable[[str, str | None], None]) -> None:
+        """Once listening, `announce` gets the address, and on a first start the password."""
+        app = web.Application()
+        app.router.add_get("/healthz", _alive)
+        app.router.add_static("/static", Path(__file__).with_name("static"))
+        app.router.add_route("*", "/{path:.*}", self._handle)
+        app.on_response_prepare.append(_add_headers)
+        async with AsyncExitStack() as stack:
+            bus = await stack.enter_async_context(self._resources.open_bus())
+            self._send = _blocking(bus, asyncio.get_running_loop())
+            stack.callback(self._threads.shutdown, wait=False)
+            port = await stack.enter_async_context(listening(app, self._host, self._port))
+            secret = self._resources.settings.console_password
+            password = self._logins.start(secret.get_secret_value() if secret else None)
+            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
+            announce(f"http://{f'[{host}]' if ':' in host else host}:{port}", password)
+            await stop.cancelling(self._health.watch(self._resources, bus))
+
+    async def _handle(self, request: web.Request) -> web.Response:
+        if not self._answers_to(_hostname(request.headers.get("Host", ""))):
+            message = "This console does not answer to that name. Add it to the setting console_hosts.\n"
+            return web.Response(status=421, text=message)
+        form = parse_qsl((await request.read()).decode(errors="replace"), keep_blank_values=True)
+        fields = MultiDict((name, storable(value)) for name, value in (*request.query.items(), *form))
+        # A browser has a token before it logs in, so that the login form is protected like any other.
+        cookie = storable(request.cookies.get(COOKIE, ""))
+        token = cookie or new_token()
+        csrf = hashlib.sha256(f"csrf {token}".encode()).hexdigest()
+        visit = Visit(self._resources, self._send, request.path, fields, csrf)
+        response = await asyncio.get_running_loop().run_in_executor(
+            self._threads, self._answer, request, visit, token
+        )
+        if not cookie and request.method == "GET":
+            _set_cookie(request, response, token)
+        return response
+
+    def _answer(self, request: web.Request, visit: Visit, token: str) -> web.Response:
+        route = request.method, request.path
+        if request.method != "GET" and not _from_our_page(request, visit):
+            return visit.refusal(
+                403, "That form is from another site, or an earlier login. Nothing was done."
+            )
+        try:
+            if route == ("POST", "/login"):
+                return self._log_in(request, visit)
+            if not (reviewer := self._logins.reviewer(token)):
+                then = request.raw_path if route in self._views and request.method == "GET" else "/"
+                return visit.page("login", 401, then=then, first=FIRST, failed=False)
+            visit = replace(visit, reviewer=reviewer)
+            if route == ("POST", "/logout"):
+                self._logins.log_out(token)
+                return redirect("/")
+            return view(visit) if (view := self._views.get(route)) else visit.refusal(404, "No such page.")
+        except Unavailable as error:
+            log.warning("the console is failing", cause=str(error))
+            return visit.refusal(503, f"Something is away ({error}). Reload this page to try again.")
+
+    def _log_in(self, request: web.Request, visit: Visit) -> web.Response:
+        then = visit["then"] if OWN_PAGE.fullmatch(visit["then"]) else "/"
+        if not (token := self._logins.log_in(visit["name"], visit["password"])):
+            log.warning("a login failed", address=request.remote)
+            return visit.page("login", 401, then=then, first=FIRST, failed=True)
+        return _set_cookie(request, redirect(then), token)
+
+    def _answers_to(self, name: str) -> bool:
+        """Another site can point its own name at this machine, but an address is nobody's name."""
+        with suppress(ValueError):
+            return bool(ipaddress.ip_address(name))
+        return name in self._names
+
+
+def _hostname(text: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(text if "://" in text else f"//{text}").hostname or ""
+    return ""
+
+
+def _from_our_page(request: web.Request, visit: Visit) -> bool:
+    """Cookies cross ports and subdomains, so the browser's own word is heeded beside the token."""
+    own_site = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+    return own_site and hmac.compare_digest(visit["csrf"].encode(), visit.csrf.encode())
+
+
+def _set_cookie(request: web.Request, response: web.Response, token: str) -> web.Response:
+    """Behind a proxy, only the browser knows whether it came by TLS."""
+    secure = request.headers.get("Origin", "").startswith("https:")
+    response.set_cookie(COOKIE, token, httponly=True, samesite="Lax", secure=secure or None)
+    return response
+
+
+def _blocking(bus: Bus, loop: asyncio.AbstractEventLoop) -> Callable[[Message], None]:
+    return lambda message: asyncio.run_coroutine_threadsafe(bus.send([message]), loop).result()
+
+
+async def _alive(request: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    """No post is cached, so none outlives its delete on a reviewer's disk."""
+    response.headers.update(HEADERS)
+    response.headers["Cache-Control"] = "no-cache" if request.path.startswith("/static/") else "no-store"

@@ -1,0 +1,1 @@
+"""Turns another labeler's labels into precedents."""

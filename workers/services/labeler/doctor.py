@@ -1,0 +1,158 @@
+"""Why labels do not show: each thing that has to be right, and how to mend it."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from streams.atproto.addresses import may_request
+from streams.labeler import state_store
+from streams.labeler.directory import Declaration, Identity, Unresolved
+from streams.labeler.entry import NEGATIONS
+from streams.labeler.log import LabelLog
+from streams.labeler.outbox import backlog
+from streams.labeler.referrals import waiting_referrals
+from streams.labeler.reports import open_appeals
+from streams.labeler.state_store import Pulse, State, Subscriber
+from workers.registry.trend_heads import known_labels
+from workers.runtime.resources import Resources
+from workers.services.labeler.account import Account, open_directory
+from workers.services.labeler.declaration import effective_values
+
+AGENT = "skysieve-doctor"
+SILENT_S = 15
+LATE_S = 3600
+REGISTER = "run `skysieve labeler register --endpoint https://HOST`"
+
+
+class Finding(NamedTuple):
+    check: str
+    ok: bool
+    detail: str
+    fix: str
+
+
+class Waiting(msgspec.Struct):
+    what: str
+    labels: int
+    oldest_s: float
+    held: bool
+
+
+class Status(msgspec.Struct):
+    running: bool
+    publishing: bool
+    head: int
+    backlog: list[Waiting]
+    held: list[str]
+    subscribers: list[Subscriber]
+    appeals: int
+    reports_for_ozone: int
+
+
+def status(resources: Resources) -> Status:
+    database, now = resources.database, time.time()
+    pulse, holds = state_store.read(database, Pulse), state_store.read(database, State).holds
+    running = pulse.at > now - SILENT_S
+    return Status(
+        running=running,
+        publishing=running and pulse.publishing,
+        head=LabelLog(database, None).head(),
+        backlog=[
+            Waiting("negations" if name == NEGATIONS else name, count, round(now - since, 1), name in holds)
+            for name, count, since in backlog(database)
+        ],
+        held=sorted(holds),
+        subscribers=[each for each in pulse.subscribers if running and each.agent != AGENT],
+        appeals=len(open_appeals(database)),
+        reports_for_ozone=waiting_referrals(database),
+    )
+
+
+async def examine(resources: Resources) -> list[Finding]:
+    account, findings = Account(resources), list[Finding]()
+    async with open_directory(resources) as directory:
+        check = "DID document"
+        try:
+            identity = await directory.identity(account.did)
+            findings += _entries(account, identity)
+            if identity.endpoint:
+                findings.append(await _reach(identity.endpoint, resources.settings.allow_loopback))
+            check = "declaration"
+            findings.append(_declaration(resources, (await account.look_up(directory))[1]))
+        except Unresolved as error:
+            fix = "check the DID, the setting plc_url, and that this machine can reach the network"
+            findings.append(Finding(check, False, str(error), fix))
+    return [*findings, *_service(resources, account)]
+
+
+def _entries(account: Account, identity: Identity) -> Iterator[Finding]:
+    fix = "finish Ozone's own set-up" if account.through_ozone else REGISTER
+    key, endpoint = identity.label_key, identity.endpoint
+    yield Finding("key entry", bool(key), key or "the DID document has no #atproto_label", fix)
+    yield Finding(
+        "service entry", bool(endpoint), endpoint or "the DID document has no #atproto_labeler", fix
+    )
+    if key and not account.through_ozone:
+        ours = key in [each.public for each in account.own_keys()]
+        detail = "labels are signed with that key" if ours else "that key is not in the key folder"
+        yield Finding("key match", ours, detail, f"restore that key, or {REGISTER} with --replace")
+
+
+def _declaration(resources: Resources, declaration: Declaration | None) -> Finding:
+    values = effective_values(declaration.record) if declaration else []
+    missing = [val for val in known_labels(resources) if val not in values]
+    detail = f"it lacks {', '.join(missing)}" if missing else "it has every label in use"
+    fix = "run `skysieve labeler declare`"
+    return Finding("declaration", not missing, detail if declaration else "the account has none", fix)
+
+
+async def _reach(endpoint: str, allow_loopback: bool) -> Finding:
+    """Dial as Bluesky does."""
+    fix = f"have {endpoint} lead to this labeler, with a valid certificate, and let WebSockets through"
+    step, timeout = "queryLabels", aiohttp.ClientTimeout(total=10)
+    try:
+        url = URL(endpoint)
+        if (
+            url.path != "/"
+            or not may_request(url, None, allow_loopback)
+            or not (url.port == 443 or allow_loopback)
+        ):
+            return Finding(
+                "reachability", False, "Bluesky dials only HTTPS on port 443, with no path", REGISTER
+            )
+        async with aiohttp.ClientSession(timeout=timeout, headers={"User-Agent": AGENT}) as session:
+            query = (url / "xrpc/com.atproto.label.queryLabels").with_query(uriPatterns="at://none")
+            async with session.get(query, allow_redirects=False, raise_for_status=True) as response:
+                (await response.json())["labels"]
+            step = "subscribeLabels"
+            async with session.ws_connect(url / "xrpc/com.atproto.label.subscribeLabels"):
+                return Finding("reachability", True, "queryLabels and subscribeLabels answer", fix)
+    except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
+        return Finding("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
+
+
+def _service(resources: Resources, account: Account) -> Iterator[Finding]:
+    now, pulse = status(resources), state_store.read(resources.database, Pulse)
+    mode = "publishing" if now.publishing else "a shadow" if now.running else "not running on this database"
+    yield Finding("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
+    if account.through_ozone and now.running:
+        fix = "check that Ozone is up, and that the account is a moderator on its team"
+        yield Finding("Ozone", not pulse.trouble, pulse.trouble or "it takes our calls", fix)
+    elif now.running:
+        cursors = ", ".join(f"{each.agent or 'unnamed'} at {each.cursor}" for each in now.subscribers)
+        detail = f"{cursors or 'none'}; the log is at {now.head}"
+        fix = "Bluesky dials once the DID entries and the declaration exist; mend those, then give it time"
+        yield Finding("subscribers", bool(cursors), detail, fix)
+        if pulse.future_cursor:
+            fix = "that subscriber knew an earlier log; check this machine's clock, then restart the labeler"
+            yield Finding("cursors", False, f"one asked for {pulse.future_cursor}, past the log's end", fix)
+    fix = "look at those labels, then run `skysieve labeler release` or `discard`"
+    yield Finding("breaker", not now.held, f"it holds {', '.join(now.held) or 'nothing'}", fix)
+    waiting = sum(lane.labels for lane in now.backlog)
+    oldest_s = max((lane.oldest_s for lane in now.backlog), default=0)
+    fix = "unless they are held or undeclared, there are more than Bluesky takes: narrow the scope or policy"
+    yield Finding("backlog", oldest_s < LATE_S, f"{waiting:,} waiting, the oldest for {oldest_s:,.0f} s", fix)

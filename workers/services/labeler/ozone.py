@@ -1,0 +1,113 @@
+"""Publishing through Ozone, which signs and serves the labels itself. Calls block."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import structlog
+
+from streams.atproto.label_codec import Logged
+from streams.atproto.records import storable
+from streams.atproto.session import Rejected, Session
+from streams.events import Decision, digest
+from streams.labeler import state_store
+from streams.labeler.log import LabelLog
+from streams.labeler.referrals import mark_referred, next_referral
+from streams.labeler.state_store import OzoneProgress
+from workers.runtime.resources import Resources
+from workers.services.labeler.account import Account
+
+log = structlog.get_logger()
+
+TOOL = "skysieve"
+EVENT = "tools.ozone.moderation.defs#modEvent"
+OTHER = "com.atproto.moderation.defs#reasonOther"
+MAX_COMMENT = 2000
+
+
+class Ozone:
+    """Ozone reads the log as a subscriber would. `externalId` makes a repeat harmless."""
+
+    def __init__(self, resources: Resources, account: Account, session: Session, moderator: str) -> None:
+        self._resources, self._account = resources, account
+        self._session, self._moderator = session, moderator
+
+    def deliver(self, labels: LabelLog) -> None:
+        database = self._resources.database
+        for label in labels.after(state_store.read(database, OzoneProgress).delivered_seq, 100):
+            self._label(label)
+            with state_store.changing(database, OzoneProgress) as (_, progress):
+                progress.delivered_seq = max(progress.delivered_seq, label.seq)
+
+    def refer(self) -> None:
+        """Report the gravest `review` that the day's budget has room for."""
+        database, a_day = self._resources.database, self._resources.settings.ozone_reports_per_day
+        if not (decision := next_referral(database, a_day, time.time())):
+            return
+        accepted = [kind for kind in self._account.announced().reason_types or () if "Appeal" not in kind]
+        kind = accepted[0] if accepted and OTHER not in accepted else OTHER
+        event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
+        self._emit(event, decision.uri, decision.cid, digest(decision.uri, decision.cid), decision)
+        mark_referred(database, decision, time.time())
+
+    def events(self, **filters: object) -> Iterator[dict[str, Any]]:
+        """Oldest first."""
+        params = {"sortDirection": "asc", "limit": 100, **filters}
+        while True:
+            page = self._session.query("tools.ozone.moderation.queryEvents", params, self._account.did)
+            yield from page["events"]
+            if len(page["events"]) < 100 or not page.get("cursor"):
+                return
+            params["cursor"] = page["cursor"]
+
+    def _label(self, label: Logged) -> None:
+        if not label.cid:
+            log.warning("Ozone takes no label for a row without a cid", uri=label.uri)
+            return
+        case = self._resources.archive.case(label.uri)
+        decision = case.decision if case and case.cid == label.cid else None
+        withdrawn = label.neg and not (decision and decision.verdict != "violation")
+        event = {
+            "$type": EVENT + "Label",
+            "createLabelVals": [] if label.neg else [label.val],
+            "negateLabelVals": [label.val] if label.neg else [],
+            "comment": "Withdrawn." if withdrawn else _comment(decision) if decision else "",
+        }
+        id = digest(label.uri, label.cid, label.val, label.neg, label.revision)
+        self._emit(event, label.uri, label.cid, id, decision)
+
+    def _emit(self, event: dict[str, Any], uri: str, cid: str, id: str, decision: Decision | None) -> None:
+        meta: dict[str, object] = {}
+        if decision:  # Ozone refuses floats.
+            scores = {label.val: f"{label.score:.3f}" for label in decision.labels}
+            meta = {
+                "decision": decision.id,
+                "policy": decision.policy,
+                "models": decision.models,
+                "scores": scores,
+            }
+        body = {
+            "event": event,
+            "subject": {"$type": "com.atproto.repo.strongRef", "uri": uri, "cid": cid},
+            "createdBy": self._moderator,
+            "modTool": {"name": TOOL, "meta": meta},
+            "externalId": id,
+        }
+        try:
+            self._session.call("tools.ozone.moderation.emitEvent", body, self._account.did)
+        except Rejected as error:
+            if error.name == "DuplicateExternalId":
+                return
+            if error.status != 400:
+                raise
+            # If Ozone takes other calls, the fault is this post's, such as a protected tag or a malformed
+            # name, and it must not stop the rest.
+            next(self.events(limit=1), None)
+            log.error("Ozone refused an event", uri=uri, cause=str(error))
+
+
+def _comment(decision: Decision) -> str:
+    why = decision.justification
+    lines = [why.summary, *([f"Rules: {', '.join(why.rules)}"] if why.rules else [])]
+    lines += [f"{evidence.kind}: {evidence.text}" for evidence in why.evidence]
+    return storable("\n".join(lines)[:MAX_COMMENT])

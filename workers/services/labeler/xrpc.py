@@ -1,0 +1,52 @@
+"""What the labeler's three public methods share: errors in the protocol's form."""
+
+import orjson
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from streams.errors import Unavailable
+
+log = structlog.get_logger()
+
+
+class XrpcError(Exception):
+    def __init__(self, status: int, name: str, message: str) -> None:
+        self.status, self.name, self.message = status, name, message
+
+
+def invalid(message: str) -> XrpcError:
+    return XrpcError(400, "InvalidRequest", message)
+
+
+def reply(body: object, status: int = 200) -> web.Response:
+    headers = {"Access-Control-Allow-Origin": "*"}  # Labels are public, and web clients read them too.
+    return web.Response(
+        body=orjson.dumps(body), status=status, content_type="application/json", headers=headers
+    )
+
+
+def number(request: web.Request, name: str, least: int = 0, most: int = 2**63 - 1) -> int | None:
+    if not (text := request.query.get(name)):
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and least <= int(text) <= most):
+        raise invalid(f"{name} must be a whole number from {least} to {most}")
+    return int(text)
+
+
+@web.middleware
+async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except XrpcError as error:
+        refusal = error
+    except web.HTTPNotFound:
+        refusal = XrpcError(501, "MethodNotImplemented", "this labeler has no such method")
+    except web.HTTPRequestEntityTooLarge:
+        refusal = XrpcError(413, "PayloadTooLarge", "the body is too large")
+    except web.HTTPClientError as error:
+        refusal = XrpcError(error.status, "InvalidRequest", error.reason)
+    except Unavailable as error:
+        log.warning("the labeler is failing", cause=str(error))
+        refusal = XrpcError(503, "NotEnoughResources", "storage is away; try again later")
+    return reply({"error": refusal.name, "message": refusal.message}, refusal.status)
