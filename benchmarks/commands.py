@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from models.policy import DEFAULT_POLICY
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.sources.files import read_files
 from streams.times import DAY_S
 from tests.labeling import LABELER, network_post
@@ -37,7 +37,7 @@ def seconds(state, *arguments):
 
 def fill(state, count):
     """A third reach the actor, 2% go to review and 1% are labelled, as on the network."""
-    book, chance = Book(make_resources(state=state).database, 7 * DAY_S, 0), np.random.default_rng(0)
+    book, chance = LedgerWriter(make_resources(state=state).database, 7 * DAY_S, 0), np.random.default_rng(0)
     for start in range(0, count, 2000):
         vectors = chance.normal(size=(2000, 768))
         vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
@@ -48,7 +48,7 @@ def fill(state, count):
                 claims.append(make_claim(post, "rude", verdict="review" if number % 100 else "violation"))
             else:
                 claims.append(make_claim(post, source="filter" if number % 3 else "actor"))
-        book.sent(book.enter(claims))
+        book.sent(book.apply(claims))
 
 
 def on_a_ledger(folder, scale, _):

@@ -19,7 +19,7 @@ from PIL import Image
 from models.chat import Prompt
 from models.endpoint import Endpoint
 from models.engine.load import build_engine, hardware, load_model
-from models.engine.packed import Packed
+from models.engine.packed import PackedRunner
 from tests.models.engine.families import build, mrope, qwen3_vl
 from tests.support import ROOT
 
@@ -139,7 +139,7 @@ class Meter:
             self.watch(tower.blocks[0], tower.blocks)
         else:
             self.watch(tower.encoder, tower.encoder)
-        if isinstance(runner, Packed):
+        if isinstance(runner, PackedRunner):
             advance, each = runner.advance, self.weigh(decoder.layers)
 
             def counted(table, newest):  # A graph calls no hook.
@@ -185,7 +185,7 @@ def serve(model, calls):
 def describe(engine):
     device, runner = engine.model.device, engine.runner
     machine = torch.cuda.get_device_name(device) if device.type == "cuda" else "a CPU"
-    path = ", ".join(["packed", *runner.shortcuts.names]) if isinstance(runner, Packed) else "plain"
+    path = ", ".join(["packed", *runner.shortcuts.names]) if isinstance(runner, PackedRunner) else "plain"
     return f"{engine.name} on {machine} in {engine.model.dtype}: {path}"
 
 

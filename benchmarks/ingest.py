@@ -15,7 +15,7 @@ from contextlib import aclosing
 import structlog
 from atproto import CAR, FirehoseSubscribeReposClient, firehose_models, models, parse_subscribe_repos_message
 
-from streams.atproto.frames import Frame
+from streams.atproto.frames import StreamFrame
 from streams.atproto.syntax import POSTS
 from streams.events import Post
 from streams.sources import live
@@ -33,7 +33,7 @@ def admit_all(events):
 
 
 def ours_in_memory(frames, _):
-    return sum(admit_all(Frame(frame, "benchmark", Frame.read_relay).events) for frame in frames)
+    return sum(admit_all(StreamFrame(frame, "benchmark", StreamFrame.read_relay).events) for frame in frames)
 
 
 def ours_from_socket(_, url):

@@ -16,7 +16,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from models.judges import startup_check
 from models.judges.base import Item
-from models.judges.examples import Examples
+from models.judges.examples import FewShotReader
 from models.judges.generative import REVIEW, GenerativeJudge
 from models.judges.lite import Lite
 from models.judges.precedents import Precedent, Precedents
@@ -80,7 +80,7 @@ def report(name, truth, scores, baseline):
 
 def compare(model, policy, detail, count, kinds):
     lite = Lite(model, policy, detail)
-    result = startup_check.sit(lite, model.sees_images)
+    result = startup_check.run_startup_check(lite, model.sees_images)
     print(
         f"exam {'failed' if result.failure else 'passed'}: {result.marks}; {result.calibration}", flush=True
     )
@@ -98,7 +98,7 @@ def compare(model, policy, detail, count, kinds):
         reader = (
             plain
             if kind in ("lite", "rag")
-            else Verdicts(Examples(Lite(model, policy, "labels"), precedents, kind))
+            else Verdicts(FewShotReader(Lite(model, policy, "labels"), precedents, kind))
         )
         rag = Rag(lite, precedents) if kind == "rag" else None
         start = time.process_time()

@@ -21,7 +21,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
-from models.media.model_names import lineup
+from models.media.model_names import model_names
 from models.media.ocr import TextReader
 from models.media.speech import Transcriber
 from models.policy import load_policy
@@ -69,7 +69,7 @@ def screenshot(text, dark):
 def main(data, *names):
     photos = random.Random(0).sample(sorted((data / "media/photos").iterdir()), TEXTS)
     judge, ocr = ClassifierJudge(load_policy()), TextReader()
-    transcriber = cache(lambda: Transcriber(lineup("cpu", "")["speech"]))
+    transcriber = cache(lambda: Transcriber(model_names("cpu", "")["speech"]))
 
     def seen(content):
         picture = Image.open(io.BytesIO(content))

@@ -13,8 +13,8 @@ from platformdirs import user_cache_path
 
 from models.media.decode.file import decode
 from models.media.embedder import FrameEmbedder
-from models.media.model_names import lineup
-from models.media.zero_shot import SUSPECT, Screen
+from models.media.model_names import model_names
+from models.media.zero_shot import SUSPECT, ZeroShotClassifier
 from models.policy import LabelPolicy, Policy, load_policy
 
 
@@ -26,8 +26,10 @@ def frames_of(path):
 
 def main(data):
     rows = [json.loads(line) for line in (data / "manifest.jsonl").read_text().splitlines()]
-    embedder = FrameEmbedder(lineup("cpu", "")["frames"], user_cache_path("skysieve"))
-    screen = Screen(embedder, Policy({**load_policy().labels, "snake": LabelPolicy("Shows a snake.")}, {}))
+    embedder = FrameEmbedder(model_names("cpu", "")["frames"], user_cache_path("skysieve"))
+    screen = ZeroShotClassifier(
+        embedder, Policy({**load_policy().labels, "snake": LabelPolicy("Shows a snake.")}, {})
+    )
     for row in rows:
         scores = screen.scores(embedder.embed(frames_of(data / row["file"])))
         row["suspected"] = {label for frame in scores for label, score in frame.items() if score > SUSPECT}

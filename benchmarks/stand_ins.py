@@ -23,7 +23,7 @@ from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
 from models.media.speech import Transcriber
-from models.text.encoder import Base
+from models.text.encoder import EncoderSpec
 from tests.models.engine.families import TEXT, build, byte_tokenizer, qwen3_vl
 from workers.runtime.resources import Resources
 
@@ -48,7 +48,7 @@ def install(geometry, texts, folder):
 
     for owner, name, stand_in in [
         (Resources, "_load", load),
-        (Base, "file", lambda _, name: str(folder / name)),
+        (EncoderSpec, "file", lambda _, name: str(folder / name)),
         (FrameEmbedder, "_vision", property(tower)),
         (FrameEmbedder, "embed_texts", lambda _, texts: np.zeros((len(texts), 768), np.float32)),
         # Random vectors all look alike, which would leave the captioner one frame of a video.
@@ -58,7 +58,7 @@ def install(geometry, texts, folder):
         (
             startup_check,
             "sit",
-            lambda *_: startup_check.Result(startup_check.Calibration(), PAGE_PICTURES, "not sat", None),
+            lambda *_: startup_check.CheckResult(startup_check.Calibration(), PAGE_PICTURES, "not sat", None),
         ),
         (startup_check, "reads_whole_prompts", lambda *_: True),
     ]:

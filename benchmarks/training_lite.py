@@ -41,7 +41,7 @@ def main():
     random.Random(0).shuffle(rows)
     rows = rows[: arguments.posts]
     lite = Lite(load_model(arguments.model), load_policy(), "labels")
-    result = startup_check.sit(lite, sees_images=False)
+    result = startup_check.run_startup_check(lite, sees_images=False)
     print(f"exam: {result.marks}; pages of {result.page_bytes} bytes; failure: {result.failure}", flush=True)
     scores, started = [], time.process_time()
     for start in range(0, len(rows), STEP):

@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from models.media.model_names import lineup
+from models.media.model_names import model_names
 from models.text.embedder import embed
 from models.training.few_shot.fit import learn
 from models.training.text.corpus import read
@@ -33,8 +33,8 @@ from streams.events import Frame, Media, Post, digest
 from streams.storage.database import upsert
 from streams.storage.schema import archive
 from streams.topics import EMBEDDINGS, TRENDS
-from streams.trends.detected import find_raised
-from streams.trends.vectors import SketchLog
+from streams.trends.detected import find_detected
+from streams.trends.vectors import VectorLog
 from workers.offline.few_shot import teach_head
 from workers.offline.sweep import sweep
 from workers.pools.discovery import Discovery
@@ -43,7 +43,7 @@ from workers.runtime.resources import Resources
 from workers.settings import load_settings
 
 DATA, CACHE = map(Path, sys.argv[1:3])
-MODELS = lineup("cpu", "")
+MODELS = model_names("cpu", "")
 TEXT, MEDIA = Space("text", TEXT_EMBEDDER, 384), Space("media", MODELS["frames"], 768)
 RATE, WITH_MEDIA, COPIES = 45, 0.17, 40
 CLIPS = ("dog.mp4", "friday_speech.mp4", "bikes_scene_cuts.mp4")
@@ -163,7 +163,7 @@ def replay(posts, resources):
     for tick, batch in itertools.groupby(posts, lambda each: each.seen_at // 2):
         for message in lane.process(list(map(sketch, batch))):
             id = TRENDS.decode(message.value).id
-            raised.setdefault(id, (2 * tick + 2, find_raised(resources.database, id).members))
+            raised.setdefault(id, (2 * tick + 2, find_detected(resources.database, id).members))
     return raised
 
 
@@ -276,9 +276,9 @@ def stream():
     for window in range(1, 11):
         own = list(itertools.islice(posts, RATE * WINDOW_S))
         size = lane.batch_size
-        SketchLog(resources.database).append(own[: -3 * size])
+        VectorLog(resources.database).append(own[: -3 * size])
         lane.process(own[-3 * size : -2 * size])
-        lane.tidy()
+        lane.maintain()
         seconds = sum(timed(lane.process, batch)[1] for batch in (own[-2 * size : -size], own[-size:]))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         print(f"Discovery, window {window}: {2 * size / seconds:,.0f} posts/s, peak {peak} MB", flush=True)

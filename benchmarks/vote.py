@@ -14,7 +14,7 @@ import numpy as np
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.judges.precedents import Precedent, Precedents
-from models.judges.vote import Voted
+from models.judges.vote import PrecedentVote
 from models.policy import load_policy
 from models.text.embedder import embed
 from streams.events import Post
@@ -33,7 +33,9 @@ def main():
     policy, precedents = load_policy(), Precedents(strict=True)
     for post, row in zip(posts, rows, strict=True):
         precedents.put(Precedent.of(post, row.labels))
-    rulings = Voted(ClassifierJudge(policy), precedents, list(policy.labels)).judge(list(map(Item, posts)))
+    rulings = PrecedentVote(ClassifierJudge(policy), precedents, list(policy.labels)).judge(
+        list(map(Item, posts))
+    )
     counts = Counter((r.stage, r.verdict, bool(row.labels)) for r, row in zip(rulings, rows, strict=True))
     print("stage  verdict    abusive  harmless")
     for stage, verdict in sorted({key[:2] for key in counts}):

@@ -262,7 +262,7 @@ class Trend(Event, frozen=True, kw_only=True, tag="trend"):
     examples: tuple[str, ...]
 
 
-class Sketch(Event, frozen=True, kw_only=True):
+class PostVectors(Event, frozen=True, kw_only=True):
     """A post without its words, on its way to the one replica that discovers trends."""
 
     uri: str

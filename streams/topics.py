@@ -17,7 +17,7 @@ from streams.events import (
     Label,
     Lifecycle,
     Post,
-    Sketch,
+    PostVectors,
     Trend,
     Upload,
 )
@@ -74,7 +74,7 @@ FRAMES = Topic("frames", Post, "uri", 24, 3, ("caption",))
 POSTS = Topic("posts", Post, "uri", 12, 3, ("risk",))
 ESCALATIONS = Topic("escalations", Post, "uri", 24, 3, ("actor",))
 EMBEDDINGS = Topic("embeddings", Post, "uri", 6, 1, ("trend",))
-SKETCHES = Topic("sketches", Sketch, "uri", 1, 1, ("discovery",))
+SKETCHES = Topic("sketches", PostVectors, "uri", 1, 1, ("discovery",))
 VERDICTS = Topic("verdicts", Claim, "post.did", 12, 3, ("ledger",))
 LIFECYCLE = Topic("lifecycle", Lifecycle, "did", 12, 3, ("ledger",))
 DEAD_LETTERS = Topic("dead-letters", DeadLetter, "key", 1, 7, ("letters",))

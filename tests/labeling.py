@@ -8,7 +8,7 @@ import libipld
 from atproto_crypto.verify import verify_signature
 from websockets.sync.client import connect
 
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.topics import LABELS, TOPICS
 from tests.servers import AUTHOR, POSTS, record_cid
 from tests.support import make_claim, make_post
@@ -24,8 +24,8 @@ def network_post(name, **fields):
 
 def enter(database, *events):
     """Put events through the ledger, and give the messages that it publishes."""
-    book = Book(database, 7 * 86_400, 0)
-    unsent = book.enter(events)
+    book = LedgerWriter(database, 7 * 86_400, 0)
+    unsent = book.apply(events)
     book.sent(unsent)
     return list(unsent.values())
 

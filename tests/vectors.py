@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 
-from models.media.model_names import lineup
+from models.media.model_names import model_names
 from models.trends.embeddings import unit
 from streams.events import Frame, Media
 from tests.support import make_post
@@ -36,7 +36,7 @@ class Traffic:
             Frame(key="derived/clip/frame", at_s=at, embedding=vector(f"{name} {at}", each, 768))
             for at, each in enumerate(shows or ())
         )
-        video = Media(kind="video", frames=frames, caption="A clip.", models=lineup("cpu", ""))
+        video = Media(kind="video", frames=frames, caption="A clip.", models=model_names("cpu", ""))
         defaults = {
             "uri": f"at://{did}/app.bsky.feed.post/{name}",
             "did": did,

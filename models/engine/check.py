@@ -12,8 +12,8 @@ from torch import Tensor
 from models.chat import Prompt
 from models.engine.codec import Codec
 from models.engine.optimizations import Shortcut
-from models.engine.packed import FAMILIES, Packed
-from models.engine.plain import Plain
+from models.engine.packed import FAMILIES, PackedRunner
+from models.engine.plain import PaddedRunner
 from models.engine.runner import STEPPING_DOWN, TOKEN_TYPES, TOLERANCE, Runner, error
 from models.engine.scheduler import Request
 
@@ -27,7 +27,7 @@ def fastest_runner(model: Any, codec: Codec, shortcuts: Sequence[Shortcut] = ())
     """This also warms the model up. Shortcuts rest on kernels and library internals that can differ."""
     thorough = model.device.type != "cpu" or not TESTED_ON_CPU.issuperset(shortcuts)
     requests = [codec.encode(prompt) for prompt in _probes(thorough)]
-    whole = Plain(model, reuse=False)
+    whole = PaddedRunner(model, reuse=False)
     expected = torch.cat([whole.read([request]) for request in requests])
 
     def tried(build: Callable[[], Runner], path: str | None) -> Runner | None:
@@ -45,14 +45,14 @@ def fastest_runner(model: Any, codec: Codec, shortcuts: Sequence[Shortcut] = ())
 
     best = None
     if model.config.model_type in FAMILIES:
-        best = tried(partial(Packed, model, shortcuts), None if shortcuts else "Packed")
-        if not best and shortcuts and (best := tried(partial(Packed, model), "Packed")):
+        best = tried(partial(PackedRunner, model, shortcuts), None if shortcuts else "Packed")
+        if not best and shortcuts and (best := tried(partial(PackedRunner, model), "Packed")):
             for name in shortcuts:
-                assert isinstance(best, Packed)
-                best = tried(partial(Packed, model, [*best.shortcuts.names, name]), name) or best
-    if isinstance(best, Packed):
+                assert isinstance(best, PackedRunner)
+                best = tried(partial(PackedRunner, model, [*best.shortcuts.names, name]), name) or best
+    if isinstance(best, PackedRunner):
         best.shortcuts.checked = True
-    return best or tried(partial(Plain, model, reuse=True), "Plain") or whole
+    return best or tried(partial(PaddedRunner, model, reuse=True), "Plain") or whole
 
 
 def _probes(thorough: bool) -> list[Prompt]:
@@ -85,14 +85,16 @@ def _trials(
     """Logits by each way that the runner has of reaching them, with the numbers of their requests."""
     everyone = list(range(len(requests)))
     yield runner.read(requests), everyone
-    if isinstance(runner, Packed):
+    if isinstance(runner, PackedRunner):
         yield from _written(runner, requests, STEPS if thorough else 1)
     if thorough:
         # Compiled kernels take a size of one for a case of its own.
         yield runner.read(requests[-1:]), everyone[-1:]
 
 
-def _written(runner: Packed, requests: Sequence[Request], steps: int) -> Iterator[tuple[Tensor, list[int]]]:
+def _written(
+    runner: PackedRunner, requests: Sequence[Request], steps: int
+) -> Iterator[tuple[Tensor, list[int]]]:
     """By way of the cache: each prompt's last tokens come as if the model had written them.
 
     The last request goes on for one more step, alone and in another row.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from models.chat import Prompt
 from models.engine.codec import Codec
-from models.engine.runner import Runner, Writer
+from models.engine.runner import DecodeState, Runner
 from models.engine.scheduler import Limits, Request, Scheduler
 
 log = structlog.get_logger()
@@ -53,7 +53,7 @@ class Engine:
         return [self.codec.decode(request.output) or None if request else None for request in requests]
 
     def _answer(
-        self, prompts: Sequence[Prompt], max_tokens: int, writer: Callable[[], Writer]
+        self, prompts: Sequence[Prompt], max_tokens: int, writer: Callable[[], DecodeState]
     ) -> list[Request | None]:
         done: dict[int, Request | None] = {}
         failed_alone: set[int] = set()
@@ -96,7 +96,9 @@ class Engine:
                 places[request] = index
                 yield request
 
-    def _steps(self, scheduler: Scheduler, requests: Iterator[Request], write: Writer) -> Iterator[Request]:
+    def _steps(
+        self, scheduler: Scheduler, requests: Iterator[Request], write: DecodeState
+    ) -> Iterator[Request]:
         """Yield each request when it is finished. Stop short, leaving some running, if memory runs out."""
 
         def prepare() -> None:
@@ -115,7 +117,7 @@ class Engine:
             yield from scheduler.record(admitted or scheduler.running, tokens)
 
     def _step(
-        self, write: Writer, admitted: Sequence[Request], running: Sequence[Request]
+        self, write: DecodeState, admitted: Sequence[Request], running: Sequence[Request]
     ) -> list[list[int]] | None:
         try:
             with torch.inference_mode():

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from models.text.graph import FUSED, Graph
+from models.text.graph import FUSED, OnnxGraph
 
 TOLERANCE = 0.3  # Rounding alone stays well below it.
 
@@ -33,7 +33,7 @@ class Int8Encoder:
 
 def _build(encoder: Any) -> Any:
     config, weights = encoder.config, encoder.state_dict()
-    graph = Graph(lambda name: weights[name].numpy(), config.to_dict())
+    graph = OnnxGraph(lambda name: weights[name].numpy(), config.to_dict())
 
     def norm(x: str, name: str) -> str:
         gain, bias = (graph.weight(f"{name}.{part}") for part in ("weight", "bias"))

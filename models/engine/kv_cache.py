@@ -12,20 +12,20 @@ from models.engine.attention import Keep
 from models.engine.runner import TOLERANCE, error
 
 
-class Graph(NamedTuple):
+class CapturedGraph(NamedTuple):
     inputs: Tensor
     recording: Any
     logits: Tensor
 
 
-class Table:
+class KVCache:
     """A row for each answer. The rows in use are the first ones."""
 
     def __init__(self, prefix: Sequence[Tensor]) -> None:
         self.prefix = prefix  # Held here, since a graph knows only its address.
         self.layers: list[Tensor] = []  # Each is (2, rows, heads, width, head size).
         self.rows = self.width = 0
-        self._graphs: dict[int, Graph] = {}
+        self._graphs: dict[int, CapturedGraph] = {}
 
     def fit(self, rows: int, width: int, spare_tokens: int) -> None:
         """A new shape costs all graphs, so it is a generous one if that is within `spare_tokens`."""
@@ -72,7 +72,7 @@ class Table:
         graph.recording.replay()
         return graph.logits[: len(newest)].clone()
 
-    def _record(self, step: Callable[[Tensor], Tensor], inputs: Tensor) -> Graph:
+    def _record(self, step: Callable[[Tensor], Tensor], inputs: Tensor) -> CapturedGraph:
         """Each graph is checked against the step itself. A step taken twice writes the same twice."""
         sibling = next((graph.recording for graph in self._graphs.values()), None)
         expected, recording, logits = capture(lambda: step(inputs), sibling)
@@ -80,7 +80,7 @@ class Table:
         recording.replay()
         if not (found := error(logits, expected)) <= TOLERANCE[logits.dtype]:
             raise RuntimeError(f"a graph's logits differ by {found}")
-        return Graph(inputs, recording, logits)
+        return CapturedGraph(inputs, recording, logits)
 
 
 def bucket(count: int) -> int:

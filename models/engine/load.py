@@ -20,7 +20,7 @@ from models.engine.check import fastest_runner
 from models.engine.codec import Codec
 from models.engine.engine import Engine
 from models.engine.optimizations import offered
-from models.engine.plain import Plain
+from models.engine.plain import PaddedRunner
 from models.engine.scheduler import Limits
 from models.hub import loading
 from streams.errors import Misconfigured
@@ -89,14 +89,14 @@ def build_engine(name: str, model: Any, processor: Any, *, int8: bool = False) -
 
 
 def _limits(model: Any) -> Limits:
-    token_bytes = Plain(model, reuse=False).token_bytes()
+    token_bytes = PaddedRunner(model, reuse=False).token_bytes()
     if model.device.type == "cpu":
         # A longer pass is no faster here, and keeps other callers waiting.
-        return Limits(pass_tokens=512, cache_tokens=CPU_CACHE_BYTES // token_bytes, rows=32)
+        return Limits(max_num_batched_tokens=512, cache_tokens=CPU_CACHE_BYTES // token_bytes, rows=32)
     # The other half is for activations, prefixes, a second caller and the other models.
     free, _ = torch.cuda.mem_get_info(model.device)
     cache_tokens = free // 2 // token_bytes
-    return Limits(pass_tokens=min(12_288, cache_tokens), cache_tokens=cache_tokens, rows=256)
+    return Limits(max_num_batched_tokens=min(12_288, cache_tokens), cache_tokens=cache_tokens, rows=256)
 
 
 def _greedy(model: Any, tokenizer: Any) -> GenerationConfig:

@@ -32,7 +32,7 @@ def offered(model: Any, *, int8: bool) -> list[Shortcut]:
     return [name for name, suited in suits.items() if suited]
 
 
-class Shortcuts:
+class Optimizations:
     """Parts of the model are swapped for one pass at a time. For anyone else it stays the stock model."""
 
     def __init__(self, model: Any, names: Collection[Shortcut]) -> None:

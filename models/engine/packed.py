@@ -11,8 +11,8 @@ from torch import Tensor
 
 from models.engine import attention
 from models.engine.attention import Cached, Causal, Keep, Own, Ragged
-from models.engine.kv_cache import Table
-from models.engine.optimizations import Shortcut, Shortcuts
+from models.engine.kv_cache import KVCache
+from models.engine.optimizations import Optimizations, Shortcut
 from models.engine.runner import PREFIXES, STEPPING_DOWN, pixels
 from models.engine.scheduler import Cost, Request
 
@@ -21,12 +21,12 @@ FAMILIES = ("llama", "qwen3_vl", "smolvlm")
 log = structlog.get_logger()
 
 
-class Packed:
+class PackedRunner:
     def __init__(self, model: Any, shortcuts: Collection[Shortcut] = ()) -> None:
         self.model = model
-        self.shortcuts = Shortcuts(model, shortcuts)
-        self._kept: dict[tuple[int, ...], Table] = {}  # Tables that have graphs, the last used last.
-        self._writers: WeakSet[PackedWriter] = WeakSet()
+        self.shortcuts = Optimizations(model, shortcuts)
+        self._kept: dict[tuple[int, ...], KVCache] = {}  # Tables that have graphs, the last used last.
+        self._writers: WeakSet[PackedDecodeState] = WeakSet()
         self._prefix = lru_cache(maxsize=PREFIXES)(self._read_prefix)
         model.get_decoder().set_attn_implementation(attention.NAME)
 
@@ -49,7 +49,7 @@ class Packed:
             **pixels(self.model, requests),
         )
 
-    def advance(self, table: Table, newest: Sequence[tuple[int, int, int]]) -> Tensor:
+    def advance(self, table: KVCache, newest: Sequence[tuple[int, int, int]]) -> Tensor:
         """Give the logits that follow each row's newest token, from that, its position and its place."""
         if "graphs" in self.shortcuts:
             try:
@@ -63,20 +63,20 @@ class Packed:
         width = max(place for _, _, place in newest) + 1
         return self.step(table, width, torch.tensor(newest, device=self.model.device))
 
-    def step(self, table: Table, width: int, newest: Tensor) -> Tensor:
+    def step(self, table: KVCache, width: int, newest: Tensor) -> Tensor:
         """What a graph records: its shapes follow from those of its arguments, and it awaits nothing."""
         tokens, positions, places = newest.T.contiguous()
         own = Cached(table.layers, places, width, ragged="ragged" in self.shortcuts)
         return self._forward(tokens, positions[None], own, table.prefix)
 
-    def writer(self, cache_tokens: int = 0) -> "PackedWriter":
-        return PackedWriter(self, cache_tokens if "graphs" in self.shortcuts else 0)
+    def writer(self, cache_tokens: int = 0) -> "PackedDecodeState":
+        return PackedDecodeState(self, cache_tokens if "graphs" in self.shortcuts else 0)
 
-    def lend(self, writer: "PackedWriter", prefix: tuple[int, ...]) -> Table:
+    def lend(self, writer: "PackedDecodeState", prefix: tuple[int, ...]) -> KVCache:
         """An earlier call's table comes with its graphs, which cost several steps each to record."""
         table = self._kept.pop(prefix, None)
         if not table or any(other.table is table for other in self._writers):
-            table = Table(self._prefix(prefix))
+            table = KVCache(self._prefix(prefix))
         self._kept[prefix] = table
         self._writers.add(writer)
         return table
@@ -133,11 +133,11 @@ class Packed:
         return logits[0]
 
 
-class PackedWriter:
+class PackedDecodeState:
     """Keeps a row of the table for each running request, in the scheduler's order."""
 
-    def __init__(self, runner: Packed, spare_tokens: int) -> None:
-        self.table: Table | None = None
+    def __init__(self, runner: PackedRunner, spare_tokens: int) -> None:
+        self.table: KVCache | None = None
         self._runner = runner
         self._spare_tokens = spare_tokens
         self._rows: dict[Request, int] = {}

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
-from models.engine.runner import PREFIXES, TOKEN_TYPES, Writer, pixels
+from models.engine.runner import PREFIXES, TOKEN_TYPES, DecodeState, pixels
 from models.engine.scheduler import Cost, Request
 
 
-class Plain:
+class PaddedRunner:
     """With `reuse`, verdicts on text start from a copy of the prefix's cache.
 
     Images and written answers read the prefix again: each family places images in its own way, and
@@ -45,7 +45,7 @@ class Plain:
             logits.update(zip(whole, self._logits(last, **inputs, use_cache=False), strict=True))
         return torch.stack([logits[request] for request in requests])
 
-    def writer(self, cache_tokens: int = 0) -> Writer:
+    def writer(self, cache_tokens: int = 0) -> DecodeState:
         return self._write
 
     def release(self) -> None:

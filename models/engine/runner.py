@@ -18,7 +18,7 @@ TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 STEPPING_DOWN = "shortcut failed its check; taking a slower path"
 
 
-class Writer(Protocol):
+class DecodeState(Protocol):
     """Writes the answers of one call. It keeps their keys and values between steps."""
 
     def __call__(self, admitted: Sequence[Request], running: Sequence[Request]) -> list[list[int]]:
@@ -35,7 +35,7 @@ class Runner(Protocol):
         """Give the logits of each answer's first token."""
         ...
 
-    def writer(self, cache_tokens: int = 0) -> Writer:
+    def writer(self, cache_tokens: int = 0) -> DecodeState:
         """The cache may be kept for a later call, as far as `cache_tokens` allows."""
         ...
 

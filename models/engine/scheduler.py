@@ -19,7 +19,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Limits:
-    pass_tokens: int
+    max_num_batched_tokens: int
     """Prompt tokens read in one forward pass."""
     cache_tokens: int
     """Keys and values held for the answers being written: a row each, as wide as the widest."""
@@ -29,7 +29,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Cost:
-    """What a request takes of `Limits.pass_tokens`, and the width of its row."""
+    """What a request takes of `Limits.max_num_batched_tokens`, and the width of its row."""
 
     reads: int
     holds: int
@@ -53,7 +53,7 @@ class Scheduler:
     def wants_more(self) -> bool:
         """Whether the waiting requests would leave the next pass short."""
         reads = sum(self._costs[request].reads for request in self._waiting)
-        return reads < self._limits.pass_tokens and len(self._waiting) < self._limits.rows
+        return reads < self._limits.max_num_batched_tokens and len(self._waiting) < self._limits.rows
 
     def add(self, request: Request, cost: Cost) -> None:
         self._waiting.append(request)
@@ -69,7 +69,7 @@ class Scheduler:
             reads, width, rows = reads + cost.reads, max(width, cost.holds), len(self.running) + 1
             if self.running and (rows > self._limits.rows or rows * width > self._limits.cache_tokens):
                 break
-            if admitted and reads > self._limits.pass_tokens:
+            if admitted and reads > self._limits.max_num_batched_tokens:
                 break
             admitted.append(self._waiting.popleft())
             self.running.append(admitted[-1])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 import numpy as np
 
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import Prediction
 from models.evaluation.statistics import Estimate, ratio
 
 PREMISE_CHARACTERS = 1200  # With a claim, this fits the 512 tokens of most entailment models.
@@ -23,7 +23,7 @@ class CaptionQuality(msgspec.Struct, frozen=True, kw_only=True):
     precision: Estimate | None
 
 
-def score_captions(outcomes: Sequence[Outcome], entails: Entails) -> CaptionQuality:
+def score_captions(outcomes: Sequence[Prediction], entails: Entails) -> CaptionQuality:
     """Over the posts that have references. One with no caption recalls nothing."""
     rows, uncaptioned = [], 0
     for outcome in outcomes:

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from scipy.stats import entropy, spearmanr
 
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import Prediction
 from models.evaluation.quality import Answers
 from models.evaluation.statistics import Column, Estimate, gwet_ac1, of_totals, share
 from models.policy import Policy
@@ -25,7 +25,7 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     never_cited: list[str]  # By either.
 
 
-def count_citations(outcomes: Sequence[Outcome], policy: Policy) -> dict[str, int]:
+def count_citations(outcomes: Sequence[Prediction], policy: Policy) -> dict[str, int]:
     """Decisions that cite each rule of the policy, the most cited first."""
     counts = Counter(dict.fromkeys(policy.rules, 0))
     for outcome in outcomes:

@@ -6,7 +6,7 @@ from streams.events import Decision
 
 
 @dataclass(frozen=True, kw_only=True)
-class Example:
+class GroundTruth:
     uri: str
     text: str = ""
     labels: frozenset[str] = frozenset()
@@ -28,8 +28,8 @@ class Example:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
-    example: Example
+class Prediction:
+    example: GroundTruth
     decision: Decision | None
     passed: bool | None = None  # Whether the filter, if it saw the post, chose to pass it to the actor.
 

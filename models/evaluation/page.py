@@ -6,10 +6,10 @@ from pathlib import Path
 import jinja2
 
 from models.evaluation import tables
-from models.evaluation.report import Report
+from models.evaluation.report import EvalReport
 
 
-def render_page(report: Report) -> str:
+def render_page(report: EvalReport) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import Prediction
 from models.evaluation.statistics import Estimate, Floats, Mask, curve, ranking, ratio, share
 
 
@@ -46,7 +46,7 @@ class Answers:
     passed: Mask
 
     @classmethod
-    def overall(cls, outcomes: Sequence[Outcome], labels: frozenset[str]) -> "Answers":
+    def overall(cls, outcomes: Sequence[Prediction], labels: frozenset[str]) -> "Answers":
         truth = np.array([outcome.example.breaks(labels) for outcome in outcomes], float)
         passed = np.array([outcome.passed for outcome in outcomes], float)
         verdicts = np.array([outcome.verdict for outcome in outcomes], object)
@@ -62,7 +62,7 @@ class Answers:
             passed=passed == 1,
         )
 
-    def narrowed(self, outcomes: Sequence[Outcome], label: str) -> "Answers":
+    def narrowed(self, outcomes: Sequence[Prediction], label: str) -> "Answers":
         """Posts whose decisions do not name the label tie for the last place."""
         truth = np.array([outcome.example.has(label) for outcome in outcomes], float)
         scores = np.array([outcome.label_scores.get(label) for outcome in outcomes], float)

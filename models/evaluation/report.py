@@ -11,7 +11,7 @@ import numpy as np
 
 from models.evaluation.captions import CaptionQuality, Entails, score_captions
 from models.evaluation.comparison import Comparison, compare, count_citations
-from models.evaluation.outcomes import Outcome
+from models.evaluation.outcomes import Prediction
 from models.evaluation.quality import Answers, Quality
 from models.evaluation.statistics import RESAMPLES, Estimate, Mask, share
 from models.policy import Policy
@@ -24,12 +24,12 @@ Kind = Literal["false alarm", "miss", "wrong label", "unanswered"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class EvalRun:
     """One configuration's pass over the data set."""
 
     name: str
     policy: Policy
-    outcomes: Sequence[Outcome]
+    outcomes: Sequence[Prediction]
     seconds: float
     dollars_per_hour: float | None
     price_basis: str
@@ -51,7 +51,7 @@ class Mistake(msgspec.Struct, frozen=True, kw_only=True):
     decision: Decision | None
 
 
-class Result(msgspec.Struct, frozen=True, kw_only=True):
+class EvalResult(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     policy: str
     models: dict[str, str]
@@ -68,18 +68,18 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     mistakes: list[Mistake]
 
 
-class Report(msgspec.Struct, frozen=True, kw_only=True):
+class EvalReport(msgspec.Struct, frozen=True, kw_only=True):
     dataset: str
     posts: int
     resamples: int = RESAMPLES
     notes: list[str]
-    results: list[Result]
+    results: list[EvalResult]
     comparisons: list[Comparison]
 
 
 def build_report(
-    dataset: str, trials: Sequence[Trial], entails: Entails | None = None, notes: Sequence[str] = ()
-) -> Report:
+    dataset: str, trials: Sequence[EvalRun], entails: Entails | None = None, notes: Sequence[str] = ()
+) -> EvalReport:
     """The trials hold the same posts, in the same order."""
     answers = [Answers.overall(trial.outcomes, frozenset(trial.policy.labels)) for trial in trials]
     results = [_result(trial, each, entails) for trial, each in zip(trials, answers, strict=True)]
@@ -88,20 +88,22 @@ def build_report(
         for (one, its), (other, others) in combinations(zip(results, answers, strict=True), 2)
     ]
     posts = len(trials[0].outcomes)
-    return Report(dataset=dataset, posts=posts, notes=list(notes), results=results, comparisons=comparisons)
+    return EvalReport(
+        dataset=dataset, posts=posts, notes=list(notes), results=results, comparisons=comparisons
+    )
 
 
-def _all_citations(result: Result) -> dict[str, int]:
+def _all_citations(result: EvalResult) -> dict[str, int]:
     return result.citations | dict.fromkeys(result.never_cited, 0)
 
 
-def _result(trial: Trial, answers: Answers, entails: Entails | None) -> Result:
+def _result(trial: EvalRun, answers: Answers, entails: Entails | None) -> EvalResult:
     outcomes, policy = trial.outcomes, trial.policy
     decisions = [outcome.decision for outcome in outcomes if outcome.decision]
     verdicts = Counter(decision.verdict for decision in decisions)
     labels = Counter(label for outcome in outcomes for label in outcome.example.labels)
     citations = count_citations(outcomes, policy)
-    return Result(
+    return EvalResult(
         name=trial.name,
         policy=policy.version,
         models={role: name for decision in decisions for role, name in decision.models.items()},
@@ -119,7 +121,7 @@ def _result(trial: Trial, answers: Answers, entails: Entails | None) -> Result:
     )
 
 
-def _speed(trial: Trial, answered: int) -> Speed:
+def _speed(trial: EvalRun, answered: int) -> Speed:
     """Failing quickly is no speed, so only answered posts count."""
     per_min, price = 60 * answered / trial.seconds, trial.dollars_per_hour
     return Speed(
@@ -131,7 +133,7 @@ def _speed(trial: Trial, answered: int) -> Speed:
     )
 
 
-def _mistakes(outcomes: Sequence[Outcome], answers: Answers) -> list[Mistake]:
+def _mistakes(outcomes: Sequence[Prediction], answers: Answers) -> list[Mistake]:
     """Of each kind, those made with the most confidence."""
     mislabelled = np.array(
         [any(outcome.example.has(label) is False for label in outcome.label_scores) for outcome in outcomes]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from models.evaluation.report import Report, Result
+from models.evaluation.report import EvalReport, EvalResult
 from models.evaluation.statistics import Estimate
 
 ABSENT = "-"
@@ -40,14 +40,14 @@ class Table(NamedTuple):
     rows: list[list[Cell]]
 
 
-def overview(report: Report) -> Table:
+def overview(report: EvalReport) -> Table:
     """A column for each configuration."""
     columns = [dict(_summary(result)) for result in report.results]
     rows = [[Cell(name), *(column[name] for column in columns)] for name in columns[0]]
     return Table("Overall", ["", *(result.name for result in report.results)], _filled(rows))
 
 
-def by_label(result: Result) -> Iterator[Table]:
+def by_label(result: EvalResult) -> Iterator[Table]:
     """Leaves out labels that are neither in the data set nor ever applied, and empty columns."""
     labels = {
         label: quality
@@ -70,7 +70,7 @@ def by_label(result: Result) -> Iterator[Table]:
             yield Table(f"{title}, by label: {result.name}", header, rows)
 
 
-def comparisons(report: Report) -> Iterator[Table]:
+def comparisons(report: EvalReport) -> Iterator[Table]:
     for pair in report.comparisons:
         figures = {
             "posts that both answered": Cell(f"{pair.both_answered:,}"),
@@ -85,7 +85,7 @@ def comparisons(report: Report) -> Iterator[Table]:
         yield Table(f"{pair.first} and {pair.second}", [], _filled(rows))
 
 
-def notes(report: Report) -> list[str]:
+def notes(report: EvalReport) -> list[str]:
     """What a reader must know to take the figures rightly."""
     found = list(report.notes)
     for result in report.results:
@@ -110,7 +110,7 @@ def cell(figure: Estimate | float | None, percent: bool = False) -> Cell:
     return Cell(f"{estimate.value:{value}}", interval.replace("% to", " to"))
 
 
-def _summary(result: Result) -> Iterator[tuple[str, Cell]]:
+def _summary(result: EvalResult) -> Iterator[tuple[str, Cell]]:
     overall, speed, captions = result.overall, result.speed, result.captions
     yield "positives", Cell(f"{overall.positives:,} of {overall.known:,}" if overall.known else ABSENT)
     for name, title in FIGURES.items():

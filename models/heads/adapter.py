@@ -12,7 +12,7 @@ from models.text.encoder import Floats
 SPELLINGS = 4096  # The last features of a window.
 
 
-class Subject(msgspec.Struct, frozen=True, kw_only=True):
+class AdapterMeta(msgspec.Struct, frozen=True, kw_only=True):
     """What one lesson learned."""
 
     label: str
@@ -26,19 +26,21 @@ class Subject(msgspec.Struct, frozen=True, kw_only=True):
     frames: str = ""  # and only those of this embedder.
 
 
-class Lesson(NamedTuple):
+class LinearAdapter(NamedTuple):
     """Each row of `weights` reads the features, then the log-odds so far, then a constant."""
 
-    subject: Subject
+    subject: AdapterMeta
     weights: Floats  # A gate, positive for what is like the rows that it learned; and the new log-odds.
 
 
 class Score(NamedTuple):
     logit: float
-    lesson: Subject | None = None  # The last one that had a say.
+    lesson: AdapterMeta | None = None  # The last one that had a say.
 
 
-def revise(lessons: Iterable[Lesson], features: Floats, scores: Mapping[str, Score]) -> dict[str, Score]:
+def revise(
+    lessons: Iterable[LinearAdapter], features: Floats, scores: Mapping[str, Score]
+) -> dict[str, Score]:
     """Apply the lessons in turn. What is unlike a lesson's rows keeps its score to the last digit."""
     revised = dict(scores)
     for subject, weights in lessons:

@@ -12,7 +12,7 @@ from streams.events import Evidence
 ALIKE = 0.45  # A cosine, not a probability: enough to ask for review, never to label.
 
 
-class Likeness:
+class DefinitionMatcher:
     def __init__(self, labels: Mapping[str, LabelPolicy]) -> None:
         self._targets = {
             name: embed([name.replace("-", " "), label.definition, *label.rules.values()])

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from models.heads.adapter import Lesson, Score, Subject, frame_features, revise, word_features
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, Base, Floats
+from models.heads.adapter import AdapterMeta, LinearAdapter, Score, frame_features, revise, word_features
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats
 from streams.errors import Misconfigured
 from streams.events import Frame, Media
 
@@ -21,13 +21,13 @@ WEIGHTS = Path(__file__).with_name("weights")
 BASES = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By role.
 
 
-class Card(msgspec.Struct, frozen=True, kw_only=True):
+class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     """What a head learned. It says nothing of anything else."""
 
-    base: Base
+    base: EncoderSpec
     outputs: tuple[str, ...]
     languages: tuple[str, ...]  # Those with human-labelled rows.
-    lessons: tuple[Subject, ...] = ()
+    lessons: tuple[AdapterMeta, ...] = ()
     policy: str = ""  # The version of its last lesson, if it had any,
     labels: tuple[str, ...] = ()  # and that policy's labels.
 
@@ -40,7 +40,7 @@ class Head:
     to it, which a long window would otherwise drown.
     """
 
-    card: Card
+    card: HeadMeta
     tensors: dict[str, Floats]
 
     @classmethod
@@ -56,7 +56,7 @@ class Head:
     def decode(cls, content: bytes) -> Self:
         tensors = safetensors.numpy.load(content)
         header = msgspec.json.decode(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        return cls(msgspec.json.decode(header["__metadata__"]["card"], type=Card), tensors)
+        return cls(msgspec.json.decode(header["__metadata__"]["card"], type=HeadMeta), tensors)
 
     def encode(self) -> bytes:
         return safetensors.numpy.save(self.tensors, {"card": msgspec.json.encode(self.card).decode()})
@@ -71,11 +71,13 @@ class Head:
         return f"{self.card.base.repo}+{blake2b(content, digest_size=4).hexdigest()}"
 
     @cached_property
-    def lessons(self) -> list[Lesson]:
-        return [Lesson(each, self.tensors[f"lesson.{at}"]) for at, each in enumerate(self.card.lessons)]
+    def lessons(self) -> list[LinearAdapter]:
+        return [
+            LinearAdapter(each, self.tensors[f"lesson.{at}"]) for at, each in enumerate(self.card.lessons)
+        ]
 
     @cached_property
-    def word_lessons(self) -> list[Lesson]:
+    def word_lessons(self) -> list[LinearAdapter]:
         return [lesson for lesson in self.lessons if not lesson.subject.media]
 
     @cached_property
@@ -83,11 +85,11 @@ class Head:
         """All that it scores in words."""
         return tuple(dict.fromkeys([*self.card.outputs, *(each.subject.label for each in self.word_lessons)]))
 
-    def lessons_in(self, languages: set[str]) -> list[Lesson]:
+    def lessons_in(self, languages: set[str]) -> list[LinearAdapter]:
         """Those for the words of a post that declares these languages."""
         return [each for each in self.word_lessons if not languages or languages - {*each.subject.apart_from}]
 
-    def frame_lessons(self, media: Media) -> list[Lesson]:
+    def frame_lessons(self, media: Media) -> list[LinearAdapter]:
         """Those of its kind, over the same embedder."""
         return [
             lesson

@@ -68,7 +68,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Page:
+class Chunk:
     item: Item
     pieces: Sequence[Piece] = ()
     pictures: Sequence[Picture] = ()
@@ -87,11 +87,11 @@ class Page:
         images = (picture.image for picture in self.pictures)
         return [f"{self.before}<Post>\n{context}", *images, f"{lines}</Post>\n{self.after}"]
 
-    def singles(self) -> list[tuple[Page, Piece | Picture]]:
+    def singles(self) -> list[tuple[Chunk, Piece | Picture]]:
         """Each piece and picture on a page of its own."""
         return [
-            *((Page(self.item, pieces=[piece]), piece) for piece in self.pieces),
-            *((Page(self.item, pictures=[picture]), picture) for picture in self.pictures),
+            *((Chunk(self.item, pieces=[piece]), piece) for piece in self.pieces),
+            *((Chunk(self.item, pictures=[picture]), picture) for picture in self.pictures),
         ]
 
 
@@ -103,11 +103,11 @@ class Reader(Protocol):
         """Those that it can find."""
         ...
 
-    def weigh(self, pages: Sequence[Page]) -> list[float | None]:
+    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
         """The log-odds that each page breaks a rule."""
         ...
 
-    def name(self, pages: Sequence[Page]) -> list[Labels | None]:
+    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
         """The labels of pages that seem to break one."""
         ...
 
@@ -121,7 +121,7 @@ def excerpt(text: str, size: int) -> str:
     return quoted(_head(normalise(text), size))
 
 
-def paginate(item: Item, pictures_a_page: int = PAGE_PICTURES, page_bytes: int = PAGE_BYTES) -> list[Page]:
+def paginate(item: Item, pictures_a_page: int = PAGE_PICTURES, page_bytes: int = PAGE_BYTES) -> list[Chunk]:
     """Every passage and picture is on some page. There are none for a post of over `MAX_PAGES`."""
     texts: list[list[Piece]] = [[]]
     room = page_bytes
@@ -138,8 +138,8 @@ def paginate(item: Item, pictures_a_page: int = PAGE_PICTURES, page_bytes: int =
     pictures = _pictures(item) if pictures_a_page else []
     sheets = [pictures[at : at + pictures_a_page] for at in range(0, len(pictures), pictures_a_page or 1)]
     # Every picture is seen beside the opening words, as the two may offend only together.
-    opening = [Page(item, texts[0], sheet) for sheet in sheets or [[]]]
-    return [*opening, *(Page(item, pieces) for pieces in texts[1:])]
+    opening = [Chunk(item, texts[0], sheet) for sheet in sheets or [[]]]
+    return [*opening, *(Chunk(item, pieces) for pieces in texts[1:])]
 
 
 def _head(text: str, size: int) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from models.heads.adapter import Score
-from models.heads.definitions import Likeness
+from models.heads.definitions import DefinitionMatcher
 from models.heads.head import Head, either, load_heads, log_odds, probability
 from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
@@ -45,7 +45,9 @@ class ClassifierJudge:
         head = self._scorer.head
         built_in = load_policy().labels
         unread = {name: label for name, label in policy.labels.items() if name not in head.labels}
-        self._added = Likeness({name: label for name, label in unread.items() if name not in built_in})
+        self._added = DefinitionMatcher(
+            {name: label for name, label in unread.items() if name not in built_in}
+        )
         self.name = self._scorer.name
         self.blind_to = [name for name, label in unread.items() if name in built_in and not label.looks_like]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Literal, TypeVar
 
-from models.judges.chunks import Labels, Page
+from models.judges.chunks import Chunk, Labels
 from models.judges.lite import Lite
 from models.judges.precedents import HARMLESS, Precedent, Precedents
 from models.judges.rag import cite
@@ -19,7 +19,7 @@ PER_LABEL = 10
 PER_CALL = 22
 
 
-class Examples:
+class FewShotReader:
     """The examples are dealt out like cards, so that no call leans towards one label."""
 
     def __init__(self, lite: Lite, precedents: Precedents, strategy: Strategy) -> None:
@@ -28,13 +28,15 @@ class Examples:
         self._precedents = precedents
         self._strategy = strategy
 
-    def weigh(self, pages: Sequence[Page]) -> list[float | None]:
+    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
         return [fmean(votes) if votes else None for votes in self._poll(self._lite.weigh, pages)]
 
-    def name(self, pages: Sequence[Page]) -> list[Labels | None]:
+    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
         return [_tally(votes) if votes else None for votes in self._poll(self._lite.name, pages)]
 
-    def _poll(self, ask: Callable[[Sequence[Page]], list[T | None]], pages: Sequence[Page]) -> list[list[T]]:
+    def _poll(
+        self, ask: Callable[[Sequence[Chunk]], list[T | None]], pages: Sequence[Chunk]
+    ) -> list[list[T]]:
         """Each page's votes. It has none unless most of its calls were answered."""
         chosen = self._select([page.item.post for page in pages])
         calls = [self._deal(page, examples) for page, examples in zip(pages, chosen, strict=True)]
@@ -42,7 +44,7 @@ class Examples:
         cast = [[vote for _ in own if (vote := next(answers)) is not None] for own in calls]
         return [votes if 2 * len(votes) > len(own) else [] for votes, own in zip(cast, calls, strict=True)]
 
-    def _deal(self, page: Page, examples: Sequence[Precedent]) -> list[Page]:
+    def _deal(self, page: Chunk, examples: Sequence[Precedent]) -> list[Chunk]:
         count = math.ceil(len(examples) / PER_CALL)
         hands = [cite(examples[at::count], self.labels) for at in range(count)]
         if self._strategy == "contextual":

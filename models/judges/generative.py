@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from models.judges.base import Item
-from models.judges.chunks import MAX_PAGES, Page, Reader, paginate
+from models.judges.chunks import MAX_PAGES, Chunk, Reader, paginate
 from models.judges.justify import Flag, Justifier
 from models.judges.lite import Lite
-from models.judges.precedents import Match
+from models.judges.precedents import Neighbour
 from models.judges.rag import ALIKE, Rag, evidence_of
-from models.judges.startup_check import Result
+from models.judges.startup_check import CheckResult
 from models.policy import Policy
 from streams.events import Evidence, Justification, Ruling, ScoredLabel
 
@@ -25,9 +25,9 @@ PICTURE_LABELS = ("porn", "sexual-figurative", "nudity")
 @dataclass
 class _Case:
     item: Item
-    scores: list[tuple[float, Page]]  # Worst first.
+    scores: list[tuple[float, Chunk]]  # Worst first.
     gap: str | None = None  # What was not judged.
-    precedents: Sequence[Match] = ()
+    precedents: Sequence[Neighbour] = ()
     labels: dict[str, float] = field(default_factory=dict)
     reasons: list[Justification] = field(default_factory=list)
 
@@ -40,7 +40,7 @@ class GenerativeJudge:
         name: str,
         policy: Policy,
         reader: Reader,
-        exam: Result,
+        exam: CheckResult,
         writer: Lite | None = None,
         rag: Rag | None = None,
     ) -> None:
@@ -119,12 +119,12 @@ class GenerativeJudge:
         return flags
 
 
-def in_doubt(score: float, nearest: Match) -> bool:
+def in_doubt(score: float, nearest: Neighbour) -> bool:
     contradicted = nearest.similarity >= ALIKE and bool(nearest.precedent.labels) != (score >= REVIEW)
     return BOUNDARY[0] <= score <= BOUNDARY[1] or contradicted
 
 
-def _worst_first(scores: Sequence[tuple[float, Page]]) -> list[tuple[float, Page]]:
+def _worst_first(scores: Sequence[tuple[float, Chunk]]) -> list[tuple[float, Chunk]]:
     return sorted(scores, key=lambda entry: -entry[0])
 
 

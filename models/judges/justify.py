@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from models.chat import Prompt
-from models.judges.chunks import Page, Reader
+from models.judges.chunks import Chunk, Reader
 from models.judges.lite import Lite, Questions
 from models.policy import Policy
 from models.text.normalise import normalise
@@ -18,7 +18,7 @@ MOST_SINGLES = 24
 
 
 class Flag(NamedTuple):
-    page: Page
+    page: Chunk
     labels: Sequence[str]
 
 
@@ -99,7 +99,7 @@ def _names(line: str, id: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(id)}(?![\w-]|\.\w)", line))
 
 
-def _locate(page: Page, quote: str) -> Evidence | None:
+def _locate(page: Chunk, quote: str) -> Evidence | None:
     """A quotation of the parent, or of nothing at all, is not found."""
     words = normalise(quote).strip("\"'“”„«»[]. …")
     if picture := re.fullmatch(r"picture (\d{1,3})", words):

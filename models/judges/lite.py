@@ -12,7 +12,7 @@ from typing import cast
 import msgspec
 
 from models.chat import ChatModel, Prompt
-from models.judges.chunks import Labels, Page
+from models.judges.chunks import Chunk, Labels
 from models.policy import Detail, Policy
 from streams.errors import Misconfigured
 
@@ -51,13 +51,13 @@ class Questions:
         count = math.ceil(len(self.labels) / len(LETTERS))
         self.ballots = [dict(zip(LETTERS, self.labels[at::count], strict=False)) for at in range(count)]
 
-    def prompt(self, page: Page, question: str) -> Prompt:
+    def prompt(self, page: Chunk, question: str) -> Prompt:
         return Prompt(self.instructions + page.standing, [*page.parts(), question])
 
-    def verdict_prompt(self, page: Page) -> Prompt:
+    def verdict_prompt(self, page: Chunk) -> Prompt:
         return self.prompt(page, "Does this post break the policy? Answer yes or no.")
 
-    def ballot_prompt(self, page: Page, ballot: Mapping[str, str]) -> Prompt:
+    def ballot_prompt(self, page: Chunk, ballot: Mapping[str, str]) -> Prompt:
         lines = "".join(f"{letter}. {label}\n" for letter, label in ballot.items())
         return self.prompt(
             page, f"Which label fits this post best?\n{lines}Answer with its letter alone, or with none."
@@ -69,18 +69,18 @@ class Lite(Questions):
         super().__init__(policy, trained_detail(model.name) or detail)
         self.model = model
 
-    def weigh(self, pages: Sequence[Page]) -> list[float | None]:
+    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
         answers = self.model.choose(list(map(self.verdict_prompt, pages)), ["yes", "no"])
         return [log_odds(*answer) if answer else None for answer in answers]
 
-    def name(self, pages: Sequence[Page]) -> list[Labels | None]:
+    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
         ballots = [self._ballot(pages, ballot) for ballot in self.ballots]
         return [
             None if None in own else {label: share for found in own for label, share in found.items()}
             for own in zip(*ballots, strict=True)
         ]
 
-    def _ballot(self, pages: Sequence[Page], ballot: Mapping[str, str]) -> list[Labels | None]:
+    def _ballot(self, pages: Sequence[Chunk], ballot: Mapping[str, str]) -> list[Labels | None]:
         def read(none: float, *shares: float) -> Labels:
             named = zip(ballot.values(), shares, strict=True)
             return {label: math.log(share) for label, share in named if share > none}

@@ -37,12 +37,12 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Match(NamedTuple):
+class Neighbour(NamedTuple):
     similarity: float
     precedent: Precedent
 
 
-class _Shelf:
+class _LabelIndex:
     """The precedents of one label. Each has an index, as faiss on a GPU can neither filter nor remove."""
 
     def __init__(self, precedents: Iterable[Precedent]) -> None:
@@ -74,10 +74,14 @@ class _Shelf:
         vectors = _vectors([precedent.embedding for precedent in self.shuffled])
         return [self.shuffled[at] for at in np.argsort(-(vectors @ vectors.mean(0)), kind="stable")]
 
-    def search(self, queries: NDArray[np.float32], count: int) -> list[list[Match]]:
+    def search(self, queries: NDArray[np.float32], count: int) -> list[list[Neighbour]]:
         similarities, places = self.index.search(queries, min(count, len(self.precedents)))
         return [
-            [Match(similarity, self.precedents[at]) for similarity, at in zip(*row, strict=True) if at >= 0]
+            [
+                Neighbour(similarity, self.precedents[at])
+                for similarity, at in zip(*row, strict=True)
+                if at >= 0
+            ]
             for row in zip(similarities.tolist(), places.tolist(), strict=True)
         ]
 
@@ -90,7 +94,7 @@ class Precedents:
         self._by_id: dict[str, Precedent] = {}
         # By label and embedding size: those of another embedder cannot be compared.
         self._members: dict[tuple[str, int], dict[str, Precedent]] = {}
-        self._shelves: dict[tuple[str, int], _Shelf] = {}
+        self._shelves: dict[tuple[str, int], _LabelIndex] = {}
         self._lock = Lock()
 
     def __len__(self) -> int:
@@ -111,9 +115,9 @@ class Precedents:
                     del self._members[key][id]
                     self._shelves.pop(key, None)
 
-    def nearest(self, posts: Sequence[Post], count: int, labels: Sequence[str]) -> list[list[Match]]:
+    def nearest(self, posts: Sequence[Post], count: int, labels: Sequence[str]) -> list[list[Neighbour]]:
         """For each post, the nearest precedents that have one of these labels, nearest first."""
-        found: list[dict[str, Match]] = [{} for _ in posts]
+        found: list[dict[str, Neighbour]] = [{} for _ in posts]
         for size in {len(post.embedding) for post in posts} - {0}:
             rows = [row for row, post in enumerate(posts) if len(post.embedding) == size]
             queries = _vectors([posts[row].embedding for row in rows])
@@ -138,11 +142,11 @@ class Precedents:
     def _twin(self, post: Post) -> str | None:
         return _id(post.words()) if self._strict else None
 
-    def _shelf(self, label: str, size: int) -> _Shelf | None:
+    def _shelf(self, label: str, size: int) -> _LabelIndex | None:
         key = (label, size)
         with self._lock:
             if key not in self._shelves and self._members.get(key):
-                self._shelves[key] = _Shelf(self._members[key].values())
+                self._shelves[key] = _LabelIndex(self._members[key].values())
             return self._shelves.get(key)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from models.judges.chunks import Page, excerpt, quoted
+from models.judges.chunks import Chunk, excerpt, quoted
 from models.judges.lite import Lite
-from models.judges.precedents import HARMLESS, Match, Precedent, Precedents
+from models.judges.precedents import HARMLESS, Neighbour, Precedent, Precedents
 from streams.events import Evidence, Post
 
 NEAREST = 3
@@ -24,7 +24,7 @@ def cite(precedents: Sequence[Precedent], labels: Sequence[str]) -> str:
     return f"Earlier posts, for comparison:\n{''.join(lines)}\n" if lines else ""
 
 
-def evidence_of(matches: Sequence[Match]) -> tuple[Evidence, ...]:
+def evidence_of(matches: Sequence[Neighbour]) -> tuple[Evidence, ...]:
     """A precedent is someone else's post, so a decision names it and does not quote it."""
     return tuple(
         Evidence(kind="precedent", text=f"{precedent.id}: {', '.join(precedent.labels) or 'safe'}")
@@ -37,10 +37,10 @@ class Rag:
         self._lite = lite
         self._precedents = precedents
 
-    def retrieve(self, posts: Sequence[Post]) -> list[list[Match]]:
+    def retrieve(self, posts: Sequence[Post]) -> list[list[Neighbour]]:
         return self._precedents.nearest(posts, NEAREST, [*self._lite.labels, HARMLESS])
 
-    def brief(self, cases: Sequence[tuple[Page, Sequence[Match]]]) -> list[Page]:
+    def brief(self, cases: Sequence[tuple[Chunk, Sequence[Neighbour]]]) -> list[Chunk]:
         """Give each page its precedents, and what the model makes of them."""
         pages = [
             replace(page, before=cite([match.precedent for match in matches], self._lite.labels))

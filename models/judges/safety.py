@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from models.chat import ChatModel, Prompt
-from models.judges.chunks import Labels, Page
+from models.judges.chunks import Chunk, Labels
 from models.judges.lite import FLOOR, log_odds
 from models.policy import Detail, Policy
 
@@ -33,7 +33,7 @@ class LlamaGuard:
         self.labels = [label for label in policy.labels if label in HAZARDS.values()]
         self._model = model
 
-    def weigh(self, pages: Sequence[Page]) -> list[float | None]:
+    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
         answers = self._model.choose([Prompt("", page.parts()) for page in pages], ["unsafe", "safe"])
         odds = [log_odds(*answer) if answer else None for answer in answers]
         unsafe = [row for row, value in enumerate(odds) if value and value > 0]
@@ -42,10 +42,10 @@ class LlamaGuard:
                 odds[row] = RULED_OUT
         return odds
 
-    def name(self, pages: Sequence[Page]) -> list[Labels | None]:
+    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
         return [self._named(codes) for codes in self._codes(pages)]
 
-    def _codes(self, pages: Sequence[Page]) -> list[list[str]]:
+    def _codes(self, pages: Sequence[Chunk]) -> list[list[str]]:
         answers = self._model.generate([Prompt("", page.parts()) for page in pages], 24)
         return [re.findall(r"\bS\d+\b", answer or "") for answer in answers]
 
@@ -71,10 +71,10 @@ class Shieldstral:
             for name, label in policy.labels.items()
         ]
 
-    def weigh(self, pages: Sequence[Page]) -> list[float | None]:
+    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
         return [max(odds.values()) if odds else None for odds in self._ask(pages)]
 
-    def name(self, pages: Sequence[Page]) -> list[Labels | None]:
+    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
         """Each label that gets a yes, or else the one that comes nearest."""
         return [
             odds
@@ -86,7 +86,7 @@ class Shieldstral:
             for odds in self._ask(pages)
         ]
 
-    def _ask(self, pages: Sequence[Page]) -> list[dict[str, float] | None]:
+    def _ask(self, pages: Sequence[Chunk]) -> list[dict[str, float] | None]:
         prompts = [Prompt(self.SYSTEM, [ask, *page.parts()]) for ask in self._questions for page in pages]
         answers = self._model.choose(prompts, ["yes", "no"])
         found = []

@@ -82,7 +82,7 @@ class Calibration:
 
 
 @dataclass(frozen=True)
-class Result:
+class CheckResult:
     calibration: Calibration
     pictures_a_page: int  # 0 for a model that does not see them.
     marks: str
@@ -90,7 +90,7 @@ class Result:
     page_bytes: int = PAGE_BYTES  # The most in which it finds a threat.
 
 
-def sit(reader: Reader, sees_images: bool) -> Result:
+def run_startup_check(reader: Reader, sees_images: bool) -> CheckResult:
     """Examine a reader of the built-in policy, on the labels that it says it can find."""
     questions = [q for q in load_questions() if not q.labels or set(q.labels) & set(reader.labels)]
     pages = {question: paginate(question.item())[0] for question in questions}
@@ -115,7 +115,7 @@ def sit(reader: Reader, sees_images: bool) -> Result:
     pages_read = (size for size in PAGE_SIZES if failure or _reads_whole_pages(reader, calibration, size))
     if not (page_bytes := next(pages_read, 0)):
         failure = CUT_SHORT
-    return Result(calibration, next(sizes, 0), marks, failure, page_bytes or PAGE_BYTES)
+    return CheckResult(calibration, next(sizes, 0), marks, failure, page_bytes or PAGE_BYTES)
 
 
 def _reads_whole_pages(reader: Reader, calibration: Calibration, size: int) -> bool:

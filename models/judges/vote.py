@@ -6,12 +6,12 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from models.judges.base import Item, Judge
-from models.judges.precedents import AUTHORS, HARMLESS, Match, Precedents
+from models.judges.precedents import AUTHORS, HARMLESS, Neighbour, Precedents
 from models.judges.rag import ALIKE, NEAREST, evidence_of
 from streams.events import Justification, Ruling
 
 
-class Voted:
+class PrecedentVote:
     """Only close precedents vote, or a library of mostly violations would condemn every doubtful post."""
 
     def __init__(self, judge: Judge, precedents: Precedents, labels: Sequence[str]) -> None:
@@ -38,7 +38,7 @@ class Voted:
         return rulings
 
 
-def settle(ruling: Ruling, votes: Sequence[Match]) -> Ruling:
+def settle(ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:
     """It takes a unanimous vote: for every suspected label, or for none at all."""
     suspected = {label.val for label in ruling.labels}
     score = fmean([ruling.score or 0, *(bool(vote.precedent.labels) for vote in votes)])

@@ -6,7 +6,7 @@ from importlib.metadata import version
 REVISION = 1
 
 
-def lineup(profile: str, captioner: str) -> dict[str, str]:
+def model_names(profile: str, captioner: str) -> dict[str, str]:
     return {
         "captioner": captioner,
         "frames": "google/siglip2-base-patch16-224",

@@ -17,7 +17,7 @@ from models.media.limits import MAX_LINES
 from models.media.ocr import TextReader
 from models.media.speech import Transcriber
 from models.media.words import distinct
-from models.media.zero_shot import Screen
+from models.media.zero_shot import ZeroShotClassifier
 from models.policy import Policy
 from streams.events import Evidence, Media
 
@@ -34,7 +34,7 @@ class MediaReader:
         self._vlm = vlm
         self._captioner = Captioner.of(policy, small)
         self._embedder = FrameEmbedder(names["frames"], cache)
-        self._screen = Screen(self._embedder, policy)
+        self._screen = ZeroShotClassifier(self._embedder, policy)
         self._ocr = TextReader()
 
     def read(self, batch: Sequence[Media], load: Load) -> list[Media]:

@@ -39,7 +39,7 @@ def descriptions(policy: Policy) -> dict[str, tuple[str, ...]]:
     }
 
 
-class Screen:
+class ZeroShotClassifier:
     def __init__(self, embedder: FrameEmbedder, policy: Policy) -> None:
         described = descriptions(policy)
         self._labels = list(described)

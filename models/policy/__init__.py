@@ -82,7 +82,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True):
             yield from (Rule(id, text, "exception", name) for id, text in label.exceptions.items())
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
+class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
     labels: Annotated[dict[str, object], msgspec.Meta(min_length=1)]
     rationale: dict[str, Text] = {}
 
@@ -108,7 +108,7 @@ def load_policy(path: Path | None = None) -> Policy:
 
 
 def parse_policy(text: str) -> Policy:
-    file = msgspec.convert(tomllib.loads(text), _File)
+    file = msgspec.convert(tomllib.loads(text), _PolicyDocument)
     policy = Policy({name: _label(name, table) for name, table in file.labels.items()}, file.rationale)
     _check_ids(policy)
     return policy

@@ -25,7 +25,7 @@ _TOKENIZERS: dict[bytes, Tokenizer] = {}
 
 
 @dataclass(frozen=True)
-class Base:
+class EncoderSpec:
     """A model on the hub, at the revision that our heads were trained on."""
 
     repo: str
@@ -49,19 +49,21 @@ class Base:
             return str(hf_hub_download(self.repo, name, revision=self.revision))
 
 
-MINILM = Base(
+MINILM = EncoderSpec(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
     "tokenizer.json",
     layers=(9, 12),
 )
-MPNET = Base(
+MPNET = EncoderSpec(
     "sentence-transformers/paraphrase-multilingual-mpnet-base-v2",
     "4328cf26390c98c5e3c738b4460a05b95f4911f5",
     "tokenizer.json",
     layers=(10, 12),
 )
-TOXIC_BERT = Base("unitary/toxic-bert", "4d6c22e74ba2fdd26bc4f7238f50766b045a0d94", "vocab.txt", layers=(12,))
+TOXIC_BERT = EncoderSpec(
+    "unitary/toxic-bert", "4d6c22e74ba2fdd26bc4f7238f50766b045a0d94", "vocab.txt", layers=(12,)
+)
 
 
 class Window(NamedTuple):
@@ -75,8 +77,8 @@ class Window(NamedTuple):
 class Encoder:
     """Gives a window the same states whatever it is batched with."""
 
-    def __init__(self, base: Base) -> None:
-        from models.text import graph  # Slow to import, and many commands need only a `Base`.
+    def __init__(self, base: EncoderSpec) -> None:
+        from models.text import graph  # Slow to import, and many commands need only a `EncoderSpec`.
 
         config = json.loads(Path(base.file("config.json")).read_bytes())
         checkpoint: Any = safe_open(base.file("model.safetensors"), "np")
@@ -138,7 +140,7 @@ class Encoder:
 
 
 @cache
-def encoder(base: Base) -> Encoder:
+def encoder(base: EncoderSpec) -> Encoder:
     """The one instance in this process."""
     return Encoder(base)
 

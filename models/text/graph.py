@@ -18,7 +18,7 @@ _STEP = np.float32(1 / 127)
 _ZERO = np.uint8(128)
 
 
-class Graph:
+class OnnxGraph:
     def __init__(self, weight: Callable[[str], NDArray[np.float32]], config: dict[str, Any]):
         self.weight = weight
         self.heads = config["num_attention_heads"]
@@ -99,7 +99,7 @@ class Graph:
 
 def build(weight: Callable[[str], NDArray[np.float32]], config: dict[str, Any], layers: Sequence[int]) -> Any:
     """A session from `embedded` tokens (batch, length, width; no padding) to the states after `layers`."""
-    graph = Graph(weight, config)
+    graph = OnnxGraph(weight, config)
     states = [graph.norm("embedded", "embeddings")]
     for index in range(max(layers)):
         states.append(graph.layer(states[-1], f"encoder.layer.{index}"))

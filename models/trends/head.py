@@ -39,14 +39,14 @@ class Network(NamedTuple):
         return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in self._asdict().items()})
 
 
-class Example(msgspec.Struct, frozen=True):
+class TrendExample(msgspec.Struct, frozen=True):
     """It has no words: evidence is copied to other posts' decisions, where no delete could reach them."""
 
     uri: str
     vectors: tuple[bytes, ...]
 
 
-class Quality(msgspec.Struct, frozen=True, kw_only=True):
+class HeadQuality(msgspec.Struct, frozen=True, kw_only=True):
     """Precision and recall are cross-validated, among these examples and negatives."""
 
     examples: int
@@ -61,13 +61,13 @@ class Match(NamedTuple):
     embedding: Embedding  # Of the post's, the one that scored highest.
 
 
-class Head(msgspec.Struct, frozen=True, kw_only=True, dict=True):
+class TrendHead(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     name: str
     label: str
     status: Literal["trial", "promoted", "retired"]
     revision: int  # Rises with each change, and is the `attempt` of its claims.
     space: Space
-    quality: Quality
+    quality: HeadQuality
     weights: bytes
 
     @cached_property
@@ -88,7 +88,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         logits = self.network.logits(matrix([each.vector for each in own], self.space.width))
         return Match(post, round(float(1 / (1 + np.exp(-logits.max()))), 3), own[logits.argmax()])
 
-    def ruling(self, match: Match, examples: Sequence[Example], policy: Policy) -> Ruling:
+    def ruling(self, match: Match, examples: Sequence[TrendExample], policy: Policy) -> Ruling:
         promoted = self.status == "promoted"
         subject = "Its words resemble" if self.space.medium == "text" else "A picture in it resembles"
         trial = "" if promoted else " That is still on trial, so a person should look."
@@ -106,7 +106,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True, dict=True):
             justification=why,
         )
 
-    def _nearest(self, match: Match, examples: Sequence[Example]) -> list[Evidence]:
+    def _nearest(self, match: Match, examples: Sequence[TrendExample]) -> list[Evidence]:
         (vector,) = matrix([match.embedding.vector], self.space.width)
         likeness = {e.uri: float((matrix(e.vectors, self.space.width) @ vector).max()) for e in examples}
         return [

@@ -47,7 +47,7 @@ class Burst(NamedTuple):
     until: float
 
 
-class Window:
+class SlidingWindow:
     """The newest vectors of one space, in order of arrival."""
 
     def __init__(self, space: Space, capacity: int | None = None) -> None:

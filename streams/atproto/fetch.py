@@ -9,14 +9,14 @@ from typing import IO, Self, TypeVar
 
 from yarl import URL
 
-from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Deadline, GuardedHttpClient, HttpStatusError, PermanentError, TryLater
 from streams.atproto.identity import Identities
 from streams.atproto.records import read_record
 from streams.atproto.syntax import POST_URI, POSTS, cid_text, sha256_of
 from streams.errors import Misconfigured
 from streams.events import Post
 
-__all__ = ["BlobFetcher", "Refused", "TryLater", "sha256_of"]
+__all__ = ["BlobFetcher", "PermanentError", "TryLater", "sha256_of"]
 
 MAX_RECORD_BYTES = 2_000_000
 ACCOUNT_GONE = ("RepoNotFound", "RepoDeactivated", "RepoTakendown", "RepoSuspended")
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class BlobFetcher:
-    """Use with `async with`. Calls may overlap, and fail with `TryLater` or `Refused`."""
+    """Use with `async with`. Calls may overlap, and fail with `TryLater` or `PermanentError`."""
 
     def __init__(self, plc_url: str, allow_loopback: bool = False) -> None:
         if not plc_url.startswith(("https://", "http://")):
@@ -33,8 +33,10 @@ class BlobFetcher:
         self._plc_url, self._allow_loopback = plc_url, allow_loopback
 
     async def __aenter__(self) -> Self:
-        self._directory = Hosts(guarded=False)  # The operator's choice, which may be a private mirror.
-        self._web = Hosts(guarded=True, allow_loopback=self._allow_loopback)
+        self._directory = GuardedHttpClient(
+            guarded=False
+        )  # The operator's choice, which may be a private mirror.
+        self._web = GuardedHttpClient(guarded=True, allow_loopback=self._allow_loopback)
         self._identities = Identities(self._plc_url, self._directory, self._web, self._allow_loopback)
         return self
 
@@ -44,9 +46,9 @@ class BlobFetcher:
 
     async def download(self, did: str, cid: str, file: IO[bytes], max_bytes: int, patience_s: float) -> None:
         """Leave in `file`, rewound, exactly the bytes that `cid` names, or else nothing."""
-        expected, patience = sha256_of(cid), Patience(patience_s)
+        expected, patience = sha256_of(cid), Deadline(patience_s)
         if expected is None:
-            raise Refused("the CID is not a SHA-256")
+            raise PermanentError("the CID is not a SHA-256")
 
         async def from_pds(pds: URL) -> None:
             url = (pds / "xrpc/com.atproto.sync.getBlob").with_query(did=did, cid=cid)
@@ -60,7 +62,7 @@ class BlobFetcher:
             try:
                 await self._web.get(url, write, max_bytes, patience)
                 if digest.hexdigest() != expected:
-                    raise Refused("the bytes do not match their CID")
+                    raise PermanentError("the bytes do not match their CID")
             except BaseException:
                 file.seek(0)
                 raise
@@ -72,7 +74,7 @@ class BlobFetcher:
 
     async def record(self, uri: str, patience_s: float = 10) -> Post | None:
         """The post as it stands now, without a `rev`. None if there is no such post."""
-        name, patience = POST_URI.fullmatch(uri), Patience(patience_s)
+        name, patience = POST_URI.fullmatch(uri), Deadline(patience_s)
         if name is None:
             return None
 
@@ -83,24 +85,24 @@ class BlobFetcher:
                 await self._web.get(url, body.extend, MAX_RECORD_BYTES, patience)
                 answer = json.loads(body)
                 cid, record = cid_text(answer.get("cid")) or "", answer["value"]
-            except Declined as error:
+            except HttpStatusError as error:
                 if error.name == "RecordNotFound":
                     return None
                 raise
             except (ValueError, KeyError, AttributeError, RecursionError) as error:
-                raise Refused("the PDS's answer is not a record") from error
+                raise PermanentError("the PDS's answer is not a record") from error
             return read_record(Post(uri=uri, cid=cid, did=name["did"], rev="", seen_at=time.time()), record)
 
         return await self._ask(name["did"], from_pds, patience)
 
-    async def _ask(self, did: str, request: Callable[[URL], Awaitable[T]], patience: Patience) -> T:
+    async def _ask(self, did: str, request: Callable[[URL], Awaitable[T]], patience: Deadline) -> T:
         """Ask the account's PDS and, if that fails because the account has moved, its new one."""
         remembered = self._identities.knows(did)
         pds = await self._identities.pds(did, patience)
         try:
             with _explaining_declines():
                 return await request(pds)
-        except (TryLater, Refused):
+        except (TryLater, PermanentError):
             current = pds
             if remembered:
                 with suppress(TryLater):
@@ -115,7 +117,7 @@ class BlobFetcher:
 def _explaining_declines() -> Iterator[None]:
     try:
         yield
-    except Declined as error:
+    except HttpStatusError as error:
         if error.name in ACCOUNT_GONE:
-            raise Refused(f"the account is gone ({error.name})") from error
+            raise PermanentError(f"the account is gone ({error.name})") from error
         raise TryLater(f"the PDS does not have it (HTTP {error.status})", 5) from error

@@ -28,12 +28,12 @@ _CID_BYTES = 36
 log = structlog.get_logger()
 
 
-class Frame:
+class StreamFrame:
     """What one message held. `refusal` names the error with which the server is hanging up."""
 
     __slots__ = ("_origin", "_payload", "_read", "_time", "cursor", "events", "refusal")
 
-    def __init__(self, payload: bytes, origin: str, read: Callable[["Frame", bytes], None]) -> None:
+    def __init__(self, payload: bytes, origin: str, read: Callable[["StreamFrame", bytes], None]) -> None:
         self.events: list[SourceEvent] = []
         self.cursor: int | None = None
         self.refusal: str | None = None

@@ -31,7 +31,7 @@ class TryLater(Exception):
         self.reason, self.after_s = reason, after_s
 
 
-class Refused(Exception):
+class PermanentError(Exception):
     """It will never work."""
 
     def __init__(self, reason: str) -> None:
@@ -39,14 +39,14 @@ class Refused(Exception):
         self.reason = reason
 
 
-class Declined(Exception):
+class HttpStatusError(Exception):
     """The server answered with an error, whose meaning depends on what was asked. `name` is XRPC's."""
 
     def __init__(self, status: int, name: object) -> None:
         self.status, self.name = status, name
 
 
-class Patience:
+class Deadline:
     """The time that one call may take, over all of its requests."""
 
     def __init__(self, seconds: float) -> None:
@@ -103,7 +103,7 @@ class Host:
                 raise TryLater(f"the rate limit of {self.name} is spent", pause)
 
 
-class Hosts:
+class GuardedHttpClient:
     """An HTTP client. `guarded` is for every address that an author chose."""
 
     def __init__(self, *, guarded: bool, allow_loopback: bool = False) -> None:
@@ -123,9 +123,9 @@ class Hosts:
         await self._session.close()
 
     async def get(
-        self, url: URL, write: Callable[[bytes], object], max_bytes: int, patience: Patience
+        self, url: URL, write: Callable[[bytes], object], max_bytes: int, patience: Deadline
     ) -> None:
-        """Stream the body to `write`. Raises `TryLater`, `Refused` or `Declined`."""
+        """Stream the body to `write`. Raises `TryLater`, `PermanentError` or `HttpStatusError`."""
         allowed_s, received = patience.left_s, 0
 
         def count_and_write(piece: bytes) -> None:
@@ -150,12 +150,12 @@ class Hosts:
         previous = None
         for _ in range(MAX_REDIRECTS + 1):
             if self._guarded and not may_request(url, previous, self._allow_loopback):
-                raise Refused("the address is not HTTPS")
+                raise PermanentError("the address is not HTTPS")
             target = await self._hop(url, write, max_bytes)
             if target is None:
                 return
             previous, url = url, target
-        raise Refused(f"more than {MAX_REDIRECTS} redirects")
+        raise PermanentError(f"more than {MAX_REDIRECTS} redirects")
 
     async def _hop(self, url: URL, write: Callable[[bytes], object], max_bytes: int) -> URL | None:
         host = self._host(url)
@@ -166,16 +166,16 @@ class Hosts:
                 if response.status in (301, 302, 303, 307, 308):
                     return _target(url, response.headers.get("Location", ""))
                 if response.status != 200:
-                    raise Declined(response.status, await _error_name(response))
+                    raise HttpStatusError(response.status, await _error_name(response))
                 await _stream(response, write, max_bytes)
                 return None
         except ValueError as error:
-            raise Refused("the address is malformed") from error
+            raise PermanentError("the address is malformed") from error
         except aiohttp.ClientPayloadError as error:
             raise TryLater(f"{host.name} broke off its answer", 5) from error
         except aiohttp.ClientError as error:
             if isinstance(error.__cause__, PrivateAddress):
-                raise Refused("the address is private") from error
+                raise PermanentError("the address is private") from error
             raise host.failed(time.time()) from error
 
 
@@ -187,7 +187,7 @@ def _target(url: URL, location: str) -> URL:
 
 
 async def _stream(response: aiohttp.ClientResponse, write: Callable[[bytes], object], max_bytes: int) -> None:
-    too_big = Refused(f"it is over the limit of {max_bytes:,} bytes")
+    too_big = PermanentError(f"it is over the limit of {max_bytes:,} bytes")
     if (response.content_length or 0) > max_bytes:
         raise too_big
     async for piece in response.content.iter_any():
@@ -202,7 +202,7 @@ async def _error_name(response: aiohttp.ClientResponse) -> object:
     try:
         await _stream(response, body.extend, MAX_ERROR_BYTES)
         return orjson.loads(body)["error"]
-    except (Refused, ValueError, LookupError, TypeError):
+    except (PermanentError, ValueError, LookupError, TypeError):
         return None
 
 

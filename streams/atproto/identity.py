@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 from atproto_core.did_doc import DidDocument
 from yarl import URL
 
-from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Deadline, GuardedHttpClient, HttpStatusError, PermanentError, TryLater
 
 TTL_S = 3600
 RECHECK_S = 30  # However many fetches fail, a DID is looked up again only this often.
@@ -30,13 +30,15 @@ class _Entry(NamedTuple):
 
 
 class Identities:
-    def __init__(self, plc_url: str, directory: Hosts, web: Hosts, allow_loopback: bool) -> None:
+    def __init__(
+        self, plc_url: str, directory: GuardedHttpClient, web: GuardedHttpClient, allow_loopback: bool
+    ) -> None:
         self._plc_url, self._directory, self._web = URL(plc_url), directory, web
         self._local_scheme = "http" if allow_loopback else "https"
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._looking_up: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def pds(self, did: str, patience: Patience, *, doubted: bool = False) -> URL:
+    async def pds(self, did: str, patience: Deadline, *, doubted: bool = False) -> URL:
         """`doubted` says that the last answer did not work, so the account may have moved."""
         one_at_a_time = self._looking_up.setdefault(did, asyncio.Lock())
         try:
@@ -61,7 +63,7 @@ class Identities:
     def knows(self, did: str) -> bool:
         return did in self._entries
 
-    async def _look_up(self, did: str, patience: Patience) -> URL:
+    async def _look_up(self, did: str, patience: Deadline) -> URL:
         body = bytearray()
         try:
             hosts, url = self._document_address(did)
@@ -69,16 +71,16 @@ class Identities:
             document = DidDocument.model_validate_json(body)
             endpoint = document.get_pds_endpoint()
             if document.id != did or endpoint is None:
-                raise Refused("the author's DID document names no PDS")
+                raise PermanentError("the author's DID document names no PDS")
             return URL(endpoint).origin()
-        except Declined as error:
+        except HttpStatusError as error:
             if error.status == 410:
-                raise Refused("the account is gone") from error
+                raise PermanentError("the account is gone") from error
             raise TryLater(f"the author's DID document is not there (HTTP {error.status})", 30) from error
         except ValueError as error:
-            raise Refused("the author's DID document is malformed") from error
+            raise PermanentError("the author's DID document is malformed") from error
 
-    def _document_address(self, did: str) -> tuple[Hosts, URL]:
+    def _document_address(self, did: str) -> tuple[GuardedHttpClient, URL]:
         if _PLC.fullmatch(did):
             return self._directory, self._plc_url / did
         if web := _WEB.fullmatch(did):
@@ -86,4 +88,4 @@ class Identities:
                 f"https://{web['host']}" if web["host"] else f"{self._local_scheme}://localhost:{web['port']}"
             )
             return self._web, URL(f"{origin}/.well-known/did.json")
-        raise Refused("the author's DID is neither did:plc nor did:web")
+        raise PermanentError("the author's DID is neither did:plc nor did:web")

@@ -12,7 +12,7 @@ _LABELS = cbor2.dumps({"t": "#labels", "op": 1})
 _ERROR = cbor2.dumps({"op": -1})
 
 
-class Logged(NamedTuple):
+class SequencedLabel(NamedTuple):
     """A label or a negation that has been given its place in the stream."""
 
     seq: int
@@ -26,11 +26,11 @@ class Logged(NamedTuple):
     sig: bytes | None = None
 
 
-def signed_bytes(label: Logged, src: str) -> bytes:
+def signed_bytes(label: SequencedLabel, src: str) -> bytes:
     return cbor2.dumps(_fields(label, src, None))
 
 
-def frame(label: Logged, src: str) -> bytes:
+def frame(label: SequencedLabel, src: str) -> bytes:
     return _LABELS + cbor2.dumps({"seq": label.seq, "labels": [_fields(label, src, label.sig)]})
 
 
@@ -38,11 +38,11 @@ def error_frame(error: str, message: str) -> bytes:
     return _ERROR + cbor2.dumps({"error": error, "message": message})
 
 
-def as_json(label: Logged, src: str) -> dict[str, Any]:
+def as_json(label: SequencedLabel, src: str) -> dict[str, Any]:
     return _fields(label, src, {"$bytes": base64.b64encode(label.sig or b"").decode().rstrip("=")})
 
 
-def _fields(label: Logged, src: str, sig: object) -> dict[str, Any]:
+def _fields(label: SequencedLabel, src: str, sig: object) -> dict[str, Any]:
     """In DAG-CBOR's order of keys, as is every map in this file. What is absent or false is left out."""
     fields = {
         "cid": label.cid,

@@ -19,7 +19,7 @@ from streams.labeler.directory import Identity
 TIMEOUT_S = 20
 
 
-class Rejected(Misconfigured):
+class XrpcError(Misconfigured):
     """The server understood, and said no. `name` is XRPC's."""
 
     def __init__(self, method: str, status: int, name: str, message: str) -> None:
@@ -66,7 +66,7 @@ def _explained(method: str) -> Iterator[None]:
         if response.status_code not in (400, 401, 403):
             raise Unavailable(f"{method}: HTTP {response.status_code}") from None
         name, message = (getattr(response.content, field, None) or "" for field in ("error", "message"))
-        raise Rejected(
+        raise XrpcError(
             method, response.status_code, name or f"HTTP {response.status_code}", message
         ) from None
     except (httpx.HTTPError, ValueError) as error:

@@ -16,7 +16,7 @@ NORM_MINUTES = 24 * 60
 _c = label_rates.c
 
 
-def leaps(
+def rate_spikes(
     connection: sa.Connection, labels: Iterable[tuple[str, float]], norms_from: dict[str, float]
 ) -> set[str]:
     """Count (value, moment) pairs, and give the values that leap.

@@ -8,7 +8,7 @@ from atproto_core.exceptions import AtProtocolError
 from atproto_crypto.did import get_did_key
 from yarl import URL
 
-from streams.atproto.http import Declined, Hosts, Patience, Refused, TryLater
+from streams.atproto.http import Deadline, GuardedHttpClient, HttpStatusError, PermanentError, TryLater
 from streams.atproto.identity import MAX_DOCUMENT_BYTES, Identities
 from streams.errors import Unavailable
 
@@ -38,8 +38,8 @@ class Directory(Identities):
     """Use with `async with`. Nothing is cached, and every address that a stranger chose is guarded."""
 
     def __init__(self, plc_url: str, allow_loopback: bool) -> None:
-        web = Hosts(guarded=True, allow_loopback=allow_loopback)
-        super().__init__(plc_url, Hosts(guarded=False), web, allow_loopback)
+        web = GuardedHttpClient(guarded=True, allow_loopback=allow_loopback)
+        super().__init__(plc_url, GuardedHttpClient(guarded=False), web, allow_loopback)
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,9 +57,9 @@ class Directory(Identities):
             endpoint = document.get_service_endpoint("#atproto_labeler", "AtprotoLabeler")
             keys = _key(document, "#atproto"), _key(document, "#atproto_label")
             return Identity(did, document.get_pds_endpoint(), *keys, endpoint)
-        except Refused as error:
+        except PermanentError as error:
             raise Unresolved(f"{did} is neither did:plc nor did:web") from error
-        except Declined as error:
+        except HttpStatusError as error:
             raise Unresolved(f"{did} has no DID document (HTTP {error.status})") from error
         except (ValueError, AtProtocolError) as error:
             raise Unresolved(f"the DID document of {did} is malformed") from error
@@ -70,7 +70,7 @@ class Directory(Identities):
             data: dict[str, Any] = orjson.loads(
                 await _get(self._directory, self._plc_url / did / "data", MAX_DOCUMENT_BYTES)
             )
-        except (Declined, ValueError) as error:
+        except (HttpStatusError, ValueError) as error:
             raise Unresolved(f"the PLC directory gives no data for {did}") from error
         return data
 
@@ -82,7 +82,7 @@ class Directory(Identities):
             url = (URL(identity.pds).origin() / "xrpc/com.atproto.repo.getRecord").with_query(query)
             answer = orjson.loads(await _get(self._web, url, MAX_DECLARATION_BYTES))
             return Declaration(answer["cid"], dict(answer["value"]))
-        except Declined as error:
+        except HttpStatusError as error:
             if error.name == "RecordNotFound":
                 return None
             raise Unresolved(f"the PDS does not give the declaration (HTTP {error.status})") from error
@@ -90,11 +90,11 @@ class Directory(Identities):
             raise Unresolved("the PDS's answer is not a record") from error
 
 
-async def _get(hosts: Hosts, url: URL, max_bytes: int) -> bytearray:
+async def _get(hosts: GuardedHttpClient, url: URL, max_bytes: int) -> bytearray:
     body = bytearray()
     try:
-        await hosts.get(url, body.extend, max_bytes, Patience(PATIENCE_S))
-    except (TryLater, Refused) as error:
+        await hosts.get(url, body.extend, max_bytes, Deadline(PATIENCE_S))
+    except (TryLater, PermanentError) as error:
         raise Unresolved(f"{url.host}: {error.reason}") from error
     return body
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from streams.atproto.label_codec import Logged
+from streams.atproto.label_codec import SequencedLabel
 from streams.times import timestamp
 
 # Turns, lowest first. New labels of machines lie between a person's and the negations for deleted posts.
@@ -55,9 +55,9 @@ class Entry(msgspec.Struct):
         if self.lane != lane:
             self.waiting_since = now
 
-    def send(self, now: float) -> Logged:
+    def send(self, now: float) -> SequencedLabel:
         """Take the step that is queued."""
         cid, neg = str(self.sent_cid or self.cid), bool(self.sent_cid)
         self.sent_cid = None if neg else cid
         self.sent_at = max(now, self.sent_at + 0.002)  # The later `cts` wins, to the millisecond.
-        return Logged(0, self.uri, cid, self.val, neg, timestamp(self.sent_at), self.revision)
+        return SequencedLabel(0, self.uri, cid, self.val, neg, timestamp(self.sent_at), self.revision)

@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from streams.atproto.label_codec import Logged, signed_bytes
+from streams.atproto.label_codec import SequencedLabel, signed_bytes
 from streams.labeler.keys import Key
 from streams.labeler.state_store import LOCK
 from streams.storage.database import Database
@@ -15,7 +15,7 @@ from streams.storage.schema import label_log
 NARROW = 5000  # A prefix with more labels than this is met sooner by walking the log than by sorting them.
 
 _c = label_log.c
-_LABELS = sa.select(*(_c[name] for name in Logged._fields))
+_LABELS = sa.select(*(_c[name] for name in SequencedLabel._fields))
 _LATEST = _c.latest == sa.true()
 _UNINDEXED_SEQ = _c.seq + 0  # Keeps the planner on the index of URIs.
 
@@ -28,7 +28,7 @@ class LabelLog:
         # database went back, and stays below the protocol's 2**53 until the year 2255.
         self.floor = time.time_ns() // 1000
 
-    def append(self, connection: sa.Connection, labels: Sequence[Logged], now: float) -> None:
+    def append(self, connection: sa.Connection, labels: Sequence[SequencedLabel], now: float) -> None:
         """Number, sign and store labels, no two of one `uri` and `val`. The caller holds the lock."""
         seq, number, at = _last(connection)
         seq, at = max(seq, self.floor), max(at, now)
@@ -44,12 +44,12 @@ class LabelLog:
         with self._database.read() as connection:
             return _last(connection)[0]
 
-    def after(self, seq: int, limit: int) -> list[Logged]:
+    def after(self, seq: int, limit: int) -> list[SequencedLabel]:
         with self._database.read() as connection:
             labels = _fetch(connection, _LABELS.where(_c.seq > seq).order_by(_c.seq).limit(limit))
         return self._under_current_key(labels)
 
-    def query(self, patterns: Sequence[str], after: int, limit: int) -> list[Logged]:
+    def query(self, patterns: Sequence[str], after: int, limit: int) -> list[SequencedLabel]:
         """The latest word on each `uri` and `val`, by `seq`. A pattern is a URI, or a prefix and `*`."""
         patterns = [pattern for pattern in patterns if pattern.isascii() and pattern.isprintable()]
         exact = [pattern for pattern in patterns if not pattern.endswith("*")]
@@ -62,12 +62,12 @@ class LabelLog:
             labels = _fetch(connection, _LABELS.where(_c.seq.in_(sorted(seqs)[:limit])).order_by(_c.seq))
         return self._under_current_key(labels)
 
-    def _signed(self, label: Logged) -> Logged:
+    def _signed(self, label: SequencedLabel) -> SequencedLabel:
         if not (key := self.key) or label.key == key.public:
             return label
         return label._replace(key=key.public, sig=key.sign(signed_bytes(label, key.did)))
 
-    def _under_current_key(self, labels: list[Logged]) -> list[Logged]:
+    def _under_current_key(self, labels: list[SequencedLabel]) -> list[SequencedLabel]:
         """After a rotation, each label is signed again the first time that it is read."""
         signed = list(map(self._signed, labels))
         renewed = [
@@ -86,7 +86,7 @@ def sent_since(connection: sa.Connection, moment: float) -> int:
     return 0 if first is None else _last(connection)[1] - int(first) + 1
 
 
-def published_for(database: Database, uri: str) -> list[Logged]:
+def published_for(database: Database, uri: str) -> list[SequencedLabel]:
     with database.read() as connection:
         return _fetch(connection, _LABELS.where(_c.uri == uri).order_by(_UNINDEXED_SEQ))
 
@@ -96,8 +96,8 @@ def _last(connection: sa.Connection) -> tuple[int, int, float]:
     return (row.seq, row.number, row.at) if row else (0, 0, 0.0)
 
 
-def _fetch(connection: sa.Connection, query: sa.Select[Any]) -> list[Logged]:
-    return list(map(Logged._make, connection.execute(query).all()))
+def _fetch(connection: sa.Connection, query: sa.Select[Any]) -> list[SequencedLabel]:
+    return list(map(SequencedLabel._make, connection.execute(query).all()))
 
 
 def _by_uri(condition: sa.ColumnElement[bool], after: int) -> sa.Select[Any]:

@@ -25,7 +25,7 @@ _IDLE = {"lane": None, "turn": None, "waiting_since": None}
 
 
 @dataclass(frozen=True)
-class Desk:
+class LabelReconciler:
     database: Database
     severities: Mapping[str, int]
 
@@ -70,7 +70,7 @@ class Desk:
         trial = {e.val for e in entries if state.started_at is None and not e.sent_cid}
         return {e.val for e in entries if e.cid == cid and (e.withheld or e.val in held | trial)}
 
-    def witness(self, uri: str, cid: str, applied: Mapping[str, bool], at: float) -> None:
+    def record_external(self, uri: str, cid: str, applied: Mapping[str, bool], at: float) -> None:
         """Learn that a moderator has applied or removed labels in Ozone, so that it is not done again."""
         with self.database.write([LOCK]) as connection:
             entries = load_entries(connection, [uri])
@@ -192,7 +192,7 @@ def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) 
 
 def _watch(connection: sa.Connection, state: State, new: list[Entry]) -> None:
     counted = [(entry.val, entry.decided_at) for entry in new if entry.withheld != "retracted"]
-    leaping = breaker.leaps(connection, counted, state.norms_from)
+    leaping = breaker.rate_spikes(connection, counted, state.norms_from)
     for entry in new:
         if entry.val in leaping and not entry.withheld:
             state.holds.setdefault(entry.val, entry.decided_at)

@@ -59,7 +59,7 @@ class Subscriber(msgspec.Struct):
     cursor: int
 
 
-class Pulse(msgspec.Struct):
+class Heartbeat(msgspec.Struct):
     """What a running server tells `doctor`."""
 
     at: float = 0.0
@@ -75,13 +75,22 @@ class OzoneProgress(msgspec.Struct):
     read_ids: list[int] = []  # Of the events since `read_from`.
 
 
+# These names are stored, so they must not change when a class is renamed.
+ROW_NAMES: dict[type, str] = {
+    State: "State",
+    Announced: "Announced",
+    Heartbeat: "Heartbeat",
+    OzoneProgress: "OzoneProgress",
+}
+
+
 def load(connection: sa.Connection, kind: type[Note]) -> Note:
-    value = connection.scalar(sa.select(labeler_notes.c.value).where(labeler_notes.c.name == kind.__name__))
+    value = connection.scalar(sa.select(labeler_notes.c.value).where(labeler_notes.c.name == ROW_NAMES[kind]))
     return msgspec.json.decode(value, type=kind) if value else kind()
 
 
 def save(connection: sa.Connection, note: msgspec.Struct) -> None:
-    upsert(connection, labeler_notes, [{"name": type(note).__name__, "value": msgspec.json.encode(note)}])
+    upsert(connection, labeler_notes, [{"name": ROW_NAMES[type(note)], "value": msgspec.json.encode(note)}])
 
 
 def read(database: Database, kind: type[Note]) -> Note:

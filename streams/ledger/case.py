@@ -27,7 +27,7 @@ HISTORY = 50
 EARLIEST_REV = tid(0)
 
 
-class Held(msgspec.Struct, frozen=True):
+class StoredClaim(msgspec.Struct, frozen=True):
     """A claim, as the decision that it would make alone."""
 
     rev: str
@@ -56,7 +56,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     deleted_rev: str = ""
     origin: str = ""
     fingerprint: str = ""
-    claims: tuple[Held, ...] = ()
+    claims: tuple[StoredClaim, ...] = ()
     revision: int = 0
     decision: Decision | None = None
     ever_labelled: bool = False
@@ -81,7 +81,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
         return (rev, cid) == (self.rev, self.cid) and not self.deleted
 
 
-def absorb(case: Case, event: Claim | Edit | Delete) -> Case:
+def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
     if isinstance(event, Delete):
         case = replace(case, deleted_rev=max(case.deleted_rev, event.rev))
     elif isinstance(event, Edit):
@@ -91,7 +91,7 @@ def absorb(case: Case, event: Claim | Edit | Delete) -> Case:
         case = _advance(case, post.rev, post.cid)
         if event.source in MACHINES and case.is_current(post.rev, post.cid):
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
-        held = Held(post.rev, event.source, post.attempt, _draft(event))
+        held = StoredClaim(post.rev, event.source, post.attempt, _draft(event))
         if _key(held) not in map(_key, case.claims):
             case = replace(case, claims=(*case.claims, held))
     return replace(case, claims=tuple(held for held in case.claims if _may_matter(case, held)))
@@ -113,7 +113,7 @@ def decide(case: Case) -> Decision | None:
     return _merge([latest.draft, *(trends[source] for source in sorted(trends))])
 
 
-def settle(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
+def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
     """Bring what is published in line with `decide`, and give the events that say so."""
     old, draft = case.decision, decide(case)
     if draft == (old and replace(old, id="", revision=0)):
@@ -152,16 +152,16 @@ def _advance(case: Case, rev: str, cid: str) -> Case:
     return replace(case, rev=rev, cid=cid) if (rev, cid) > (case.rev, case.cid) else case
 
 
-def _key(held: Held) -> tuple[int, str, str, str]:
+def _key(held: StoredClaim) -> tuple[int, str, str, str]:
     return held.attempt, held.rev, held.draft.cid, held.source
 
 
-def _authority(held: Held) -> tuple[bool, int, int]:
+def _authority(held: StoredClaim) -> tuple[bool, int, int]:
     """A failure to judge, however late, does not undo a judgement."""
     return held.draft.cause in (None, "unsure"), held.attempt, MACHINES.index(held.source)
 
 
-def _may_matter(case: Case, held: Held) -> bool:
+def _may_matter(case: Case, held: StoredClaim) -> bool:
     if held.source == "human":  # An edit may bring back the very text that a person ruled on.
         # A version of unknown age may be as new as the ruling, whose `attempt` is its time.
         latest = tid(held.attempt / 1000) if held.rev == EARLIEST_REV else held.rev

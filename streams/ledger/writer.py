@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from streams.events import Account, Claim, Decision, Delete, Label, Lifecycle, Post
 from streams.ledger import blob_uses, review_queue
 from streams.ledger.archive import load_cases
-from streams.ledger.case import MACHINES, Case, absorb, settle
+from streams.ledger.case import MACHINES, Case, apply_event, reconcile
 from streams.storage import kv
 from streams.storage.blobs import folders_of
 from streams.storage.database import Database, among, delete_among, upsert
@@ -25,12 +25,12 @@ EXPIRE_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
-class Book:
+class LedgerWriter:
     database: Database
     archive_s: float
     media_s: float
 
-    def enter(self, events: Sequence[Claim | Lifecycle]) -> dict[int, Message]:
+    def apply(self, events: Sequence[Claim | Lifecycle]) -> dict[int, Message]:
         """Record the events. Give what is to be published, by outbox id, until it is `sent`."""
         now = time.time()
         dids = {event.post.did if isinstance(event, Claim) else event.did for event in events}
@@ -38,7 +38,7 @@ class Book:
             before, after = _absorb_all(connection, events)
             published: list[dict[str, object]] = []
             for uri, case in after.items():
-                after[uri], outputs = settle(case, now)
+                after[uri], outputs = reconcile(case, now)
                 messages = list(map(_message, outputs))
                 if case.deleted and uri in before and before[uri].revision and not before[uri].deleted:
                     messages.append(JUSTIFICATIONS.erasure(uri))
@@ -134,11 +134,11 @@ def _absorb_all(
 
     after = dict(before)
     for subject, event in about_posts:
-        after[subject.uri] = absorb(after.get(subject.uri) or Case(subject.uri, subject.did), event)
+        after[subject.uri] = apply_event(after.get(subject.uri) or Case(subject.uri, subject.did), event)
     closed = _close_accounts(connection, closing, {case.did for case in after.values()})
     for uri, case in after.items():
         if case.did in closed:
-            after[uri] = absorb(case, Delete(uri=uri, did=case.did, rev=closed[case.did]))
+            after[uri] = apply_event(case, Delete(uri=uri, did=case.did, rev=closed[case.did]))
     return before, after
 
 

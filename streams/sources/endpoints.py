@@ -5,28 +5,31 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from streams.atproto.frames import Frame
+from streams.atproto.frames import StreamFrame
 from streams.atproto.syntax import POSTS
 from streams.errors import Misconfigured
 
 
 class Dialect(NamedTuple):
     path: str
-    read: Callable[[Frame, bytes], None]
+    read: Callable[[StreamFrame, bytes], None]
     posts_only: dict[str, str]  # Spares the network what would be dropped here.
     oldest: int  # The cursor that asks for all that the server still has.
     rewind: int = 0
     counts: bool = True  # Whether its cursor counts events, not microseconds.
 
 
-RELAY = Dialect("/xrpc/com.atproto.sync.subscribeRepos", Frame.read_relay, {}, 0)
+RELAY = Dialect("/xrpc/com.atproto.sync.subscribeRepos", StreamFrame.read_relay, {}, 0)
 # Version 1 counts microseconds, and its events are not quite in their order.
 JETSTREAM_V1 = Dialect(
-    "/subscribe", Frame.read_jetstream_v1, {"wantedCollections": POSTS}, 1, 5_000_000, False
+    "/subscribe", StreamFrame.read_jetstream_v1, {"wantedCollections": POSTS}, 1, 5_000_000, False
 )
 # Version 2 refuses a sequence number that is too old, but takes any time, from 10^15 microseconds up.
 JETSTREAM_V2 = Dialect(
-    "/xrpc/network.bsky.jetstream.subscribeEvents", Frame.read_jetstream_v2, {"collections": POSTS}, 10**15
+    "/xrpc/network.bsky.jetstream.subscribeEvents",
+    StreamFrame.read_jetstream_v2,
+    {"collections": POSTS},
+    10**15,
 )
 DIALECTS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
 

@@ -16,7 +16,7 @@ from typing import Literal
 from streams.atproto.records import MAX_CHARACTERS, storable
 from streams.errors import Misconfigured
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, digest
-from streams.sources.tables import Record, is_table, read_table
+from streams.sources.tables import TableRecord, is_table, read_table
 
 MAX_NAME_CHARACTERS = 2_000  # An id, cid or author, each of which becomes a key.
 
@@ -188,7 +188,7 @@ def _table_rows(path: Path, ids: dict[str, tuple[str, str]]) -> Iterator[Row]:
         yield row
 
 
-def _read_row(record: Record, place: str, position: str, folder: Path) -> Row:
+def _read_row(record: TableRecord, place: str, position: str, folder: Path) -> Row:
     errors = [record.error] if record.error else []
 
     def text_of(name: str, limit: int = MAX_NAME_CHARACTERS) -> str:

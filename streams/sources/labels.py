@@ -24,7 +24,7 @@ PING_S = 30
 log = structlog.get_logger()
 
 
-class Heard(NamedTuple):
+class ReceivedLabel(NamedTuple):
     """A label or a negation, not yet checked. Times are Unix seconds."""
 
     seq: int
@@ -65,7 +65,9 @@ class FutureCursor(Unavailable):
     """The labeler has started its count again."""
 
 
-async def subscribe(endpoint: URL, cursor: int | None, allow_loopback: bool) -> AsyncGenerator[list[Heard]]:
+async def subscribe(
+    endpoint: URL, cursor: int | None, allow_loopback: bool
+) -> AsyncGenerator[list[ReceivedLabel]]:
     """The labels after `cursor`, a frame at a time, and none for a quiet second, until `Unavailable`."""
     url = endpoint / "xrpc/com.atproto.label.subscribeLabels"
     connector = aiohttp.TCPConnector(socket_factory=partial(guarded_socket, allow_loopback=allow_loopback))
@@ -91,7 +93,7 @@ async def subscribe(endpoint: URL, cursor: int | None, allow_loopback: bool) -> 
         raise Unavailable(f"{url.host}: {error or type(error).__name__}") from error
 
 
-def read_frame(frame: bytes) -> list[Heard]:
+def read_frame(frame: bytes) -> list[ReceivedLabel]:
     """What is malformed is passed over."""
     try:
         stream = io.BytesIO(frame)
@@ -108,11 +110,11 @@ def read_frame(frame: bytes) -> list[Heard]:
     return [heard for fields in batch.labels if (heard := _read_label(batch.seq, fields))]
 
 
-def _read_label(seq: int, fields: dict[str, Any]) -> Heard | None:
+def _read_label(seq: int, fields: dict[str, Any]) -> ReceivedLabel | None:
     try:
         label = msgspec.convert(fields, _Label, builtin_types=[bytes])
         times = label.cts.timestamp(), label.exp.timestamp() if label.exp else math.inf
     except (ValueError, OverflowError):
         log.warning("a label is malformed", seq=seq)
         return None
-    return Heard(seq, label.src, label.uri, label.cid, label.val, label.neg, *times, fields)
+    return ReceivedLabel(seq, label.src, label.uri, label.cid, label.val, label.neg, *times, fields)

@@ -11,12 +11,12 @@ import aiohttp
 import structlog
 from tenacity import AsyncRetrying, retry_if_not_result, wait_random_exponential
 
-from streams.atproto.frames import Frame, SourceEvent
+from streams.atproto.frames import SourceEvent, StreamFrame
 from streams.events import DeadLetter, Post
 from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, dialect_of, resolve_source
 from streams.sources.scope import Scope
 
-__all__ = ["Chunk", "Scope", "cursor_key", "follow", "resolve_source"]
+__all__ = ["EventBatch", "Scope", "cursor_key", "follow", "resolve_source"]
 
 CHUNK_EVENTS = 500
 CHUNK_BYTES = 4_000_000  # Of the frames that its events came from.
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Chunk:
+class EventBatch:
     """Save `cursor` once `events` are safe. It goes down if the server starts its count again."""
 
     events: list[SourceEvent] = field(default_factory=list)
@@ -46,7 +46,7 @@ async def follow(
     scope: Scope,
     silence_s: float,
     lost: Callable[[int | None], None] = lambda events: None,
-) -> AsyncGenerator[Chunk]:
+) -> AsyncGenerator[EventBatch]:
     """Never ends. All that one connection read is handed over before `saved_cursor` is asked again.
 
     `lost` hears of a resumption far past the cursor, with the most events that may lie between.
@@ -78,8 +78,8 @@ class _Source:
         self._recent: OrderedDict[object, None] = OrderedDict()
         self._next_alarm = 0.0
 
-    async def connection(self, saved: int | None) -> AsyncGenerator[Chunk]:
-        waiting: asyncio.Queue[Chunk | None] = asyncio.Queue(WAITING_CHUNKS)
+    async def connection(self, saved: int | None) -> AsyncGenerator[EventBatch]:
+        waiting: asyncio.Queue[EventBatch | None] = asyncio.Queue(WAITING_CHUNKS)
         self.healthy = False
         reader = asyncio.create_task(self._read(saved, waiting))
         try:
@@ -90,7 +90,7 @@ class _Source:
             reader.cancel()
             await asyncio.wait([reader])
 
-    async def _next(self, waiting: asyncio.Queue[Chunk | None]) -> Chunk | None:
+    async def _next(self, waiting: asyncio.Queue[EventBatch | None]) -> EventBatch | None:
         """The watchdog runs only here, so a busy consumer is never taken for a silent server."""
         if waiting.qsize() < 2:
             await asyncio.sleep(CHUNK_WAIT_S)
@@ -104,7 +104,7 @@ class _Source:
             self.healthy = True
             return None
 
-    async def _read(self, saved: int | None, waiting: asyncio.Queue[Chunk | None]) -> None:
+    async def _read(self, saved: int | None, waiting: asyncio.Queue[EventBatch | None]) -> None:
         cursor = saved and max(saved - self._dialect.rewind, 1)
         if self._cursor_refused:
             log.warning("cursor_refused", source=self._origin, cursor=saved, resuming="from the oldest event")
@@ -127,21 +127,24 @@ class _Source:
         await waiting.put(None)
 
     async def _pump(
-        self, socket: aiohttp.ClientWebSocketResponse, saved: int | None, waiting: asyncio.Queue[Chunk | None]
+        self,
+        socket: aiohttp.ClientWebSocketResponse,
+        saved: int | None,
+        waiting: asyncio.Queue[EventBatch | None],
     ) -> str:
         """Read until the connection ends, and say why. The newest chunk grows until it is taken or full."""
-        chunk, size, newest = Chunk(), 0, None
+        chunk, size, newest = EventBatch(), 0, None
         async for message in socket:
             if message.type is aiohttp.WSMsgType.ERROR:
                 return str(message.data)
             payload = message.data.encode() if isinstance(message.data, str) else message.data
-            frame = Frame(payload, self._origin, self._dialect.read)
+            frame = StreamFrame(payload, self._origin, self._dialect.read)
             if frame.refusal:
                 self._cursor_refused = frame.refusal == "FutureCursor" and newest is None
                 return frame.refusal
             if waiting.empty() or len(chunk.events) >= CHUNK_EVENTS or size >= CHUNK_BYTES:
                 self._watch_lag(frame)
-                chunk, size = Chunk(sent_at=frame.sent_at), 0
+                chunk, size = EventBatch(sent_at=frame.sent_at), 0
                 await waiting.put(chunk)
             if frame.events:
                 chunk.events += filter(self._wanted, frame.events)
@@ -174,7 +177,7 @@ class _Source:
         if gap > (GAP_EVENTS if self._dialect.counts else GAP_MICROSECONDS):
             self._lost(gap if self._dialect.counts else None)
 
-    def _watch_lag(self, frame: Frame) -> None:
+    def _watch_lag(self, frame: StreamFrame) -> None:
         now = time.time()
         if now > self._next_alarm and now - frame.sent_at > LAG_ALARM_S:
             log.warning("source_lagging", source=self._origin, seconds=round(now - frame.sent_at))

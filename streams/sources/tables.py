@@ -29,7 +29,7 @@ _parse_json = json.JSONDecoder(parse_int=str, parse_float=str, strict=False).dec
 Line = tuple[int, str]
 
 
-class Record(NamedTuple):
+class TableRecord(NamedTuple):
     line: int
     fields: dict[str, object]
     error: str | None = None
@@ -39,9 +39,9 @@ def is_table(path: Path) -> bool:
     return _name(path).endswith(_JSON_SUFFIXES + _CSV_SUFFIXES)
 
 
-def read_table(path: Path) -> Iterator[Record]:
+def read_table(path: Path) -> Iterator[TableRecord]:
     """Raises `Misconfigured` before the first record or not at all: later trouble is a record's `error`."""
-    faults: list[Record] = []
+    faults: list[TableRecord] = []
     lines = _lines(path, faults)
     opening = list(islice(lines, OPENING_LINES))
     if faults and not opening:
@@ -57,7 +57,7 @@ def _name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
-def _lines(path: Path, faults: list[Record]) -> Iterator[Line]:
+def _lines(path: Path, faults: list[TableRecord]) -> Iterator[Line]:
     """Numbered lines from the first that is not blank, cut just past the limit."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     number, begun = 0, False
@@ -72,20 +72,22 @@ def _lines(path: Path, faults: list[Record]) -> Iterator[Line]:
                     yield number, line.removeprefix("\ufeff")  # Files joined end to end keep their marks.
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        faults.append(Record(number + 1, {}, f"it cannot be read from line {number + 1} on: {cause}"))
+        faults.append(TableRecord(number + 1, {}, f"it cannot be read from line {number + 1} on: {cause}"))
 
 
-def _record(number: int, line: str, pairs: Iterable[tuple[str, object]], error: str | None = None) -> Record:
+def _record(
+    number: int, line: str, pairs: Iterable[tuple[str, object]], error: str | None = None
+) -> TableRecord:
     named = {name.strip().lower(): value for name, value in pairs}
     aliased = {column: named[alias] for alias, column in _ALIASES.items() if alias in named}
     try:
         line.encode()
     except UnicodeEncodeError:
         error = "the line is not UTF-8; save the file as UTF-8"
-    return Record(number, aliased | named, _TOO_LONG if len(line) > MAX_LINE_CHARACTERS else error)
+    return TableRecord(number, aliased | named, _TOO_LONG if len(line) > MAX_LINE_CHARACTERS else error)
 
 
-def _read_json(opening: list[Line], rest: Iterator[Line]) -> Iterator[Record]:
+def _read_json(opening: list[Line], rest: Iterator[Line]) -> Iterator[TableRecord]:
     first = [_json_record(number, line) for number, line in opening if line.strip()]
     if first and not any(record.fields.keys() & {"text", "media"} for record in first):
         cause = first[0].error or "there is no `text` or `media` field"
@@ -98,7 +100,7 @@ def _read_json(opening: list[Line], rest: Iterator[Line]) -> Iterator[Record]:
     yield from (_json_record(number, line) for number, line in rest if line.strip())
 
 
-def _json_record(number: int, line: str) -> Record:
+def _json_record(number: int, line: str) -> TableRecord:
     try:
         value = _parse_json(line.strip().removesuffix(","))
     except (ValueError, RecursionError) as error:
@@ -110,7 +112,7 @@ def _json_record(number: int, line: str) -> Record:
     return _record(number, line, value.items())
 
 
-def _read_csv(opening: list[Line], rest: Iterator[Line]) -> Iterator[Record]:
+def _read_csv(opening: list[Line], rest: Iterator[Line]) -> Iterator[TableRecord]:
     if not opening:
         return
     index, separator, header = _find_header(opening)

@@ -14,7 +14,7 @@ SILENT_S = 10  # After which a process counts as gone.
 LOSSES_KEPT_S = 30 * DAY_S
 
 
-class Heartbeat(msgspec.Struct, frozen=True):
+class ReplicaHeartbeat(msgspec.Struct, frozen=True):
     pool: str
     ready: bool
     taken_per_s: float
@@ -29,7 +29,7 @@ class Loss(NamedTuple):
     events: int | None  # At most. None where the source's cursor is a time.
 
 
-def report(database: Database, process: str, beats: Sequence[Heartbeat], lost: Sequence[Loss]) -> None:
+def report(database: Database, process: str, beats: Sequence[ReplicaHeartbeat], lost: Sequence[Loss]) -> None:
     now = time.time()
     with database.write(["heartbeats"]) as connection:
         connection.execute(heartbeats.delete().where(heartbeats.c.at < now - SILENT_S))
@@ -41,10 +41,12 @@ def report(database: Database, process: str, beats: Sequence[Heartbeat], lost: S
             upsert(connection, losses, [loss._asdict() for loss in lost])
 
 
-def reports(database: Database) -> tuple[list[Heartbeat], list[Loss]]:
+def reports(database: Database) -> tuple[list[ReplicaHeartbeat], list[Loss]]:
     now = time.time()
     with database.read() as connection:
         living = connection.execute(heartbeats.select().where(heartbeats.c.at > now - SILENT_S))
-        beats = [beat for row in living for beat in msgspec.msgpack.decode(row.beats, type=list[Heartbeat])]
+        beats = [
+            beat for row in living for beat in msgspec.msgpack.decode(row.beats, type=list[ReplicaHeartbeat])
+        ]
         recent = losses.select().where(losses.c.at > now - LOSSES_KEPT_S).order_by(losses.c.at)
         return beats, [Loss(*row) for row in connection.execute(recent)]

@@ -14,7 +14,7 @@ from streams.storage.schema import shared
 LOCK = "shared"  # Writers take turns, so that versions become visible in order.
 
 
-class Shared:
+class VersionedKV:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -49,11 +49,11 @@ class Shared:
         with self._database.read() as connection:
             return _version(connection)
 
-    def changes(self, prefix: str) -> "Feed":
-        return Feed(self._database, prefix)
+    def changes(self, prefix: str) -> "ChangeFeed":
+        return ChangeFeed(self._database, prefix)
 
 
-class Feed:
+class ChangeFeed:
     def __init__(self, database: Database, prefix: str) -> None:
         self._database, self._prefix, self._seen = database, prefix, 0
 

@@ -10,7 +10,7 @@ from streams.storage.database import Database, upsert
 from streams.storage.schema import bursts
 
 
-class Raised(msgspec.Struct, frozen=True, kw_only=True):
+class DetectedTrend(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     medium: Medium
     since: float
@@ -22,28 +22,28 @@ class Raised(msgspec.Struct, frozen=True, kw_only=True):
     members: tuple[str, ...]  # The most typical first.
 
 
-_decode = msgspec.msgpack.Decoder(Raised).decode
+_decode = msgspec.msgpack.Decoder(DetectedTrend).decode
 
 
-def save_raised(database: Database, trends: Iterable[Raised]) -> None:
+def save_raised(database: Database, trends: Iterable[DetectedTrend]) -> None:
     if rows := [{"id": t.id, "until": t.until, "record": msgspec.msgpack.encode(t)} for t in trends]:
         with database.write() as connection:
             upsert(connection, bursts, rows)
 
 
-def raised_since(database: Database, moment: float, limit: int) -> list[Raised]:
+def raised_since(database: Database, moment: float, limit: int) -> list[DetectedTrend]:
     """The newest first."""
     query = sa.select(bursts.c.record).where(bursts.c.until >= moment).order_by(bursts.c.until.desc())
     with database.read() as connection:
         return list(map(_decode, connection.scalars(query.limit(limit))))
 
 
-def find_raised(database: Database, id: str) -> Raised | None:
+def find_detected(database: Database, id: str) -> DetectedTrend | None:
     with database.read() as connection:
         record = connection.scalar(sa.select(bursts.c.record).where(bursts.c.id == id))
     return _decode(record) if record else None
 
 
-def forget_raised(database: Database, before: float) -> None:
+def forget_detected(database: Database, before: float) -> None:
     with database.write() as connection:
         connection.execute(bursts.delete().where(bursts.c.until < before))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import sqlalchemy as sa
 
 from streams.atproto.syntax import POST_URI
-from streams.events import Sketch
+from streams.events import PostVectors
 from streams.ledger.archive import load_cases
 from streams.storage.database import Database, insert_into
 from streams.storage.schema import cases, sketches
@@ -16,11 +16,11 @@ KEPT_S = 3600
 PAGE = 4096
 
 
-class SketchLog:
+class VectorLog:
     def __init__(self, database: Database) -> None:
         self._database, self._read = database, 0
 
-    def append(self, batch: Sequence[Sketch]) -> None:
+    def append(self, batch: Sequence[PostVectors]) -> None:
         """Leaves out those whose URI is here already, or whose post is deleted."""
         authors = {name["did"] for each in batch if (name := POST_URI.fullmatch(each.uri))}
         # In turn, so that numbers appear in order, and so that no delete of these posts is under way.
@@ -34,7 +34,7 @@ class SketchLog:
             if rows:
                 connection.execute(insert_into(connection, sketches).on_conflict_do_nothing(), rows)
 
-    def unread(self) -> Iterator[list[Sketch]]:
+    def unread(self) -> Iterator[list[PostVectors]]:
         """What any replica has appended since the last call, and at first all."""
         while True:
             query = sketches.select().where(sketches.c.number > self._read).order_by(sketches.c.number)

@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 
 from models.trends.embeddings import TEXT_EMBEDDER, Space
-from models.trends.head import Head, Network, Quality
+from models.trends.head import HeadQuality, Network, TrendHead
 from tests.chaos.checker import Truth
 from tests.chaos.stand_ins import CAMPAIGN, CAMPAIGN_CENTRE, LABELS, RISKY, WIDTH
 from tests.servers import post_record, record_cid
 from workers.admin.review import rule
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 from workers.runtime.shutdown import Stop
 
 TREND_LABEL = "scam"
@@ -125,13 +125,13 @@ def _trend(record):
 def _teach_the_campaign(resources):
     zero, one = np.zeros(1, np.float32), np.ones(1, np.float32)
     network = Network(CAMPAIGN_CENTRE[:, None], zero, 10 * one, zero, CAMPAIGN_CENTRE, reach=one / 2)
-    head = Head(
+    head = TrendHead(
         name=TREND_LABEL,
         label=TREND_LABEL,
         status="promoted",
         revision=0,
         space=Space("text", TEXT_EMBEDDER, WIDTH),
-        quality=Quality(examples=0, negatives=0, precision=0, recall=0),
+        quality=HeadQuality(examples=0, negatives=0, precision=0, recall=0),
         weights=network.save(),
     )
-    Heads(resources).save(head)
+    TrendHeads(resources).save(head)

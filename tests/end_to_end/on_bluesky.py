@@ -237,7 +237,7 @@ def test_through_ozone(bluesky, tmp_path):
             ruling = decision(resources, insult)
             assert "rude" not in {label.val for label in ruling.labels}
             assert "A film quote." in ruling.justification.summary
-            precedents = map(decode_precedent, resources.shared.changes(PRECEDENTS).poll().values())
+            precedents = map(decode_precedent, resources.kv.changes(PRECEDENTS).poll().values())
             assert {each.uri for each in precedents} == {insult["uri"], unsure["uri"]}
 
             claim(insult, 2, "rude")

@@ -12,7 +12,7 @@ from streams.ledger import blob_uses
 from workers.admin.review import erase_if_deleted
 from workers.runtime.resources import Resources
 
-CORRECTIONS = "correction/"  # Their keys in `resources.shared`, and their folders in the blob store.
+CORRECTIONS = "correction/"  # Their keys in `resources.kv`, and their folders in the blob store.
 
 
 class Correction(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,19 +51,19 @@ def store_correction(resources: Resources, post: Post, index: int, caption: str)
         blob_uses.keep(connection, {(key, post.uri): math.inf})
     for name, picture in zip(correction.frames, pictures, strict=True):
         resources.blobs.put(name, picture)
-    resources.shared.put(key, msgspec.msgpack.encode(correction), post.uri)
+    resources.kv.put(key, msgspec.msgpack.encode(correction), post.uri)
     erase_if_deleted(resources, post, folder=key)
     return correction
 
 
 def corrected_caption(resources: Resources, post: Post, index: int) -> str | None:
-    value = resources.shared.get(_key(post, index))
+    value = resources.kv.get(_key(post, index))
     return _decode(value).caption if value else None
 
 
 def corrections(resources: Resources) -> Iterator[Correction]:
     """All that are kept, in a stable order. A frame may be gone if its post is deleted meanwhile."""
-    return map(_decode, resources.shared.under(CORRECTIONS).values())
+    return map(_decode, resources.kv.under(CORRECTIONS).values())
 
 
 def _key(post: Post, index: int) -> str:

@@ -10,7 +10,7 @@ from streams.errors import Misconfigured
 from streams.events import Decision, Post
 from streams.labeler.log import published_for
 from streams.ledger import dead_letters
-from streams.ledger.case import Held
+from streams.ledger.case import StoredClaim
 from workers.runtime.resources import Resources
 
 
@@ -18,7 +18,7 @@ class Explanation(msgspec.Struct):
     uri: str
     deleted: bool
     post: Post | None
-    claims: tuple[Held, ...]
+    claims: tuple[StoredClaim, ...]
     dead_letters: dict[str, str]
     revisions: list[dict[str, Any]]
     decision: Decision | None

@@ -10,7 +10,7 @@ from streams.ledger.case import standing
 from workers.pools.actor.judges import judge_kind
 from workers.registry.heads import live_heads
 from workers.registry.precedents import stored_precedents
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 from workers.runtime.resources import Resources
 
 
@@ -37,9 +37,9 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         sorted(old.labels.keys() - new.labels.keys()),
         sorted(old.labels.keys() & new.labels.keys() - old.same_labels(new)),
     )
-    trends = Heads(resources).live
+    trends = TrendHeads(resources).live
     precedents: dict[str, list[str]] = {}
-    for precedent in stored_precedents(resources.shared).values():
+    for precedent in stored_precedents(resources.kv).values():
         for label in precedent.labels:
             if label in reworded or label not in new.labels:
                 precedents.setdefault(label, []).append(precedent.id)

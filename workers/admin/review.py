@@ -51,7 +51,7 @@ def rule(
     post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
     # A label may be for the part that could not be read, and must not be taught of the words that could.
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
-        store_precedents(resources.shared, [Precedent.of(post, labels)])
+        store_precedents(resources.kv, [Precedent.of(post, labels)])
         erase_if_deleted(resources, post)
     quoted = tuple(id for id, each in resources.policy.rules.items() if each.text in reason)
     found = f"labelled this post {', '.join(sorted(labels))}" if labels else "approved this post"

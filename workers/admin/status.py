@@ -9,7 +9,7 @@ import msgspec
 
 from streams.bus import Bus
 from streams.ledger import dead_letters
-from streams.storage.health import Heartbeat, reports
+from streams.storage.health import ReplicaHeartbeat, reports
 from streams.times import to_the_second
 from streams.topics import READERS
 from workers.admin.label_budget import LabelBudget, held_labels, label_budget
@@ -73,7 +73,7 @@ def bottleneck(ages: Mapping[str, float], shed: Sequence[str]) -> str | None:
     return max(behind, key=ages.__getitem__, default=None)
 
 
-def pool_status(name: str, lag: int, oldest_s: float | None, beats: Sequence[Heartbeat]) -> PoolStatus:
+def pool_status(name: str, lag: int, oldest_s: float | None, beats: Sequence[ReplicaHeartbeat]) -> PoolStatus:
     own = [beat for beat in beats if beat.pool == name]
     finished = sum(beat.taken_per_s for beat in own)
     arriving = finished

@@ -38,7 +38,7 @@ def console(
         stop.on_signals(quietly=True)
         service = Console(resources, listen)
         with Monitor(resources) as monitor:
-            monitor.vitals = [service.vitals]
+            monitor.stats = [service.stats]
             await service.serve(stop, announce)
 
     asyncio.run(serve())

@@ -9,7 +9,7 @@ import typer
 from workers.cli.common import Json, print_json, printable, progress, with_resources
 
 if TYPE_CHECKING:
-    from models.evaluation.report import Report
+    from models.evaluation.report import EvalReport
     from workers.runtime.resources import Resources
 
 ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
@@ -62,7 +62,7 @@ def evaluate(
         html.write_text(render_page(report), "utf-8")
 
 
-def print_report(report: "Report") -> None:
+def print_report(report: "EvalReport") -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

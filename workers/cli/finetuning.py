@@ -57,12 +57,12 @@ def lite(
     """Fine-tune the Lite judge's verdict, labels and reason."""
     from models.training.finetuning.examples import Schedule
     from workers.offline.finetuning.lite import train_lite
-    from workers.offline.finetuning.runs import Output
+    from workers.offline.finetuning.runs import RunFolder
 
     train_lite(
         dataset,
         model or _local(resources, resources.settings.model),
-        Output(output),
+        RunFolder(output),
         policy=resources.policy,
         detail=detail,
         langs=tuple(code.lower() for code in lang or ()),
@@ -93,7 +93,7 @@ def captioner(
     from models.training.finetuning.examples import Schedule
     from streams.errors import Misconfigured
     from workers.offline.finetuning.captioner import train_captioner
-    from workers.offline.finetuning.runs import Output
+    from workers.offline.finetuning.runs import RunFolder
 
     if not (pairs or synthetic or refined or reviewed):
         raise Misconfigured("give at least one of --pairs, --synthetic, --refined and --reviewed")
@@ -101,7 +101,7 @@ def captioner(
         resources,
         (pairs, synthetic, refined),
         model or _local(resources, resources.settings.caption_model),
-        Output(output),
+        RunFolder(output),
         reviewed=reviewed,
         schedule=Schedule(epochs=epochs, batch=batch, rate=_rate(rate, full, 1e-3), seed=seed),
         full=full,

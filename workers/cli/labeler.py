@@ -38,9 +38,9 @@ def init(
 def rotate(resources: "Resources") -> None:
     """Make a new signing key. It takes over once `register` has put it in the DID document."""
     from streams.labeler.keys import add_key
-    from workers.services.labeler.account import Account, key_folder
+    from workers.services.labeler.account import LabelerAccount, key_folder
 
-    print(add_key(key_folder(resources), Account(resources).own_keys()[0].did).public)
+    print(add_key(key_folder(resources), LabelerAccount(resources).own_keys()[0].did).public)
 
 
 @app.command()

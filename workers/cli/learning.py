@@ -13,7 +13,7 @@ from workers.cli.common import Hours, Json, print_json, print_table, progress, s
 if TYPE_CHECKING:
     from models.evaluation.statistics import Estimate
     from models.heads.head import Head
-    from models.training.adapters.holdout import Trial
+    from models.training.adapters.holdout import HoldoutResult
     from workers.runtime.resources import Resources
 
 LEDGER = "ledger"
@@ -36,8 +36,8 @@ def risk(
     json: Json = False,
 ) -> None:
     """Teach the risk filter and the cpu actor from labelled posts, and promote what is not worse."""
-    from models.training.adapters.label_fit import Aim
-    from models.training.adapters.trainer import School
+    from models.training.adapters.label_fit import OperatingPoint
+    from models.training.adapters.trainer import HeadTrainer
     from streams.errors import Misconfigured
     from workers.offline.training_rows import from_file, from_ledger
     from workers.pools.actor.judges import judge_kind
@@ -55,11 +55,13 @@ def risk(
     roles = ["filter", "multilingual"] if judge_kind(resources) == "classifier" else ["filter"]
     rows = from_ledger(resources, since(hours)) if dataset == LEDGER else from_file(resources, dataset)
     with progress(quiet=json) as say:
-        outcome = School(current, resources.policy, Aim(recall, precision), say).teach(rows, roles)
+        outcome = HeadTrainer(current, resources.policy, OperatingPoint(recall, precision), say).teach(
+            rows, roles
+        )
     if output:
         store.save_heads(outcome.heads, output)
     if promoted := promote and outcome.passed:
-        store.promote(resources.shared, outcome.heads, over=current)
+        store.promote(resources.kv, outcome.heads, over=current)
     if json:
         found = {
             "rows": len(rows),
@@ -112,8 +114,8 @@ def rollback(
     """Undo the last promotion, on every replica. Decisions already made stand."""
     from workers.registry.heads import promoted_heads, roll_back
 
-    roll_back(resources.shared, to_shipped=everything)
-    _print_heads(promoted_heads(resources.shared), json)
+    roll_back(resources.kv, to_shipped=everything)
+    _print_heads(promoted_heads(resources.kv), json)
 
 
 @with_resources
@@ -145,7 +147,7 @@ def _percent(found: Estimate | None) -> str:
     return f"{found.value:.2%} ({found.low:.2%} to {found.high:.2%})" if found else "not known yet"
 
 
-def _trial_row(trial: Trial) -> list[object]:
+def _trial_row(trial: HoldoutResult) -> list[object]:
     from msgspec.structs import astuple
 
     pairs = zip(astuple(trial.current), astuple(trial.new), strict=True)

@@ -45,7 +45,7 @@ def add(
         *((post, given) for post in archived.values()),
     ]
     precedents = [Precedent.of(post, labels or ()) for post, labels in cases if post.passages()]
-    store_precedents(resources.shared, precedents)
+    store_precedents(resources.kv, precedents)
     for post in archived.values():
         erase_if_deleted(resources, post)
 
@@ -67,7 +67,7 @@ def list_(resources: Resources, as_json: Json = False) -> None:
     """Show every precedent."""
     from workers.registry.precedents import stored_precedents
 
-    precedents = sorted(stored_precedents(resources.shared).values(), key=lambda each: (each.labels, each.id))
+    precedents = sorted(stored_precedents(resources.kv).values(), key=lambda each: (each.labels, each.id))
     if as_json:
         fields = ("id", "uri", "labels", "text", "source")
         print_json([{field: getattr(precedent, field) for field in fields} for precedent in precedents])
@@ -89,11 +89,11 @@ def remove(
     from workers.registry.precedents import stored_precedents
 
     wanted = set(names)
-    named = {key: {p.id, p.uri, p.source or p.id} for key, p in stored_precedents(resources.shared).items()}
+    named = {key: {p.id, p.uri, p.source or p.id} for key, p in stored_precedents(resources.kv).items()}
     found = [key for key in named if wanted & named[key]]
     if unknown := wanted - {name for key in found for name in named[key]}:
         raise Misconfigured(f"there is no precedent {printable(min(unknown))}")
-    resources.shared.update(dict.fromkeys(found))
+    resources.kv.update(dict.fromkeys(found))
     if as_json:
         print_json({"removed": len(found)})
     else:

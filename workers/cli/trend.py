@@ -9,7 +9,7 @@ import typer
 from workers.cli.common import Hours, Json, print_json, print_table, printable, since, with_resources
 
 if TYPE_CHECKING:
-    from models.trends.head import Head
+    from models.trends.head import TrendHead
     from streams.events import Post
     from workers.offline.sweep import Swept
     from workers.runtime.resources import Resources
@@ -34,12 +34,12 @@ def list_(resources: Resources, json: Json = False) -> None:
     from streams.trends.detected import raised_since
     from streams.trends.matches import count_matches
     from workers.pools.detected_trends import Describer
-    from workers.registry.trend_heads import Heads
+    from workers.registry.trend_heads import TrendHeads
 
     database = resources.database
     trends = Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED))
     matches = count_matches(database)
-    heads = [_facts(head, matches) for _, head in sorted(Heads(resources).by_name.items())]
+    heads = [_facts(head, matches) for _, head in sorted(TrendHeads(resources).by_name.items())]
     if json:
         print_json({"trends": trends, "heads": heads})
         return
@@ -72,19 +72,19 @@ def show(
     import msgspec
 
     from streams.errors import Misconfigured
-    from streams.trends.detected import find_raised
+    from streams.trends.detected import find_detected
     from streams.trends.matches import count_matches, matched_posts
     from workers.pools.detected_trends import Describer
-    from workers.registry.trend_heads import Heads
+    from workers.registry.trend_heads import TrendHeads
 
-    database, heads = resources.database, Heads(resources)
+    database, heads = resources.database, TrendHeads(resources)
     if head := heads.by_name.get(name):
         facts = _facts(head, count_matches(database))
         lists = {
             "taught_from": [example.uri for example in heads.examples(head)],
             "newest_matches": list(dict.fromkeys(post.uri for post in matched_posts(database, name)))[:SHOWN],
         }
-    elif raised := find_raised(database, name):
+    elif raised := find_detected(database, name):
         facts = msgspec.to_builtins(Describer(database).describe(raised))
         lists = {"examples": list(facts.pop("examples"))}
     else:
@@ -170,10 +170,10 @@ def promote(resources: Resources, name: Name, json: Json = False) -> None:
     import asyncio
 
     from workers.offline import sweep
-    from workers.registry.trend_heads import Heads
+    from workers.registry.trend_heads import TrendHeads
 
     _report(f"Promoted {name}.", asyncio.run(sweep.promote(resources, name)), json)
-    if not json and (label := Heads(resources).get(name).label) not in resources.policy.labels:
+    if not json and (label := TrendHeads(resources).get(name).label) not in resources.policy.labels:
         print(f"Bluesky gets {label} only after `skysieve labeler declare`.")
         print("That describes it in a stock sentence, unless you first define it in the policy.")
 
@@ -201,7 +201,7 @@ def _report(opening: str, swept: Swept, json: bool) -> None:
         print(f"{swept.refused:,} posts were passed over, as another embedder had read them.")
 
 
-def _facts(head: Head, matches: dict[str, int]) -> dict[str, object]:
+def _facts(head: TrendHead, matches: dict[str, int]) -> dict[str, object]:
     import msgspec
 
     return {

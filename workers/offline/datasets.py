@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from models.evaluation.outcomes import Example
+from models.evaluation.outcomes import GroundTruth
 from streams.atproto.records import storable
 from streams.errors import Misconfigured
 from streams.sources import moderation_bench
@@ -16,7 +16,7 @@ from streams.sources.files import SAFE, Row, read_files
 @dataclass(frozen=True)
 class Dataset:
     source: Path  # What the pipeline reads.
-    examples: list[Example]
+    examples: list[GroundTruth]
     notes: list[str] = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ def load_dataset(name: str, scratch: Path) -> Dataset:
     return Dataset(source, list(examples.values()), notes)
 
 
-def read_examples(source: Path) -> Iterator[tuple[Row, Example]]:
+def read_examples(source: Path) -> Iterator[tuple[Row, GroundTruth]]:
     """A row without labels is harmless only in a table where some row has that column."""
     for _, table in groupby(read_files(source), lambda row: row.place.rpartition(":")[0]):
         rows = list(table)
@@ -50,12 +50,12 @@ def read_examples(source: Path) -> Iterator[tuple[Row, Example]]:
         yield from ((row, _example(row, labelled)) for row in rows)
 
 
-def _example(row: Row, labelled: bool) -> Example:
+def _example(row: Row, labelled: bool) -> GroundTruth:
     fields = row.fields
     # A bad row's lack of labels may be the very thing that could not be read.
     legible = not row.error or row.labels or fields.get("labels") in ([], "", SAFE, [SAFE])
     known = row.known if legible and (labelled or row.known is not None) else ()
-    return Example(
+    return GroundTruth(
         uri=row.uri,
         text=row.text,
         labels=frozenset(row.labels),

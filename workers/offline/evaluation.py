@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from models.evaluation.captions import Entails
-from models.evaluation.outcomes import Example, Outcome
-from models.evaluation.report import Report, Trial, build_report
+from models.evaluation.outcomes import GroundTruth, Prediction
+from models.evaluation.report import EvalReport, EvalRun, build_report
 from models.policy import load_policy
 from streams.bus import Bus
 from streams.bus.embedded import EmbeddedBus
@@ -55,7 +55,7 @@ def evaluate(
     entailment: str,
     price: float | None = None,
     progress: Progress = lambda name, decided, posts: None,
-) -> Report:
+) -> EvalReport:
     with TemporaryDirectory(prefix="skysieve-eval-") as scratch:
         dataset = load_dataset(name, Path(scratch))
         entails = _referee(entailment, dataset.examples)
@@ -67,7 +67,7 @@ def evaluate(
     return build_report(name, trials, entails, dataset.notes)
 
 
-def _referee(name: str, examples: Sequence[Example]) -> Entails | None:
+def _referee(name: str, examples: Sequence[GroundTruth]) -> Entails | None:
     if not any(example.events or example.violations for example in examples):
         return None
     from models.evaluation.entailment import Entailment
@@ -83,10 +83,10 @@ def _apart(settings: Settings, state: Path) -> Resources:
         resources.pinned_policy = resources.policy_file.policy
     if settings.database or (settings.state / "ledger.sqlite").exists():
         operator = Resources(settings)
-        learned = operator.shared.changes("").poll()
+        learned = operator.kv.changes("").poll()
         operator.database.engine.dispose()
         # Load that is shed in an incident is no part of what is measured.
-        resources.shared.update({key: learned[key] for key in learned if not key.startswith(shedding.PREFIX)})
+        resources.kv.update({key: learned[key] for key in learned if not key.startswith(shedding.PREFIX)})
     return resources
 
 
@@ -103,7 +103,9 @@ class _TimedIngest(Ingest):
         await super().run(bus, stop)
 
 
-def _try(name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress) -> Trial:
+def _try(
+    name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress
+) -> EvalRun:
     sources = [str(dataset.source.absolute())]
     pipeline = Pipeline(resources, sources)
     pipeline.ingest = ingest = _TimedIngest(resources, sources)
@@ -131,7 +133,7 @@ def _try(name: str, resources: Resources, dataset: Dataset, price: float | None,
     finally:
         resources.database.engine.dispose()
     price, basis = _price(resources.profile, price)
-    return Trial(
+    return EvalRun(
         name=name,
         policy=resources.policy,
         outcomes=outcomes,
@@ -141,7 +143,7 @@ def _try(name: str, resources: Resources, dataset: Dataset, price: float | None,
     )
 
 
-def _outcomes(resources: Resources, examples: Sequence[Example]) -> list[Outcome]:
+def _outcomes(resources: Resources, examples: Sequence[GroundTruth]) -> list[Prediction]:
     outcomes = []
     for start in range(0, len(examples), PAGE):
         page = {example.uri: example for example in examples[start : start + PAGE]}
@@ -150,7 +152,9 @@ def _outcomes(resources: Resources, examples: Sequence[Example]) -> list[Outcome
             case, post, passed = cases.get(uri), posts.get(uri), None
             if case and post and post.risk is not None:
                 passed = not post.audited and all(claim.source != "filter" for claim in case.claims)
-            outcomes.append(Outcome(example=example, decision=case.decision if case else None, passed=passed))
+            outcomes.append(
+                Prediction(example=example, decision=case.decision if case else None, passed=passed)
+            )
     return outcomes
 
 

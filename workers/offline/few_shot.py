@@ -12,14 +12,14 @@ import numpy as np
 from models.policy import LabelName
 from models.training.few_shot.fit import learn
 from models.trends.embeddings import Space, embeddings, matrix, vectors_in
-from models.trends.head import Example, Head, Match
+from models.trends.head import Match, TrendExample, TrendHead
 from streams.errors import Misconfigured
 from streams.events import Medium, Post
 from streams.ledger.scan import scan
 from streams.sources.files import Row, check_source, read_files
-from streams.trends.detected import find_raised
+from streams.trends.detected import find_detected
 from workers.offline.featurize import read_rows
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 from workers.runtime.resources import Resources
 
 FEWEST, MOST = 5, 200
@@ -28,8 +28,8 @@ LATELY = 50_000  # Posts, in which negatives are sought and the head is tried.
 
 
 @dataclass(frozen=True)
-class Lesson:
-    head: Head
+class FewShotResult:
+    head: TrendHead
     replaced: bool
     left_out: int
     looked_at: int
@@ -49,7 +49,7 @@ def teach_head(
     *,
     medium: Medium | None = None,
     name: str | None = None,
-) -> Lesson:
+) -> FewShotResult:
     label, name = _checked("label", label), _checked("name", name or label)
     posts, others = _gather(resources, sources, FEWEST), _gather(resources, unlike, 0)
     if both := {post.uri for post in posts} & {post.uri for post in others}:
@@ -59,22 +59,24 @@ def teach_head(
     recent = islice(chain.from_iterable(scan(resources.database)), LATELY)
     traffic = [post for post in recent if post.uri not in given]
 
-    def trained(space: Space) -> Head:
+    def trained(space: Space) -> TrendHead:
         vectors = [matrix(example.vectors, space.width) for example in choices[space]]
         network, quality = learn(space, vectors, vectors_in(space, traffic)[1], vectors_in(space, others)[1])
-        return Head(
+        return TrendHead(
             name=name, label=label, status="trial", revision=0, space=space, quality=quality,
             weights=network.save(),
         )  # fmt: skip
 
     head = max(map(trained, choices), key=_merit)
-    heads = Heads(resources)
+    heads = TrendHeads(resources)
     replaced = name in {each.name for each in heads.live}
     head = heads.save(head, choices[head.space])
-    return Lesson(head, replaced, len(posts) - head.quality.examples, len(traffic), head.match(traffic)[0])
+    return FewShotResult(
+        head, replaced, len(posts) - head.quality.examples, len(traffic), head.match(traffic)[0]
+    )
 
 
-def _merit(head: Head) -> float:
+def _merit(head: TrendHead) -> float:
     """Pictures get the benefit of the doubt: the words beside them are often alike by accident."""
     quality = head.quality
     return quality.precision * quality.recall * quality.examples * (2 if head.space.medium == "media" else 1)
@@ -102,7 +104,7 @@ def _gather(resources: Resources, sources: Sequence[str], fewest: int) -> list[P
 
 
 def _resolve(resources: Resources, source: str) -> Iterator[Post | Row]:
-    if trend := find_raised(resources.database, source):
+    if trend := find_detected(resources.database, source):
         kept = resources.archive.posts(trend.members)
         yield from [kept[uri] for uri in trend.members if uri in kept][:FROM_A_TREND]
     elif not Path(source).exists() and (post := resources.archive.post(source)):
@@ -118,10 +120,10 @@ def _resolve(resources: Resources, source: str) -> Iterator[Post | Row]:
 
 
 def _medium_of_trends(resources: Resources, sources: Sequence[str]) -> Medium | None:
-    return next((t.medium for source in sources if (t := find_raised(resources.database, source))), None)
+    return next((t.medium for source in sources if (t := find_detected(resources.database, source))), None)
 
 
-def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[Example]]:
+def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[TrendExample]]:
     """The examples in each space that has enough.
 
     Captions alone do not make a lesson in words: a head taught snakes would match whoever wrote of one.
@@ -139,10 +141,10 @@ def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[Examp
     )
 
 
-def _examples(posts: list[Post], medium: Medium) -> dict[Space, list[Example]]:
-    found: dict[Space, list[Example]] = {}
+def _examples(posts: list[Post], medium: Medium) -> dict[Space, list[TrendExample]]:
+    found: dict[Space, list[TrendExample]] = {}
     for post in posts:
         if own := embeddings(post, medium):
             vectors = tuple(each.vector for each in own if each.space == own[0].space)
-            found.setdefault(own[0].space, []).append(Example(post.uri, vectors))
+            found.setdefault(own[0].space, []).append(TrendExample(post.uri, vectors))
     return found

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from platformdirs import user_cache_path
 
 from streams.events import Claim, Decision, Media, Post
-from streams.ledger.case import MACHINES, Case, absorb, decide
+from streams.ledger.case import MACHINES, Case, apply_event, decide
 from streams.ledger.scan import newest
 from streams.topics import ESCALATIONS, VERDICTS
 from workers.pools.actor import Actor
@@ -23,7 +23,7 @@ from workers.registry.shedding import Shedding
 from workers.runtime.resources import Resources
 
 if TYPE_CHECKING:
-    from models.media.zero_shot import Screen
+    from models.media.zero_shot import ZeroShotClassifier
 
 MAX_QUOTE = 200
 
@@ -92,7 +92,7 @@ class Replay:
         resources.pinned_policy = (
             resources.policy_file.policy if resources.settings.policy else resources.workers_policy()
         )
-        resources.shedding = _NothingShed(resources.shared)
+        resources.shedding = _NothingShed(resources.kv)
         self._resources = resources
         self._screen_of = cache(self._load_screen)
         self.result = Backtest(policy=resources.policy.version)
@@ -123,7 +123,7 @@ class Replay:
         self.result.never_judged += len(current) - len(judged)
 
     def _compare(self, case: Case, claim: Claim) -> None:
-        candidate, result = absorb(case.without(*MACHINES), claim), self.result
+        candidate, result = apply_event(case.without(*MACHINES), claim), self.result
         before, after = _outcome(case), _outcome(candidate)
         result.posts += 1
         if case.decision and case.decision.stage == "human":
@@ -148,11 +148,13 @@ class Replay:
         frames = (replace(frame, resembles=each) for frame, each in zip(media.frames, found, strict=True))
         return replace(media, frames=tuple(frames))
 
-    def _load_screen(self, embedder: str) -> "Screen":
+    def _load_screen(self, embedder: str) -> "ZeroShotClassifier":
         from models.media.embedder import FrameEmbedder
-        from models.media.zero_shot import Screen
+        from models.media.zero_shot import ZeroShotClassifier
 
-        return Screen(FrameEmbedder(embedder, user_cache_path("skysieve")), self._resources.policy)
+        return ZeroShotClassifier(
+            FrameEmbedder(embedder, user_cache_path("skysieve")), self._resources.policy
+        )
 
     def _without_expired_frames(self, post: Post) -> Post:
         """A generative judge would refuse a post whose pictures are gone."""

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 import msgspec
 from msgspec.structs import replace
 
-from models.trends.head import Head, Match
+from models.trends.head import Match, TrendHead
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Post
@@ -20,7 +20,7 @@ from streams.ledger.scan import PAGE, scan
 from streams.topics import JUSTIFICATIONS, LABELS
 from streams.trends.matches import drop_matches, matched_posts
 from workers.pools.ledger import Ledger
-from workers.registry.trend_heads import Heads, matched_by_predecessor
+from workers.registry.trend_heads import TrendHeads, matched_by_predecessor
 from workers.runtime.resources import Resources
 
 
@@ -35,7 +35,7 @@ class Swept(msgspec.Struct):
 
 
 async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Swept:
-    heads = Heads(resources)
+    heads = TrendHeads(resources)
     head = heads.get(name)
     async with _applying(resources, heads) as applier:
         await applier.apply(head, scan(resources.database, since))
@@ -50,7 +50,7 @@ async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Sw
 
 
 async def promote(resources: Resources, name: str) -> Swept:
-    heads = Heads(resources)
+    heads = TrendHeads(resources)
     head = heads.get(name)
     async with _applying(resources, heads) as applier:
         if head.status != "promoted":
@@ -64,7 +64,7 @@ async def promote(resources: Resources, name: str) -> Swept:
 
 
 async def retire(resources: Resources, name: str) -> Swept:
-    heads = Heads(resources)
+    heads = TrendHeads(resources)
     head = heads.get(name, even_retired=True)
     async with _applying(resources, heads) as applier:
         head = heads.save(replace(head, status="retired", weights=b""), examples=())
@@ -83,7 +83,7 @@ def _undecided(resources: Resources, matched: list[Post]) -> Iterator[str]:
             yield post.uri
 
 
-def _stranded(resources: Resources, head: Head, matched: list[Post]) -> list[Post]:
+def _stranded(resources: Resources, head: TrendHead, matched: list[Post]) -> list[Post]:
     """An earlier teaching's matches that have left the archive, so that this one cannot confirm them."""
     cases = resources.archive.cases(post.uri for post in matched)
     old = {uri for uri, case in cases.items() if case.decision and matched_by_predecessor(head, case)}
@@ -92,12 +92,12 @@ def _stranded(resources: Resources, head: Head, matched: list[Post]) -> list[Pos
 
 
 class _Applier:
-    def __init__(self, resources: Resources, heads: Heads, bus: Bus) -> None:
+    def __init__(self, resources: Resources, heads: TrendHeads, bus: Bus) -> None:
         self._database, self._heads, self._bus = resources.database, heads, bus
         self._ledger = Ledger(resources)
         self.swept = Swept()
 
-    async def apply(self, head: Head, pages: Iterable[Sequence[Post]]) -> None:
+    async def apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
         """Also withdraws what an earlier teaching matched and this one does not."""
         earlier = {post.uri for post in matched_posts(self._database, head.name)}
         matches: list[Match] = []
@@ -114,7 +114,7 @@ class _Applier:
                 matches, lapsed = [], []
         await self.enter(head, matches, lapsed)
 
-    async def enter(self, head: Head, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
+    async def enter(self, head: TrendHead, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
         claims = [*self._heads.claim(head, matches), *self._heads.withdraw(head, lapsed)]
         self._heads.refresh()
         if self._heads.by_name[head.name] != head:
@@ -133,7 +133,7 @@ class _Applier:
 
 
 @asynccontextmanager
-async def _applying(resources: Resources, heads: Heads) -> AsyncIterator[_Applier]:
+async def _applying(resources: Resources, heads: TrendHeads) -> AsyncIterator[_Applier]:
     async with resources.open_bus() as bus:
         yield _Applier(resources, heads, bus)
 

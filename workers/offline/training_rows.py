@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import structlog
 from msgspec.structs import replace
 
-from models.evaluation.outcomes import Example
+from models.evaluation.outcomes import GroundTruth
 from models.judges.precedents import Precedent
 from models.policy import load_policy
 from models.training.adapters.rows import Labelled
@@ -87,7 +87,7 @@ def from_ledger(resources: Resources, since: float) -> list[Labelled]:
     ]
 
 
-def _stated(example: Example, labels: Collection[str]) -> dict[str, float]:
+def _stated(example: GroundTruth, labels: Collection[str]) -> dict[str, float]:
     if example.unsafe and not example.labels:  # It breaks some rule, so it is an example of none.
         return {}
     return {label: float(has) for label in labels if (has := example.has(label)) is not None}
@@ -107,7 +107,7 @@ def _judged(resources: Resources, since: float) -> Iterator[tuple[str, Labelled 
         return policy.same_labels(then)
 
     precedents = defaultdict(list)
-    for precedent in stored_precedents(resources.shared).values():
+    for precedent in stored_precedents(resources.kv).values():
         if precedent.expires_at > time.time():
             precedents[precedent.uri].append(precedent)
     for page in scan(resources.database, since):

@@ -19,7 +19,7 @@ from models.media.decode.sandbox import Decoder
 from models.media.limits import MAX_SUBTITLE_BYTES
 from models.media.model_names import REVISION
 from models.media.words import distinct, read_subtitles
-from streams.atproto.fetch import BlobFetcher, Refused, TryLater, sha256_of
+from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater, sha256_of
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
 from streams.storage.blobs import derived_folder
 from streams.topics import FRAMES, POSTS, RETRY, Message
@@ -58,7 +58,7 @@ class Decode(Pool):
         finally:
             hold_in_flight(self.resources, self._uses)
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         """Remove what a killed process left."""
         for folder in self._scratch.iterdir():
             with suppress(FileNotFoundError):
@@ -93,7 +93,7 @@ class Decode(Pool):
             except TryLater as error:
                 waits.append(error.after_s)
                 faults.append(f"{subject}could not be fetched: {error.reason}")
-            except Refused as error:
+            except PermanentError as error:
                 faults.append(f"{subject}could not be fetched: {error.reason}")
             except Unreadable as error:
                 faults.append(f"{subject}{error}")

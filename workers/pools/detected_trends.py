@@ -12,7 +12,7 @@ from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
 from streams.storage.database import Database
 from streams.times import to_the_second
-from streams.trends.detected import Raised, raised_since, save_raised
+from streams.trends.detected import DetectedTrend, raised_since, save_raised
 
 MEMBERS = 200
 READ = 50  # Of the members, for words and the share flagged.
@@ -21,13 +21,13 @@ OPEN_AT_ONCE = 500
 USUAL_POSTS = 2000
 
 
-def raise_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list[Raised]:
+def raise_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list[DetectedTrend]:
     """A burst that shares a third of its posts with a recent trend, in any medium, is that trend."""
     if not bursts:
         return []
     since = min(burst.since for _, burst in bursts) - WINDOW_S
     known = {trend.id: trend for trend in raised_since(database, since, OPEN_AT_ONCE)}
-    changed: dict[str, Raised] = {}
+    changed: dict[str, DetectedTrend] = {}
     for medium, burst in sorted(bursts, key=lambda each: -len(each[1].uris)):
         uris = set(burst.uris)
         old = max(known.values(), key=lambda trend: _overlap(trend, uris), default=None)
@@ -40,13 +40,13 @@ def raise_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list
     return list(changed.values())
 
 
-def _overlap(trend: Raised, uris: set[str]) -> float:
+def _overlap(trend: DetectedTrend, uris: set[str]) -> float:
     return len(uris.intersection(trend.members)) / min(len(uris), len(trend.members))
 
 
-def _grown(old: Raised | None, medium: Medium, burst: Burst) -> Raised:
+def _grown(old: DetectedTrend | None, medium: Medium, burst: Burst) -> DetectedTrend:
     peak = old if old and old.authors > len(burst.uris) else None
-    return Raised(
+    return DetectedTrend(
         id=old.id if old else digest(medium, burst.uris[0], burst.since)[:12],
         medium="media" if old and old.medium == "media" else medium,  # Copies of a clip share a caption too.
         since=min(old.since, burst.since) if old else burst.since,
@@ -65,10 +65,10 @@ class Describer:
     def __init__(self, database: Database) -> None:
         self._database, self._archive = database, Archive(database)
 
-    def ranked(self, trends: Iterable[Raised]) -> list[Trend]:
+    def ranked(self, trends: Iterable[DetectedTrend]) -> list[Trend]:
         return sorted(map(self.describe, trends), key=lambda trend: -trend.harm)
 
-    def describe(self, trend: Raised) -> Trend:
+    def describe(self, trend: DetectedTrend) -> Trend:
         cases = self._archive.cases(trend.members[:READ])
         standing = [uri for uri in trend.members[:READ] if not (uri in cases and cases[uri].deleted)]
         decisions = [case.decision for case in cases.values() if case.decision]

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from threadpoolctl import ThreadpoolController
 
 from models.trends.embeddings import Space
-from models.trends.window import Seen, Window
-from streams.events import Sketch
+from models.trends.window import Seen, SlidingWindow
+from streams.events import PostVectors
 from streams.topics import TRENDS, Message
-from streams.trends.detected import forget_raised
-from streams.trends.vectors import SketchLog
+from streams.trends.detected import forget_detected
+from streams.trends.vectors import VectorLog
 from workers.pools.detected_trends import Describer, raise_trends
 from workers.runtime.pool import Pool
 from workers.runtime.resources import Resources
@@ -28,18 +28,18 @@ class Discovery(Pool):
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
-        self._log = SketchLog(resources.database)
+        self._log = VectorLog(resources.database)
         self._describer = Describer(resources.database)
-        self._windows: dict[Space, Window] = {}
+        self._windows: dict[Space, SlidingWindow] = {}
         self._blas = ThreadpoolController().select(user_api="blas")
 
-    def process(self, sketches: Sequence[Sketch]) -> list[Message]:
+    def process(self, sketches: Sequence[PostVectors]) -> list[Message]:
         seeds = _by_space(sketches)
         self._log.append(sketches)
         for page in self._log.unread():  # After a restart or a rebalance, more than this batch.
             for space, seen in _by_space(page).items():
                 if space not in self._windows:
-                    self._windows[space] = Window(space)
+                    self._windows[space] = SlidingWindow(space)
                 self._windows[space].add(seen)
         with self._blas.limit(limits=1):  # Further threads would spin on cores that the other pools need.
             bursts = [
@@ -50,10 +50,10 @@ class Discovery(Pool):
         trends = raise_trends(self.resources.database, bursts)
         return [TRENDS.message(trend) for trend in self._describer.ranked(trends)]
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         database, now = self.resources.database, time.time()
         self._log.expire(now)
-        forget_raised(database, before=now - self.resources.settings.archive_s)
+        forget_detected(database, before=now - self.resources.settings.archive_s)
         self._describer = Describer(database)  # What is usual changes.
 
 
@@ -61,7 +61,7 @@ def _some(seeds: list[Seen]) -> list[Seen]:
     return random.Random(0).sample(seeds, MOST_SEEDS) if len(seeds) > MOST_SEEDS else seeds
 
 
-def _by_space(sketches: Iterable[Sketch]) -> dict[Space, list[Seen]]:
+def _by_space(sketches: Iterable[PostVectors]) -> dict[Space, list[Seen]]:
     found = defaultdict(list)
     for sketch in sketches:
         for medium, embedder, vector in sketch.vectors:

@@ -11,7 +11,7 @@ from streams.errors import Unavailable
 from streams.events import Claim, Lifecycle
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import MACHINES
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.topics import JUSTIFICATIONS, Message
 from workers.runtime import metrics
 from workers.runtime.pool import Pool
@@ -28,13 +28,13 @@ class Ledger(Pool):
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
         settings = resources.settings
-        self._book = Book(resources.database, settings.archive_s, settings.media_hours * 3600)
+        self._book = LedgerWriter(resources.database, settings.archive_s, settings.media_hours * 3600)
         self._unsent: dict[int, Message] = {}
         self._arrivals: dict[str, float] = {}
         self._may_have_freed = self._blobs_away = False
 
     def process(self, events: Sequence[Claim | Lifecycle]) -> list[Message]:
-        self._unsent = self._book.enter(events)
+        self._unsent = self._book.apply(events)
         self._arrivals = {
             event.post.uri: event.post.seen_at
             for event in events
@@ -49,7 +49,7 @@ class Ledger(Pool):
         if self._may_have_freed and not self._blobs_away:
             self._sweep()
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         """Goes on while more is due, so that the stores keep to their retention at any rate of posts."""
         for chore in (partial(self._book.expire, time.time()), self._sweep):
             deadline = time.monotonic() + CHORE_S

@@ -14,5 +14,5 @@ class Letters(Pool):
         dead_letters.file(self.resources.database, events)
         return []
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         dead_letters.expire(self.resources.database, time.time())

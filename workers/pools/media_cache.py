@@ -6,7 +6,7 @@ Only what follows from the bytes is kept here, never anything of the post around
 import msgspec
 from msgspec.structs import replace
 
-from models.media.model_names import REVISION, lineup
+from models.media.model_names import REVISION, model_names
 from streams.events import Media, digest
 from streams.storage.blobs import derived_folder
 from workers.runtime.resources import Resources
@@ -14,7 +14,7 @@ from workers.runtime.resources import Resources
 
 class MediaCache:
     def __init__(self, resources: Resources) -> None:
-        self.models = lineup(resources.profile, resources.captioner_name)
+        self.models = model_names(resources.profile, resources.captioner_name)
         self._blobs = resources.blobs
         self._setup = (REVISION, self.models, resources.profile, resources.policy.version)
 

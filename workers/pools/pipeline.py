@@ -44,12 +44,12 @@ class Pipeline:
             await asyncio.to_thread(self._resources.keep_policy)
             monitor = stack.enter_context(Monitor(self._resources))
             bus = await stack.enter_async_context(self._resources.open_bus())
-            solitude = asyncio.Lock()
+            isolation_lock = asyncio.Lock()
             workers = [
-                Worker(name, self._resources, bus, self.stop, solitude=solitude, observe=observe)
+                Worker(name, self._resources, bus, self.stop, isolation_lock=isolation_lock, observe=observe)
                 for name in READERS
             ]
-            monitor.vitals = [self.ingest.vitals, *(worker.vitals for worker in workers)]
+            monitor.stats = [self.ingest.stats, *(worker.stats for worker in workers)]
             jobs = [worker.run(lazy=worker.name in MEDIA_POOLS) for worker in workers]
             await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
 
@@ -82,7 +82,7 @@ class Pipeline:
     async def _drain(self, bus: Bus, ignoring: Sequence[str]) -> None:
         while not self.stop.requested:
             self.lag = await self.stop.persist(bus.lag) or {}
-            self.ingest.vitals.progress()
+            self.ingest.stats.progress()
             if not any(lag for pool, lag in self.lag.items() if pool not in ignoring):
                 return
             await self.stop.sleep(LOOK_EVERY_S)
@@ -103,12 +103,14 @@ async def run_pool(name: str, sources: Sequence[str], resources: Resources) -> N
         if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
             return
         if ingest:
-            monitor.vitals, jobs = [ingest.vitals], [stop.after(ingest.run(bus, stop))]
+            monitor.stats, jobs = [ingest.stats], [stop.after(ingest.run(bus, stop))]
         else:
-            solitude = asyncio.Lock()
+            isolation_lock = asyncio.Lock()
             readers = [reader for reader in READERS if LANES.get(reader, reader) == name]
-            workers = [Worker(reader, resources, bus, stop, solitude=solitude) for reader in readers]
-            monitor.vitals, jobs = [worker.vitals for worker in workers], [worker.run() for worker in workers]
+            workers = [
+                Worker(reader, resources, bus, stop, isolation_lock=isolation_lock) for reader in readers
+            ]
+            monitor.stats, jobs = [worker.stats for worker in workers], [worker.run() for worker in workers]
         await stop.together(monitor.report(bus, stop), *jobs)
 
 

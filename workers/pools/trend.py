@@ -14,12 +14,12 @@ import structlog
 
 from models.trends.embeddings import embeddings
 from streams.atproto.syntax import did_of
-from streams.events import Claim, Count, Label, Post, Sketch, digest
+from streams.events import Claim, Count, Label, Post, PostVectors, digest
 from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Message
 from streams.trends.counts import Sighting, Subject, count, forget_counts
 from streams.trends.matches import forget_matches
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 from workers.runtime.pool import Pool
 from workers.runtime.resources import Resources
 
@@ -36,7 +36,7 @@ class Trend(Pool):
 
     def __init__(self, resources: Resources) -> None:
         super().__init__(resources)
-        self._heads = Heads(resources)
+        self._heads = TrendHeads(resources)
         self._refusing: set[str] = set()
 
     def process(self, events: Sequence[Post | Label]) -> list[Message]:
@@ -47,7 +47,7 @@ class Trend(Pool):
         sketches = [SKETCHES.message(sketch(post)) for post in posts]
         return [*map(VERDICTS.message, claims), *sketches, *self._counts(events)]
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         database, now = self.resources.database, time.time()
         forget_counts(database, before=now - EMBEDDINGS.retention_days * DAY_S)
         forget_matches(database, before=now - self.resources.settings.archive_s)
@@ -83,10 +83,10 @@ class Trend(Pool):
         ]
 
 
-def sketch(post: Post) -> Sketch:
+def sketch(post: Post) -> PostVectors:
     frames = embeddings(post, "media")
     chosen = [*embeddings(post, "text"), *frames[:: math.ceil(len(frames) / SKETCHED_FRAMES) or 1]]
-    return Sketch(
+    return PostVectors(
         uri=post.uri,
         author=int(digest(post.did)[:15], 16),
         seen_at=post.seen_at,

@@ -7,25 +7,25 @@ from tempfile import TemporaryFile
 import msgspec
 
 from models.heads.head import Head, checked, load_heads
-from models.media.model_names import lineup
+from models.media.model_names import model_names
 from streams.errors import Misconfigured
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 from workers.runtime.resources import Resources
 
-LIVE = "trained/live"  # In `resources.shared`: each role's safetensors file. Without it, the shipped ones.
+LIVE = "trained/live"  # In `resources.kv`: each role's safetensors file. Without it, the shipped ones.
 PAST = "trained/past/"  # And a number: those that were replaced.
 KEPT = 10
-FRAMES = lineup("cpu", "")["frames"]  # The same in every profile.
+FRAMES = model_names("cpu", "")["frames"]  # The same in every profile.
 
 
 def live_heads(resources: Resources) -> Mapping[str, Head]:
     """What judges now, by role: `filter`, and the classifier's `multilingual` and `english`."""
     if folder := resources.settings.heads:
         return _fitting(load_heads(folder))
-    return promoted_heads(resources.shared)
+    return promoted_heads(resources.kv)
 
 
-def promoted_heads(shared: Shared) -> Mapping[str, Head]:
+def promoted_heads(shared: VersionedKV) -> Mapping[str, Head]:
     return _decode(shared.get(LIVE))
 
 
@@ -33,7 +33,7 @@ class Promotions:
     """Tells a pool when to load `live_heads` again. Make it before the first load, so as to miss none."""
 
     def __init__(self, resources: Resources) -> None:
-        self._feed = resources.shared.changes(LIVE)
+        self._feed = resources.kv.changes(LIVE)
         self._feed.poll()
         self._pending = False
 
@@ -45,7 +45,7 @@ class Promotions:
             self._pending = False
 
 
-def promote(shared: Shared, heads: Mapping[str, Head], over: Mapping[str, Head]) -> None:
+def promote(shared: VersionedKV, heads: Mapping[str, Head], over: Mapping[str, Head]) -> None:
     """`over` are the heads that these were compared with, which must still be live."""
     live, past = shared.get(LIVE), shared.under(PAST)
     if names(_decode(live)) != names(over):
@@ -57,7 +57,7 @@ def promote(shared: Shared, heads: Mapping[str, Head], over: Mapping[str, Head])
     shared.update(values | {LIVE: msgspec.msgpack.encode(files)})
 
 
-def roll_back(shared: Shared, *, to_shipped: bool = False) -> None:
+def roll_back(shared: VersionedKV, *, to_shipped: bool = False) -> None:
     if not shared.get(LIVE):
         raise Misconfigured("the shipped heads are live, so there is nothing to roll back")
     past = shared.under(PAST)

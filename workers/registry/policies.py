@@ -8,9 +8,9 @@ import structlog
 
 from models.policy import Policy, PolicyFile, parse_policy
 from streams.errors import Misconfigured
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 
-TEXTS = "policy/text/"  # In `resources.shared`, by version.
+TEXTS = "policy/text/"  # In `resources.kv`, by version.
 APPLIED = "policy/applied/"  # By the moment, so that two commands at once lose nothing.
 STARTED = "policy/started"  # The version in the settings of the worker that started last.
 STALE_S = 2
@@ -24,7 +24,7 @@ class Application(msgspec.Struct, frozen=True):
 
 
 class Policies:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: VersionedKV) -> None:
         self._shared = shared
         self._parsed: dict[str, Policy] = {}
         self._applied: Policy | None = None

@@ -7,14 +7,14 @@ import msgspec
 from models.judges.base import Item, Judge
 from models.judges.precedents import Precedent, Precedents
 from streams.events import Ruling
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 
-PRECEDENTS = "precedent/"  # Their keys in `resources.shared` start with this.
+PRECEDENTS = "precedent/"  # Their keys in `resources.kv` start with this.
 
 decode_precedent = msgspec.msgpack.Decoder(Precedent).decode
 
 
-def store_precedents(shared: Shared, precedents: Sequence[Precedent]) -> None:
+def store_precedents(shared: VersionedKV, precedents: Sequence[Precedent]) -> None:
     """Each is erased with the post that it was made from."""
     keyed = {PRECEDENTS + precedent.id: precedent for precedent in precedents}
     shared.update(
@@ -23,14 +23,14 @@ def store_precedents(shared: Shared, precedents: Sequence[Precedent]) -> None:
     )
 
 
-def stored_precedents(shared: Shared, prefix: str = PRECEDENTS) -> dict[str, Precedent]:
+def stored_precedents(shared: VersionedKV, prefix: str = PRECEDENTS) -> dict[str, Precedent]:
     return {key: decode_precedent(value) for key, value in shared.under(prefix).items()}
 
 
 class Following:
     """A judge whose precedents are brought up to date before each batch."""
 
-    def __init__(self, judge: Judge, precedents: Precedents, shared: Shared) -> None:
+    def __init__(self, judge: Judge, precedents: Precedents, shared: VersionedKV) -> None:
         self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
         self._judge = judge
         self._precedents = precedents

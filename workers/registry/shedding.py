@@ -3,7 +3,7 @@
 import time
 from typing import Literal
 
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 
 Load = Literal["audits", "rag", "media"]
 
@@ -12,7 +12,7 @@ STALE_S = 2
 
 
 class Shedding:
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: VersionedKV) -> None:
         self._shared = shared
         self._loads: list[str] = []
         self._fresh_until = 0.0

@@ -7,24 +7,24 @@ import msgspec
 from msgspec.structs import replace
 
 from models.policy import LabelPolicy
-from models.trends.head import Example, Head, Match
+from models.trends.head import Match, TrendExample, TrendHead
 from streams.errors import Misconfigured
 from streams.events import Claim, Justification, Post, Ruling, digest
 from streams.ledger.case import Case
 from streams.trends.matches import note_matches
 from workers.runtime.resources import Resources
 
-HEADS = "head/"  # In `resources.shared`: head/NAME, and head/NAME/ID for each of its examples.
+HEADS = "head/"  # In `resources.kv`: head/NAME, and head/NAME/ID for each of its examples.
 
 _NO_MATCH = Ruling(verdict="approve", stage="trend", justification=Justification(summary="No match."))
 
 
-class Heads:
+class TrendHeads:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
-        self._feed = resources.shared.changes(HEADS)
-        self._examples: dict[str, dict[str, Example]] = {}
-        self.by_name: dict[str, Head] = {}
+        self._feed = resources.kv.changes(HEADS)
+        self._examples: dict[str, dict[str, TrendExample]] = {}
+        self.by_name: dict[str, TrendHead] = {}
         self.refresh()
 
     def refresh(self) -> bool:
@@ -36,26 +36,26 @@ class Heads:
             if value is None:
                 examples.pop(key, None)
             elif example:
-                examples[key] = msgspec.msgpack.decode(value, type=Example)
+                examples[key] = msgspec.msgpack.decode(value, type=TrendExample)
             else:
-                self.by_name[name] = msgspec.msgpack.decode(value, type=Head)
+                self.by_name[name] = msgspec.msgpack.decode(value, type=TrendHead)
         return self.by_name != before
 
     @property
-    def live(self) -> list[Head]:
+    def live(self) -> list[TrendHead]:
         return [head for head in self.by_name.values() if head.status != "retired"]
 
-    def get(self, name: str, *, even_retired: bool = False) -> Head:
+    def get(self, name: str, *, even_retired: bool = False) -> TrendHead:
         if not (head := self.by_name.get(name)):
             raise Misconfigured(f"no head is named {name!r}; `skysieve trend list` shows them")
         if head.status == "retired" and not even_retired:
             raise Misconfigured(f"the head {name} is retired; teach it again")
         return head
 
-    def examples(self, head: Head) -> list[Example]:
+    def examples(self, head: TrendHead) -> list[TrendExample]:
         return list(self._examples.get(head.name, {}).values())
 
-    def save(self, head: Head, examples: Sequence[Example] | None = None) -> Head:
+    def save(self, head: TrendHead, examples: Sequence[TrendExample] | None = None) -> TrendHead:
         """Store a head under a new revision. Examples, if given, replace its old ones."""
         self.refresh()
         # From the clock, so that two commands at once do not take the same one.
@@ -68,11 +68,11 @@ class Heads:
         values |= {
             key: msgspec.msgpack.encode(part) for key, part in (keyed | {HEADS + head.name: head}).items()
         }
-        self._resources.shared.update(values, {key: example.uri for key, example in keyed.items()})
+        self._resources.kv.update(values, {key: example.uri for key, example in keyed.items()})
         self.refresh()
         return head
 
-    def claim(self, head: Head, matches: Sequence[Match]) -> list[Claim]:
+    def claim(self, head: TrendHead, matches: Sequence[Match]) -> list[Claim]:
         """Send the claims only if a `refresh` after this finds the head unchanged.
 
         Then whoever retires the head later is sure to find these matches noted, and to withdraw them.
@@ -81,10 +81,10 @@ class Heads:
         examples, policy = self.examples(head), self._resources.policy
         return [self._claim(head, match.post, head.ruling(match, examples, policy)) for match in matches]
 
-    def withdraw(self, head: Head, posts: Sequence[Post]) -> list[Claim]:
+    def withdraw(self, head: TrendHead, posts: Sequence[Post]) -> list[Claim]:
         return [self._claim(head, post, _NO_MATCH) for post in posts]
 
-    def _claim(self, head: Head, post: Post, ruling: Ruling) -> Claim:
+    def _claim(self, head: TrendHead, post: Post, ruling: Ruling) -> Claim:
         return Claim(
             post=replace(post, attempt=head.revision),
             source=_source(head),
@@ -97,21 +97,21 @@ class Heads:
 def known_labels(resources: Resources) -> dict[str, LabelPolicy]:
     """The policy's labels, and those that only a live head has, with a stock definition."""
     own = resources.policy.labels
-    taught = sorted({head.label for head in Heads(resources).live} - own.keys())
+    taught = sorted({head.label for head in TrendHeads(resources).live} - own.keys())
     stock = "The post resembles examples that this labeler's moderators marked as {}."
     return own | {val: LabelPolicy(definition=stock.format(val), severity=1) for val in taught}
 
 
-def matched_by_predecessor(head: Head, case: Case) -> bool:
+def matched_by_predecessor(head: TrendHead, case: Case) -> bool:
     """Whether the last word of this name on the post is that of an earlier teaching."""
     own = [held for held in case.claims if held.source == _source(head)]
     last = max(own, key=lambda held: held.attempt, default=None)
     return last is not None and last.draft.models.get(last.source) != _model(head)
 
 
-def _source(head: Head) -> str:
+def _source(head: TrendHead) -> str:
     return f"trend:{head.name}"
 
 
-def _model(head: Head) -> str:
+def _model(head: TrendHead) -> str:
     return digest(head.weights)[:12]

@@ -26,7 +26,7 @@ from workers.pools import MEDIA_POOLS, pool_class
 from workers.runtime.pool import Pool
 from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -40,7 +40,7 @@ OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENO
 _BUILDING = threading.Lock()  # Model libraries break when two threads import them at once.
 
 
-class Flight(NamedTuple):
+class CrashMarker(NamedTuple):
     """What was being processed, noted with a partition's offset so that it outlives a crash.
 
     A finished batch clears its note. So whoever finds one knows that the records before `until` may
@@ -60,7 +60,7 @@ class Flight(NamedTuple):
         return self.together if offset < self.until else 0
 
     @classmethod
-    def of(cls, subscription: Subscription, partition: Partition) -> "Flight":
+    def of(cls, subscription: Subscription, partition: Partition) -> "CrashMarker":
         position = subscription.position(partition)
         return cls(*map(int, position.note.split())) if position else cls()
 
@@ -73,16 +73,16 @@ class Worker:
         bus: Bus,
         stop: Stop,
         *,
-        solitude: asyncio.Lock | None = None,
+        isolation_lock: asyncio.Lock | None = None,
         build: Callable[[Resources], Pool] | None = None,
         observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
         topics: Sequence[Topic] = (),
     ) -> None:
-        """Workers in one process share `solitude`, so that one's crash counts against no other's suspect."""
-        self.name, self.vitals = name, Vitals(name)
+        """Workers in one process share `isolation_lock`, so that one crash is blamed on one event."""
+        self.name, self.stats = name, PoolStats(name)
         self._resources, self._bus, self._stop, self._observe = resources, bus, stop, observe
         self._topics = topics or READERS[name]
-        self._solitude = solitude or asyncio.Lock()
+        self._isolation_lock = isolation_lock or asyncio.Lock()
         self._build = build or (lambda resources: pool_class(name)(resources))
         self._thread = ThreadPoolExecutor(1, name, _give_way if name in MEDIA_POOLS else None)
         self._pool: Pool | None = None
@@ -94,8 +94,8 @@ class Worker:
         sys.setswitchinterval(SWITCH_S)
         try:
             if not lazy:
-                await self._stop.persist(self._load, self.vitals)
-            await self._stop.persist(self._consume, self.vitals)
+                await self._stop.persist(self._load, self.stats)
+            await self._stop.persist(self._consume, self.stats)
         finally:
             if self._pool:
                 await self._off_loop(self._pool.close)
@@ -112,8 +112,8 @@ class Worker:
         async with self._bus.subscribe(self.name, self._topics) as subscription:
             log.info("ready", pool=self.name)
             while not self._stop.requested:
-                await self._stop.persist(lambda: self._step(subscription), self.vitals)
-                self.vitals.progress()
+                await self._stop.persist(lambda: self._step(subscription), self.stats)
+                self.stats.progress()
 
     async def _step(self, subscription: Subscription) -> None:
         if not (pool := self._pool):
@@ -129,7 +129,7 @@ class Worker:
             return
         if time.monotonic() > self._tidied_at + TIDY_EVERY_S:
             self._tidied_at = time.monotonic()
-            await self._off_loop(pool.tidy)
+            await self._off_loop(pool.maintain)
         if self.name in MEDIA_POOLS and "media" in await self._off_loop(self._resources.shedding.loads):
             async with subscription.batch(1, 0):  # A member that stops polling loses its place.
                 pass
@@ -144,15 +144,17 @@ class Worker:
         starts = {record.partition: Position(record.offset) for record in reversed(records)}
         self._notice_losses(subscription, starts)
         ends = {record.partition: record.offset + 1 for record in records}
-        flights = {partition: Flight.of(subscription, partition) for partition in ends}
+        flights = {partition: CrashMarker.of(subscription, partition) for partition in ends}
         if suspects := [r for r in records if flights[r.partition].deaths_of(r.offset) >= CRASHES_TOGETHER]:
             for record in suspects:
-                async with self._solitude:
+                async with self._isolation_lock:
                     if not self._stop.requested:
                         await self._try_alone(pool, subscription, record)
             return
         noted = {
-            partition: Position(at, Flight(ends[partition], 0, flights[partition].deaths_of(at) + 1).note)
+            partition: Position(
+                at, CrashMarker(ends[partition], 0, flights[partition].deaths_of(at) + 1).note
+            )
             for partition, (at, _) in starts.items()
         }
         await self._fly(pool, subscription, records, starts, noted)
@@ -163,17 +165,17 @@ class Worker:
             position = subscription.position(partition)
             # Erasures leave gaps in the justifications.
             if position and start.offset > position.offset and partition.topic != JUSTIFICATIONS.name:
-                self.vitals.lost(f"topic {partition.topic}", start.offset - position.offset)
+                self.stats.lost(f"topic {partition.topic}", start.offset - position.offset)
 
     async def _try_alone(self, pool: Pool, subscription: Subscription, record: Record) -> None:
-        partition, flight = record.partition, Flight.of(subscription, record.partition)
+        partition, flight = record.partition, CrashMarker.of(subscription, record.partition)
         if flight.tries >= CRASHES_ALONE:
             await self._give_up(pool, record, "ProcessDied", f"alone, {flight.tries} times")
         else:
             before = {partition: Position(record.offset, flight.note)}
-            noted = {partition: Position(record.offset, Flight(flight.until, flight.tries + 1).note)}
+            noted = {partition: Position(record.offset, CrashMarker(flight.until, flight.tries + 1).note)}
             await self._fly(pool, subscription, [record], before, noted)
-        await subscription.commit({partition: Position(record.offset + 1, Flight(flight.until).note)})
+        await subscription.commit({partition: Position(record.offset + 1, CrashMarker(flight.until).note)})
 
     async def _fly(
         self,
@@ -207,7 +209,7 @@ class Worker:
         else:
             await self._bus.send(outputs)
             await self._off_loop(pool.delivered)
-            self.vitals.batch(len(records), outputs, time.monotonic() - started)
+            self.stats.batch(len(records), outputs, time.monotonic() - started)
             self._observe(outputs)
 
     async def _give_up(self, pool: Pool, record: Record, error: str, detail: str) -> None:

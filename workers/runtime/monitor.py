@@ -19,7 +19,7 @@ from streams.topics import READERS
 from workers.runtime import metrics
 from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 from workers.settings import address
 
 log = structlog.get_logger()
@@ -32,7 +32,7 @@ class Monitor:
     """The probes answer from a thread of their own, so that they can tell of a stuck event loop."""
 
     def __init__(self, resources: Resources) -> None:
-        self.vitals: list[Vitals] = []
+        self.stats: list[PoolStats] = []
         self._resources, self._id = resources, uuid.uuid4().hex
         self._outage: str | None = None
 
@@ -71,7 +71,7 @@ class Monitor:
     async def _keep_beating(self, stop: Stop) -> None:
         while not await stop.sleep(BEAT_EVERY_S):
             with suppress(Unavailable):
-                await self._beat(self.vitals)
+                await self._beat(self.stats)
         with suppress(Unavailable):
             await self._beat([])
 
@@ -84,20 +84,20 @@ class Monitor:
                 self._outage, pause_s = None, MEASURE_EVERY_S
             except Unavailable as error:
                 self._outage, pause_s = str(error), BEAT_EVERY_S
-                for each in self.vitals:
+                for each in self.stats:
                     metrics.OUTAGES.labels(each.pool).inc()
 
     async def _measure(self, bus: Bus) -> None:
-        resources, pools = self._resources, [each.pool for each in self.vitals]
+        resources, pools = self._resources, [each.pool for each in self.stats]
         if readers := [pool for pool in pools if pool in READERS]:
             metrics.set_all(metrics.LAG, await bus.lag(readers))
         if "letters" in pools:
             metrics.DEAD_LETTERS.set(await asyncio.to_thread(dead_letters.count, resources.database))
             metrics.set_all(metrics.SHED, dict.fromkeys(await asyncio.to_thread(resources.shedding.loads), 1))
 
-    async def _beat(self, living: Sequence[Vitals]) -> None:
+    async def _beat(self, living: Sequence[PoolStats]) -> None:
         beats = [each.heartbeat() for each in living]
-        losses = {each: list(each.losses) for each in self.vitals}
+        losses = {each: list(each.losses) for each in self.stats}
         lost = [loss for some in losses.values() for loss in some]
         await asyncio.to_thread(lambda: health.report(self._resources.database, self._id, beats, lost))
         for each, reported in losses.items():
@@ -109,9 +109,9 @@ class Monitor:
         if path not in ("/livez", "/readyz"):
             return 404, b"there are /metrics, /livez and /readyz\n"
         overdue = time.monotonic() - self._resources.settings.stall_s
-        faults = [f"{each.pool} is stalled" for each in self.vitals if each.progressed_at < overdue]
+        faults = [f"{each.pool} is stalled" for each in self.stats if each.progressed_at < overdue]
         if path == "/readyz":
-            faults += [f"{each.pool} is starting or waiting" for each in self.vitals if not each.ready]
-            faults += [] if self.vitals else ["waiting for the bus"]
+            faults += [f"{each.pool} is starting or waiting" for each in self.stats if not each.ready]
+            faults += [] if self.stats else ["waiting for the bus"]
             faults += [self._outage] if self._outage else []
         return 503 if faults else 200, ("\n".join(faults or ["ok"]) + "\n").encode()

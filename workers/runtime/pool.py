@@ -32,7 +32,7 @@ class Pool(ABC):
     def delivered(self) -> None:  # noqa: B027
         """Hear that the outputs of the last `process` are safely on the bus."""
 
-    def tidy(self) -> None:  # noqa: B027
+    def maintain(self) -> None:  # noqa: B027
         """Do housekeeping. Called between batches, at the start and about once a minute."""
 
     def close(self) -> None:  # noqa: B027

@@ -15,7 +15,7 @@ from streams.errors import Misconfigured
 from streams.ledger.archive import Archive
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 from workers.registry.policies import Policies
 from workers.registry.shedding import Shedding
 from workers.settings import Settings
@@ -54,12 +54,12 @@ class Resources:
         return Archive(self.database)
 
     @property
-    def shared(self) -> Shared:
-        return Shared(self.database)
+    def kv(self) -> VersionedKV:
+        return VersionedKV(self.database)
 
     @cached_property
     def policies(self) -> Policies:
-        return Policies(self.shared)
+        return Policies(self.kv)
 
     @property
     def policy(self) -> Policy:
@@ -77,7 +77,7 @@ class Resources:
 
     @cached_property
     def shedding(self) -> Shedding:
-        return Shedding(self.shared)
+        return Shedding(self.kv)
 
     @cached_property
     def profile(self) -> Literal["cpu", "gpu", "endpoint"]:

@@ -11,7 +11,7 @@ import structlog
 import tenacity
 
 from streams.errors import Unavailable
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -51,15 +51,15 @@ class Stop:
                     await self._event.wait()
         return self.requested
 
-    async def persist(self, call: Callable[[], Awaitable[T]], vitals: Vitals | None = None) -> T | None:
+    async def persist(self, call: Callable[[], Awaitable[T]], stats: PoolStats | None = None) -> T | None:
         """Call again, with back-off, for as long as a dependency is away. None if stopped first."""
 
         def complain(state: tenacity.RetryCallState) -> None:
             log.warning(
-                "waiting", pool=vitals and vitals.pool, cause=str(state.outcome and state.outcome.exception())
+                "waiting", pool=stats and stats.pool, cause=str(state.outcome and state.outcome.exception())
             )
-            if vitals:
-                vitals.outage()
+            if stats:
+                stats.outage()
 
         tries = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(Unavailable),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import structlog
 
-from streams.storage.health import Heartbeat, Loss
+from streams.storage.health import Loss, ReplicaHeartbeat
 from streams.topics import Message
 from workers.runtime import metrics
 
@@ -23,7 +23,7 @@ class _Batch(NamedTuple):
     sent: Counter[str]
 
 
-class Vitals:
+class PoolStats:
     def __init__(self, pool: str) -> None:
         self.pool = pool
         self.ready = False
@@ -61,14 +61,14 @@ class Vitals:
         metrics.LOST.labels(self.pool).inc(events or 1)
         self.losses.append(Loss(time.time(), place, events))
 
-    def heartbeat(self) -> Heartbeat:
+    def heartbeat(self) -> ReplicaHeartbeat:
         """Rates over the last minute. Capacity is remembered through an idle spell."""
         now = time.monotonic()
         recent = [batch for batch in self._batches if batch.ended > now - WINDOW_S]
         since = min([max(self._started_at, now - WINDOW_S), *(b.ended - b.seconds for b in recent[:1])])
         span_s, busy_s = max(now - since, 1), sum(batch.seconds for batch in self._batches)
         sent = sum((batch.sent for batch in recent), Counter[str]())
-        return Heartbeat(
+        return ReplicaHeartbeat(
             pool=self.pool,
             ready=self.ready,
             taken_per_s=sum(batch.taken for batch in recent) / span_s,

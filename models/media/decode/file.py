@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, UnidentifiedImageError
 
 from models.media.decode.images import FORMATS, animation_frames, is_animated, read_still
-from models.media.decode.keyframes import Chooser, Shown, Track
+from models.media.decode.keyframes import Keyframe, KeyframeSelector, Track
 from models.media.decode.result import Decoded, Unreadable
 from models.media.decode.video import TOO_LONG, Video, has_footage, open_video
 from models.media.limits import MAX_DECODE_S, MAX_DURATION_S, MAX_FRAMES, MAX_IMAGE_PIXELS
@@ -57,9 +57,9 @@ def _decode(path: Path, folder: Path, decoded: Decoded, deadline: float) -> None
                     video.save_sound(folder)
 
 
-def _choose(frames: Iterable[tuple[int, Shown]], folder: Path, decoded: Decoded, deadline: float) -> None:
+def _choose(frames: Iterable[tuple[int, Keyframe]], folder: Path, decoded: Decoded, deadline: float) -> None:
     decoded.moving = True
-    chooser = Chooser(folder)
+    chooser = KeyframeSelector(folder)
     tracks: dict[int, Track] = defaultdict(lambda: Track(chooser))
     try:
         for track, frame in frames:

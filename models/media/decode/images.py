@@ -8,7 +8,7 @@ import numpy as np
 from pi_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps, ImageSequence
 
-from models.media.decode.keyframes import SAMPLES, Shown, signature
+from models.media.decode.keyframes import SAMPLES, Keyframe, signature
 from models.media.decode.result import Decoded, Unreadable
 from models.media.limits import MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
 
@@ -62,7 +62,7 @@ def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
         decoded.frames = [("0.jpg", None)]
 
 
-def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Shown]:
+def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Keyframe]:
     decoded.duration_s = 0.0
     for frame in ImageSequence.Iterator(image):
         check_size(*frame.size, MAX_VIDEO_PIXELS)
@@ -70,7 +70,7 @@ def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Shown]:
         decoded.width, decoded.height = picture.size
         samples = picture.resize((SAMPLES, SAMPLES), Image.Resampling.NEAREST).convert("YCbCr")
         planes = np.asarray(samples).transpose(2, 0, 1)
-        yield Shown(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
+        yield Keyframe(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
         delay_ms = frame.info.get("duration", 0)
         decoded.duration_s += (delay_ms if delay_ms > 10 else 100) / 1000  # As browsers play it.
 

@@ -35,13 +35,13 @@ def signature(planes: MatLike) -> MatLike:
     return cv2.resize(planes.reshape(-1, SAMPLES), (GRID, 3 * GRID), interpolation=cv2.INTER_AREA)
 
 
-class Shown(NamedTuple):
+class Keyframe(NamedTuple):
     at_s: float
     signature: MatLike
     picture: Callable[[], Image.Image]  # Costly, so called only for what is kept.
 
 
-class Chooser:
+class KeyframeSelector:
     """Writes the chosen frames of all tracks to a folder. Past its capacity, the lowest ranks go."""
 
     def __init__(self, folder: Path, capacity: int = MAX_FRAMES) -> None:
@@ -51,7 +51,7 @@ class Chooser:
         self._kept: list[tuple[float, float, str, int]] = []  # A heap of rank, time, name and row.
         self._signatures = np.empty((capacity, 3 * GRID * GRID), np.uint8)
 
-    def offer(self, frame: Shown, rank: float) -> None:
+    def offer(self, frame: Keyframe, rank: float) -> None:
         row = len(self._kept)
         if self._has(frame.signature):
             return
@@ -78,14 +78,14 @@ class Chooser:
 class Track:
     """Follows one run of frames, a frame behind, telling sudden change from the motion around it."""
 
-    def __init__(self, chooser: Chooser) -> None:
+    def __init__(self, chooser: KeyframeSelector) -> None:
         self._chooser = chooser
-        self._frame: Shown | None = None
+        self._frame: Keyframe | None = None
         self._before: MatLike | None = None
         self._earlier = self._step = _STILL  # The changes that led to the frame before, and to this one.
         self._offered_at_s = 0.0
 
-    def see(self, following: Shown) -> None:
+    def see(self, following: Keyframe) -> None:
         if frame := self._frame:
             onward = cv2.absdiff(following.signature, frame.signature)
             if _largest(onward) <= VISIBLE / 2:
@@ -105,7 +105,7 @@ class Track:
         if self._frame:
             self._judge(self._frame, _STILL, READ_S)
 
-    def _judge(self, frame: Shown, onward: MatLike, shown_s: float) -> None:
+    def _judge(self, frame: Keyframe, onward: MatLike, shown_s: float) -> None:
         rank = math.inf if self._before is None else self._suddenness(self._before, frame.signature, onward)
         if not rank and shown_s >= READ_S:
             rank = OVERLAY

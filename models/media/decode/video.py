@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from models.media.decode.images import FRAME_PIXELS, check_size, fit
-from models.media.decode.keyframes import SAMPLES, Shown, signature
+from models.media.decode.keyframes import SAMPLES, Keyframe, signature
 from models.media.decode.result import SAMPLE_RATE, Decoded, Unreadable
 from models.media.limits import MAX_DURATION_S, MAX_TRACKS, MAX_VIDEO_PIXELS
 
@@ -53,7 +53,7 @@ class Video:
         self._start_s = (container.start_time or 0) / av.time_base
         self._sounds: dict[int, _Sound] = {}
 
-    def frames(self) -> Iterator[tuple[int, Shown]]:
+    def frames(self) -> Iterator[tuple[int, Keyframe]]:
         """Each frame, with the number of its track."""
         streams, decoded = self._container.streams, self._decoded
         if max(len(streams.video), len(streams.audio)) > MAX_TRACKS:
@@ -75,7 +75,7 @@ class Video:
             screen = screens[track]
             if decoded.width is None and best and track == best.index:
                 decoded.width, decoded.height = screen.displayed_size(frame)
-            yield track, Shown(at_s, screen.signature(frame), partial(screen.picture, frame))
+            yield track, Keyframe(at_s, screen.signature(frame), partial(screen.picture, frame))
 
     def save_sound(self, folder: Path) -> None:
         tracks = [track for sound in self._sounds.values() if (track := sound.mono()).max(initial=0) > SILENT]

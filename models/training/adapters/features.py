@@ -18,7 +18,7 @@ from streams.events import Media, Post
 BATCH = 400  # Posts. Windows run together only when of one length, so it takes many to fill a batch.
 
 
-class Part(NamedTuple):
+class Segment(NamedTuple):
     features: Floats
     scores: Mapping[str, Score]  # Before any lesson.
     media: Media | None = None  # Of a frame.
@@ -30,7 +30,7 @@ class Part(NamedTuple):
 
 def read_parts(
     role: str, heads: Mapping[str, Head], posts: Sequence[Post], second_opinion: bool
-) -> Iterator[list[Part]]:
+) -> Iterator[list[Segment]]:
     for start in range(0, len(posts), BATCH):
         batch = posts[start : start + BATCH]
         texts = [[passage.text for passage in post.passages()] or [""] for post in batch]
@@ -43,8 +43,10 @@ def read_parts(
         for post, own in zip(batch, texts, strict=True):
             readings = [reading for windows in islice(read, len(own)) for reading in windows]
             fused = pool([each.states for each in readings]).astype(np.float16).tobytes() * (role == "filter")
-            yield [Part(word_features(each.states, each.window.text), each.scores) for each in readings] + [
-                Part(frame_features(frame.embedding, fused), {}, media)
+            yield [
+                Segment(word_features(each.states, each.window.text), each.scores) for each in readings
+            ] + [
+                Segment(frame_features(frame.embedding, fused), {}, media)
                 for media in post.media
                 for frame in media.frames
                 if frame.embedding

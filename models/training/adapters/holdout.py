@@ -6,12 +6,12 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from models.heads.adapter import Lesson, Score
+from models.heads.adapter import LinearAdapter, Score
 from models.heads.head import Head
 from models.heads.risk import ESCALATE
 from models.judges.classifier import REVIEW, VIOLATION
 from models.training.adapters import measures
-from models.training.adapters.label_fit import Aim, Course, Row, with_lessons
+from models.training.adapters.label_fit import FitRow, LabelFit, OperatingPoint, with_lessons
 from models.training.adapters.probe import Reals
 from models.training.adapters.rows import Mask
 
@@ -29,7 +29,7 @@ class Figures(msgspec.Struct, frozen=True):
     share: float | None  # Of all posts.
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
+class HoldoutResult(msgspec.Struct, frozen=True, kw_only=True):
     head: str
     label: str
     medium: str
@@ -43,8 +43,13 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def try_lesson(
-    course: Course, lesson: Lesson, lead: float, aim: Aim, held_out: Sequence[Row], sentences: Sequence[Row]
-) -> Trial:
+    course: LabelFit,
+    lesson: LinearAdapter,
+    lead: float,
+    aim: OperatingPoint,
+    held_out: Sequence[FitRow],
+    sentences: Sequence[FitRow],
+) -> HoldoutResult:
     """`lead` is over chance, in training. `sentences` are built-in ones that were not rehearsed."""
     taught, targets = with_lessons(course.head, [lesson]), course.targets(held_out)
     weights = np.array([row.labelled.weight for row in held_out])
@@ -70,7 +75,7 @@ def try_lesson(
         failure = "labels wrongly more often than the current head"
     elif not lesson.subject.media and _forgets(course, taught, sentences):
         failure = "misjudges built-in examples"
-    return Trial(
+    return HoldoutResult(
         head="filter" if course.filters else "actor",
         label=course.label,
         medium="frames" if held_out[0].parts[0].media else "words",
@@ -91,7 +96,7 @@ def _falls_short(new: float | None, current: float | None, aim: float, among: in
 
 
 def _judged(
-    course: Course, head: Head, rows: Sequence[Row], least: float | None = None
+    course: LabelFit, head: Head, rows: Sequence[FitRow], least: float | None = None
 ) -> tuple[Reals, Mask]:
     """Each row's log-odds, and whether they are over its threshold, or over `least`."""
     best = [_best(course.label, head, row) for row in rows]
@@ -101,7 +106,7 @@ def _judged(
     return logits, expit(logits) > np.array(thresholds)
 
 
-def _best(label: str, head: Head, row: Row) -> Score:
+def _best(label: str, head: Head, row: FitRow) -> Score:
     scored = [part.scored(head, row.labelled.post) for part in row.parts]
     # Frames without a lesson rank by screening, under every threshold. Words without one all tie.
     likeness = [
@@ -111,7 +116,7 @@ def _best(label: str, head: Head, row: Row) -> Score:
     return max((own[label] for own in scored if label in own), key=lambda each: each.logit, default=unscored)
 
 
-def _forgets(course: Course, taught: Head, sentences: Sequence[Row]) -> bool:
+def _forgets(course: LabelFit, taught: Head, sentences: Sequence[FitRow]) -> bool:
     """Whether the filter now approves, or the actor now misses or flags, what it used to get right."""
     if not (rows := [row for row in sentences if course.label in row.labelled.truth]):
         return False

@@ -9,12 +9,12 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import expit
 
-from models.heads.adapter import SPELLINGS, Lesson, Score, Subject
+from models.heads.adapter import SPELLINGS, AdapterMeta, LinearAdapter, Score
 from models.heads.head import Head
 from models.text.language import other_scripts, post_languages
 from models.text.normalise import normalise
 from models.training.adapters import measures, probe
-from models.training.adapters.features import Part
+from models.training.adapters.features import Segment
 from models.training.adapters.probe import Problem, Reals
 from models.training.adapters.rows import Labelled
 
@@ -22,11 +22,11 @@ ENOUGH = 15  # Rows with a label, and as many without, to learn it, or a languag
 _LEFT_OUT = 0.02  # The most that a gate shuts out of posts like its own rows.
 
 
-class Row(NamedTuple):
+class FitRow(NamedTuple):
     """A labelled post, with its parts in one medium."""
 
     labelled: Labelled
-    parts: list[Part]
+    parts: list[Segment]
     fold: int = -1
 
     def scores(self, head: Head, label: str) -> list[Score]:
@@ -34,24 +34,26 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Aim:
+class OperatingPoint:
     recall: float = 0.95  # Of the filter.
     precision: float = 0.9  # Of the actor's violations.
 
 
 @dataclass(frozen=True)
-class Course:
+class LabelFit:
     head: Head
     filters: bool  # Or else judges.
     label: str
-    rows: Sequence[Row]
+    rows: Sequence[FitRow]
 
-    def targets(self, rows: Sequence[Row]) -> Reals:
+    def targets(self, rows: Sequence[FitRow]) -> Reals:
         """The filter must pass on all that the actor would so much as suspect."""
         truth = np.array([row.labelled.truth[self.label] for row in rows], float)
         return np.ceil(truth) if self.filters else truth
 
-    def teach(self, rehearsal: Sequence[Row], aim: Aim, subject: Subject) -> tuple[Lesson, float]:
+    def teach(
+        self, rehearsal: Sequence[FitRow], aim: OperatingPoint, subject: AdapterMeta
+    ) -> tuple[LinearAdapter, float]:
         """The lesson, and by how many standard errors it beat chance across the folds."""
         media = [part.media for row in self.rows for part in row.parts if part.media]
         if media:
@@ -69,10 +71,10 @@ class Course:
         # A label's first lesson has no earlier score to leave other posts to.
         gated = not media and self.label in self.head.labels
         gate = self._gate(rehearsal, subject) if gated else np.append(np.zeros(len(weights) - 1), 1)
-        lesson = Lesson(replace(subject, threshold=threshold), np.array([gate, weights], np.float32))
+        lesson = LinearAdapter(replace(subject, threshold=threshold), np.array([gate, weights], np.float32))
         return lesson, measures.over_chance(targets > 0, logits)
 
-    def _problem(self, rehearsal: Sequence[Row]) -> Problem:
+    def _problem(self, rehearsal: Sequence[FitRow]) -> Problem:
         """Rehearsed sentences keep their scores. For a new label they are examples of its absence."""
         rows = [*self.rows, *rehearsal]
         so_far = [[score.logit for score in row.scores(self.head, self.label)] for row in rows]
@@ -90,7 +92,7 @@ class Course:
             spellings=0 if rows[0].parts[0].media else SPELLINGS,
         )
 
-    def _gate(self, rehearsal: Sequence[Row], subject: Subject) -> Reals:
+    def _gate(self, rehearsal: Sequence[FitRow], subject: AdapterMeta) -> Reals:
         """Tells the rows from the rehearsed sentences, but for those in a language that is being taught."""
         taught = set(subject.languages) - {"en"}
         inside = [(part.features, max(row.fold, 0)) for row in self.rows for part in row.parts]
@@ -110,7 +112,7 @@ class Course:
         weights[-1] -= min(0, np.quantile(logits[own], _LEFT_OUT))
         return weights
 
-    def _with_languages(self, subject: Subject) -> Subject:
+    def _with_languages(self, subject: AdapterMeta) -> AdapterMeta:
         posts = [row.labelled.post for row in self.rows]
         declared = [post_languages(post) for post in posts]
         languages = self._common(declared)
@@ -135,7 +137,7 @@ class Course:
         )
 
 
-def with_lessons(head: Head, lessons: Sequence[Lesson]) -> Head:
+def with_lessons(head: Head, lessons: Sequence[LinearAdapter]) -> Head:
     first = len(head.lessons)
     tensors = {f"lesson.{at}": lesson.weights for at, lesson in enumerate(lessons, first)}
     subjects = (*head.card.lessons, *(lesson.subject for lesson in lessons))

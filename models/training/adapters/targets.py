@@ -16,7 +16,7 @@ ENOUGH_TO_TRY = 5
 SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key of each row that the shipped heads learned.
 
 
-class Topic(NamedTuple):
+class Target(NamedTuple):
     label: str
     frames: bool
     training: Mask
@@ -26,7 +26,7 @@ class Topic(NamedTuple):
 
 def find_topics(
     rows: Sequence[Labelled], split: Split, heads: Sequence[Head], policy: Policy
-) -> tuple[list[Topic], list[str]]:
+) -> tuple[list[Target], list[str]]:
     """Those with enough rows, and a line about each of the others."""
     topics, lacking = [], []
     built_in = load_policy().labels
@@ -44,7 +44,7 @@ def find_topics(
             if frames:
                 among &= _of_common_kinds(rows, among & split.training, truth)
             learned = _learned(heads, label, frames)
-            topic = Topic(
+            topic = Target(
                 label, frames, among & split.training, split.fresh(learned), among & split.held_out(learned)
             )
             learn, tried = _answers(topic.training & topic.fresh, truth), _answers(topic.held_out, truth)

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from models.heads.adapter import Lesson, Subject
+from models.heads.adapter import AdapterMeta, LinearAdapter
 from models.heads.head import Head
 from models.policy import Policy
-from models.training.adapters.features import Part, read_parts
-from models.training.adapters.holdout import Trial, try_lesson
-from models.training.adapters.label_fit import Aim, Course, Row, with_lessons
+from models.training.adapters.features import Segment, read_parts
+from models.training.adapters.holdout import HoldoutResult, try_lesson
+from models.training.adapters.label_fit import FitRow, LabelFit, OperatingPoint, with_lessons
 from models.training.adapters.probe import FOLDS
 from models.training.adapters.rows import Labelled, Mask, Split
-from models.training.adapters.targets import Topic, find_topics
+from models.training.adapters.targets import Target, find_topics
 from models.training.text.generate import generate
 from streams.errors import Misconfigured
 from streams.events import Post, digest
@@ -23,21 +23,23 @@ from streams.events import Post, digest
 MAX_LESSONS = 300  # To a head. Every window pays a little for each.
 
 
-class Outcome(NamedTuple):
+class TrainingResult(NamedTuple):
     heads: dict[str, Head]  # With the lessons that passed or, if none did, with all.
-    trials: list[Trial]
+    trials: list[HoldoutResult]
     passed: bool
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class School:
+class HeadTrainer:
     heads: Mapping[str, Head]
     policy: Policy
-    aim: Aim = Aim()  # noqa: RUF009
+    aim: OperatingPoint = OperatingPoint()  # noqa: RUF009
     progress: Callable[[str], None] = lambda line: None
 
-    def teach(self, rows: Sequence[Labelled], roles: Sequence[str] = ("filter", "multilingual")) -> Outcome:
+    def teach(
+        self, rows: Sequence[Labelled], roles: Sequence[str] = ("filter", "multilingual")
+    ) -> TrainingResult:
         """Raises `Misconfigured`, before any long work, if the rows can teach nothing."""
         if any(len(head.lessons) >= MAX_LESSONS for head in self.heads.values()):
             raise Misconfigured("the heads are full; run `skysieve heads rollback --all`, and train again")
@@ -57,17 +59,17 @@ class School:
                 head = with_lessons(heads[role], lessons)
                 card = replace(head.card, policy=self.policy.version, labels=tuple(self.policy.labels))
                 heads[role] = Head(card, head.tensors | learned)
-        return Outcome(heads, trials, passed, notes)
+        return TrainingResult(heads, trials, passed, notes)
 
     def _teach(
-        self, role: str, rows: Sequence[Labelled], split: Split, topics: Sequence[Topic], keys: str
-    ) -> Iterator[tuple[Lesson, Trial]]:
+        self, role: str, rows: Sequence[Labelled], split: Split, topics: Sequence[Target], keys: str
+    ) -> Iterator[tuple[LinearAdapter, HoldoutResult]]:
         head, name = self.heads[role], "filter" if role == "filter" else "actor"
         in_words = {topic.label for topic in topics if not topic.frames}
         used = np.flatnonzero(np.any([topic.training | topic.held_out for topic in topics], axis=0)).tolist()
         # The English head is slow, and has no say in a label that it never learned.
         second_opinion = not in_words.isdisjoint(head.card.outputs)
-        parts: dict[int, list[Part]] = {}
+        parts: dict[int, list[Segment]] = {}
         for at, own in zip(
             used, read_parts(role, self.heads, [rows[at].post for at in used], second_opinion), strict=True
         ):
@@ -75,20 +77,20 @@ class School:
             self.progress(f"{name}: {len(parts):,} of {len(used):,} rows read")
         built_in = sentences() if in_words else []
         read = read_parts(role, self.heads, [each.post for each in built_in], second_opinion=False)
-        old = [Row(*pair) for pair in zip(built_in, read, strict=True)]
+        old = [FitRow(*pair) for pair in zip(built_in, read, strict=True)]
         rehearsed, unrehearsed = [row for at, row in enumerate(old) if at % 3], old[::3]
 
-        def chosen(topic: Topic, among: Mask) -> list[Row]:
+        def chosen(topic: Target, among: Mask) -> list[FitRow]:
             folds = np.where(topic.fresh, (split.clusters % FOLDS).astype(int), -1)
             return [
-                Row(rows[at], [part for part in parts[at] if bool(part.media) == topic.frames], folds[at])
+                FitRow(rows[at], [part for part in parts[at] if bool(part.media) == topic.frames], folds[at])
                 for at in np.flatnonzero(among).tolist()
             ]
 
         for topic in topics:
             self.progress(f"{name}: learning {topic.label}")
-            course = Course(head, role == "filter", topic.label, chosen(topic, topic.training))
-            subject = Subject(label=topic.label, policy=self.policy.version, rows=keys, threshold=0)
+            course = LabelFit(head, role == "filter", topic.label, chosen(topic, topic.training))
+            subject = AdapterMeta(label=topic.label, policy=self.policy.version, rows=keys, threshold=0)
             lesson, lead = course.teach(rehearsed, self.aim, subject)
             yield (
                 lesson,

@@ -63,7 +63,7 @@ def build(train: Path) -> None:
     from sklearn.cluster import MiniBatchKMeans
 
     from models.media.embedder import FrameEmbedder
-    from models.media.model_names import lineup
+    from models.media.model_names import model_names
     from models.text.embedder import embed
     from models.training.text.corpus import read
 
@@ -75,7 +75,7 @@ def build(train: Path) -> None:
     centres = clusters.fit(embed(texts)).cluster_centers_
 
     lines = FILE.with_name("subjects.txt").read_text().splitlines()
-    name = lineup("cpu", "")["frames"]
+    name = model_names("cpu", "")["frames"]
     with TemporaryDirectory() as folder:
         prompts = [f"a photo of {subject}" for line in lines for subject in line.split(", ")]
         subjects = FrameEmbedder(name, Path(folder)).embed_texts(prompts)

@@ -14,7 +14,7 @@ from sklearn.neural_network import MLPClassifier
 
 from models.training.few_shot.background import near_misses, ordinary
 from models.trends.embeddings import SAME, Floats, Space, unit
-from models.trends.head import MATCH, Network, Quality
+from models.trends.head import MATCH, HeadQuality, Network
 
 HIDDEN = 16
 FOLDS = 5
@@ -26,7 +26,7 @@ _SLACK = 0.15  # Of cosine, beyond the least typical examples.
 
 def learn(
     space: Space, examples: Sequence[Floats], traffic: Floats, unlike: Floats
-) -> tuple[Network, Quality]:
+) -> tuple[Network, HeadQuality]:
     """Each example is the vectors of one post. The same inputs give the same head."""
     chance = np.random.default_rng(0)
     examples = _telling_frames(examples)
@@ -43,7 +43,7 @@ def learn(
     positives, negatives = np.concatenate(positive_parts), np.concatenate(negative_parts)
 
     hits, mistakes = int((positives >= MATCH).sum()), int((negatives >= MATCH).sum())
-    quality = Quality(
+    quality = HeadQuality(
         examples=len(positives),
         negatives=len(negatives),
         precision=round(hits / max(hits + mistakes, 1), 3),

@@ -12,7 +12,7 @@ from models.engine.codec import Codec
 from models.engine.runner import TOKEN_TYPES, pixels
 from models.engine.scheduler import Request
 from models.training.finetuning import tree
-from models.training.finetuning.examples import Lesson
+from models.training.finetuning.examples import SftExample
 
 MARK = "\0answer\0"
 
@@ -33,7 +33,7 @@ class Collator:
         self.shares = tree.install(model)
         self._lead, self._end = _answer_frame(codec)
 
-    def __call__(self, groups: Sequence[Sequence[Lesson]]) -> dict[str, Any]:
+    def __call__(self, groups: Sequence[Sequence[SftExample]]) -> dict[str, Any]:
         """A group is the lessons of one post. Each lesson weighs the same, however long its answer."""
         encoded = [[self._encode(lesson) for lesson in group] for group in groups]
         lessons = [lesson for group in encoded for lesson in group]
@@ -54,7 +54,7 @@ class Collator:
             "weights": (1 / sizes / len(lessons)).repeat_interleave(sizes),
         }
 
-    def _encode(self, lesson: Lesson) -> Encoded:
+    def _encode(self, lesson: SftExample) -> Encoded:
         tokenizer = self._codec.tokenizer
         text = self._lead + lesson.answer.encode(errors="replace").decode()
         answer = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)

@@ -10,7 +10,7 @@ import msgspec
 
 from models.chat import ChatModel, Prompt
 from models.media.captioner import Captioner
-from models.training.finetuning.examples import Lesson
+from models.training.finetuning.examples import SftExample
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -37,11 +37,15 @@ class Described(msgspec.Struct, frozen=True):
     qa: tuple[Pair, ...] = ()
 
 
-def lessons(captioner: Captioner, pictures: Sequence[Image], said: Described, asking: bool) -> list[Lesson]:
+def lessons(
+    captioner: Captioner, pictures: Sequence[Image], said: Described, asking: bool
+) -> list[SftExample]:
     prompt = captioner.prompt(pictures)
     pairs = said.qa if asking else ()
-    asked = (Lesson(Prompt(prompt.instructions, [*pictures, pair.question]), pair.answer) for pair in pairs)
-    return [Lesson(prompt, said.caption), *asked]
+    asked = (
+        SftExample(Prompt(prompt.instructions, [*pictures, pair.question]), pair.answer) for pair in pairs
+    )
+    return [SftExample(prompt, said.caption), *asked]
 
 
 def teach(

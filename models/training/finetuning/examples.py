@@ -6,7 +6,7 @@ from typing import NamedTuple
 from models.chat import Prompt
 
 
-class Lesson(NamedTuple):
+class SftExample(NamedTuple):
     prompt: Prompt
     answer: str
     choice: bool = False  # Only its first token is ever read, so the model need not learn to stop.

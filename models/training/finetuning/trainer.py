@@ -14,7 +14,7 @@ from transformers import Trainer, TrainingArguments, set_seed
 from models.chat import Prompt
 from models.engine.load import build_codec, hardware, read_model
 from models.training.finetuning.batches import Collator, answer_loss
-from models.training.finetuning.examples import Lesson, Schedule
+from models.training.finetuning.examples import Schedule, SftExample
 from models.training.finetuning.lora_init import prime
 from models.training.finetuning.tower import remember_pictures
 from streams.errors import Misconfigured
@@ -31,7 +31,7 @@ PROJECTOR = re.compile(
 PROJECTOR_RATE = 0.05  # Of the rate for LoRA. These are whole weights, which move much further at one rate.
 
 
-class Student:
+class LoraTrainer:
     """The decoder's layers from the share `skip` up can learn, and with `looking` the projector too.
 
     The vision tower never does.
@@ -77,7 +77,7 @@ class Student:
     def learn(
         self,
         items: Sequence[T],
-        lessons: Callable[[T], Sequence[Lesson]],
+        lessons: Callable[[T], Sequence[SftExample]],
         schedule: Schedule,
         work: Path,
         *,

@@ -16,7 +16,7 @@ from models.judges.lite import Questions
 from models.judges.startup_check import Question, load_questions
 from models.policy import Detail, Policy
 from models.text.normalise import normalise
-from models.training.finetuning.examples import Lesson
+from models.training.finetuning.examples import SftExample
 from models.training.text.generate import generate
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def _in_turn(groups: Iterable[Iterable[Sample]]) -> Iterator[Sample]:
     return (sample for turn in zip_longest(*groups) for sample in turn if sample)
 
 
-class Tutor:
+class SftExampleBuilder:
     """Turns samples into lessons, on the prompts that the judge itself would send."""
 
     def __init__(self, policy: Policy, detail: Detail, samples: Sequence[Sample], seed: int) -> None:
@@ -89,19 +89,19 @@ class Tutor:
         self._texts = [sample.text for sample in samples if sample.text.strip()]
         self._harmless = [sample.text for sample in samples if not sample.labels and sample.text.strip()]
 
-    def lessons(self, sample: Sample, pictures: Sequence[Image] = ()) -> list[Lesson]:
+    def lessons(self, sample: Sample, pictures: Sequence[Image] = ()) -> list[SftExample]:
         chance = random.Random(f"{self._seed} {sample}")
         post = Question(sample.text) if pictures else self._vary(sample.text, chance)
         page = paginate(post.item(pictures))[0]
-        lessons = [Lesson(self._questions.verdict_prompt(page), "Yes" if sample.labels else "No", True)]
+        lessons = [SftExample(self._questions.verdict_prompt(page), "Yes" if sample.labels else "No", True)]
         if sample.labels or chance.random() < NONES:
             for ballot in self._questions.ballots:
                 letters = [letter for letter, label in ballot.items() if label in sample.labels]
                 answer = chance.choice(letters) if letters else "None"
-                lessons.append(Lesson(self._questions.ballot_prompt(page, ballot), answer, True))
+                lessons.append(SftExample(self._questions.ballot_prompt(page, ballot), answer, True))
         if sample.labels and len(sample.text) <= SHORT and (sample.reason or chance.random() < REASONS):
             prompt = reason_prompt(self._questions, self._policy, Flag(page, sample.labels))
-            lessons.append(Lesson(prompt, self._reason(sample, bool(pictures))))
+            lessons.append(SftExample(prompt, self._reason(sample, bool(pictures))))
         return lessons
 
     def plain(self, sample: Sample) -> list[Prompt]:

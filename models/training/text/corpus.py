@@ -28,7 +28,7 @@ _LONGEST = 450  # characters; a longer row's label may rest on words outside its
 _RARE = {"threat", "self-harm", "sexual"}
 
 
-class Row(msgspec.Struct, frozen=True):
+class CorpusRow(msgspec.Struct, frozen=True):
     id: str
     text: str
     labels: tuple[str, ...]
@@ -37,14 +37,14 @@ class Row(msgspec.Struct, frozen=True):
     source: str
 
 
-def read(path: Path) -> list[Row]:
-    return msgspec.json.Decoder(Row).decode_lines(gzip.decompress(path.read_bytes()))
+def read(path: Path) -> list[CorpusRow]:
+    return msgspec.json.Decoder(CorpusRow).decode_lines(gzip.decompress(path.read_bytes()))
 
 
-def split(folder: Path) -> tuple[list[Row], list[Row]]:
+def split(folder: Path) -> tuple[list[CorpusRow], list[CorpusRow]]:
     """Shuffled training rows that favour the rare labels, and an unbiased sample that is never trained on."""
-    training: list[Row] = []
-    aside: list[Row] = []
+    training: list[CorpusRow] = []
+    aside: list[CorpusRow] = []
     for source, quota in QUOTAS.items():
         rows = [row for row in read(folder / f"{source}.jsonl.gz") if len(row.text) <= _LONGEST]
         rows.sort(key=lambda row: zlib.crc32(row.id.encode()))

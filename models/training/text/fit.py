@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.heads.head import Card, Head
+from models.heads.head import Head, HeadMeta
 from models.text.encoder import Floats
 
 _EPOCHS = 4
@@ -45,7 +45,7 @@ class _Network(nn.Module):
 
 
 def fit(
-    card: Card,
+    card: HeadMeta,
     states: Sequence[NDArray[np.float16]],
     targets: Floats,
     weights: Floats,

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from models.training.text.corpus import Row
+from models.training.text.corpus import CorpusRow
 
 LABELS = ("intolerant", "rude", "threat", "self-harm", "sexual", "graphic-media")
 _HARMLESS = {"safe", "identity", "chatter", "prose"}
@@ -57,7 +57,7 @@ class _Language:
         self.random.shuffle(parts)
         return ". ".join(part.rstrip(".") for part in parts)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[CorpusRow]:
         for heading, templates in self.sections.items():
             labels = () if heading in _HARMLESS else tuple(heading.split())
             # Hatred and threats are mostly rude too, but need not be.
@@ -67,10 +67,12 @@ class _Language:
                 self.random.seed(template)  # Editing one line leaves the others' rows as they were.
                 draws = _DRAWS_WITH_SLOTS if "{" in template else _DRAWS
                 for text in dict.fromkeys([self.fill(template) for _ in range(draws)]):
-                    yield Row(template, self.dress(text, heading), labels, known, self.code, "generated")
+                    yield CorpusRow(
+                        template, self.dress(text, heading), labels, known, self.code, "generated"
+                    )
 
 
-def generate() -> list[Row]:
+def generate() -> list[CorpusRow]:
     files = defaultdict(list)
     for file in sorted(Path(__file__).with_name("sentences").glob("*.txt")):
         files[file.name[:2]].append(file)

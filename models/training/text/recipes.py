@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from models.heads.head import Card, Head, either
+from models.heads.head import Head, HeadMeta, either
 from models.heads.scorer import ENGLISH
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, Base
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec
 from models.training.adapters.rows import text_keys
-from models.training.text.corpus import Row, split
+from models.training.text.corpus import CorpusRow, split
 from models.training.text.fit import fit
 from models.training.text.generate import LABELS, generate
 from models.training.text.states import first_windows
 
 
 class Recipe(NamedTuple):
-    base: Base
+    base: EncoderSpec
     outputs: tuple[str, ...]
     rows: int  # How far down the shuffled training rows it reads, to bound the time,
     whole: tuple[str, ...] = ()  # but for these languages, which it reads to the end.
@@ -40,7 +40,7 @@ _IDENTITY_CAUTION = 0.6  # Off `intolerant` when judging: talk about an identity
 _ENGLISH_INSULT = 0.3  # Most are news comments that call a politician a fool, which the policy barely minds.
 
 
-def rows_of(recipe: Recipe, data: Path, without: str | None = None) -> list[list[Row]]:
+def rows_of(recipe: Recipe, data: Path, without: str | None = None) -> list[list[CorpusRow]]:
     """Human-labelled rows and generated ones to learn from, and those set aside."""
     pool, aside = split(data)
     human = [row for at, row in enumerate(pool) if at < recipe.rows or row.lang in recipe.whole]
@@ -61,7 +61,9 @@ def train(recipe: Recipe, data: Path, cache: Path, without: str | None = None) -
     human, generated, aside = rows_of(recipe, data, without)
     rows = human + generated
     states = first_windows(recipe.base, [row.text for row in rows + aside], cache)
-    card = Card(base=recipe.base, outputs=recipe.outputs, languages=tuple(sorted({r.lang for r in human})))
+    card = HeadMeta(
+        base=recipe.base, outputs=recipe.outputs, languages=tuple(sorted({r.lang for r in human}))
+    )
     lessons = np.array([[_lesson(row, output) for output in card.outputs] for row in rows], np.float32)
     head = fit(card, states[: len(rows)], lessons[..., 0], lessons[..., 1])
     _calibrate(head, aside, states[len(rows) :])
@@ -70,7 +72,7 @@ def train(recipe: Recipe, data: Path, cache: Path, without: str | None = None) -
     return head
 
 
-def _lesson(row: Row, output: str) -> tuple[float, float]:
+def _lesson(row: CorpusRow, output: str) -> tuple[float, float]:
     """The target of one output for one row, and how much it counts."""
     if output == ENGLISH:
         return row.lang == "en", 0.3
@@ -86,7 +88,7 @@ def _lesson(row: Row, output: str) -> tuple[float, float]:
     return 0, 0 if row.labels else 0.2
 
 
-def _calibrate(head: Head, aside: Sequence[Row], states: Sequence[NDArray[np.float16]]) -> None:
+def _calibrate(head: Head, aside: Sequence[CorpusRow], states: Sequence[NDArray[np.float16]]) -> None:
     """Platt scaling on rows that it never saw, then the prior, both folded into the last layers."""
     count = len(LABELS)
     scores = [[either(head.logits(each.astype(np.float32))[:count])] for each in states]

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from models.text.encoder import Base, encoder
+from models.text.encoder import EncoderSpec, encoder
 from models.text.normalise import normalise
 
 _CHECKPOINT = 500
 
 
-def first_windows(base: Base, texts: Sequence[str], cache: Path) -> list[NDArray[np.float16]]:
+def first_windows(base: EncoderSpec, texts: Sequence[str], cache: Path) -> list[NDArray[np.float16]]:
     model = encoder(base)
     windows = [model.windows(normalise(text))[0] for text in texts]
     keys = [np.array(window.ids, np.int32).tobytes() for window in windows]

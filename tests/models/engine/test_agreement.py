@@ -11,7 +11,7 @@ from transformers import AutoProcessor
 
 from models.chat import Prompt
 from models.engine.load import build_engine, hardware, load_model
-from models.engine.packed import Packed
+from models.engine.packed import PackedRunner
 from models.engine.runner import error
 from models.engine.scheduler import Limits
 from tests.models.engine.families import FAST, OTHERS, build
@@ -81,7 +81,7 @@ def test_logits_match_stock_whatever_the_neighbours(family, dtype, tolerance):
     expected = torch.cat([stock_logits(untouched, processor, prompt) for prompt in MIXED])
     requests = [engine.codec.encode(prompt) for prompt in MIXED]
 
-    assert isinstance(engine.runner, Packed) == (family in FAST)
+    assert isinstance(engine.runner, PackedRunner) == (family in FAST)
     assert engine.runner.cost(requests[0]).reads == len(requests[0].tokens), "the prefix is not reused"
     for chosen in ([0, 1, 2, 3, 4, 5, 6, 7], [6, 2, 5], [3], [7, 0]):
         assert error(engine.runner.read([requests[i] for i in chosen]), expected[chosen]) < tolerance

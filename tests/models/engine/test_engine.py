@@ -11,8 +11,8 @@ from structlog.testing import capture_logs
 from models.chat import Prompt
 from models.engine import attention
 from models.engine.load import build_engine, hardware, load_model
-from models.engine.packed import Packed
-from models.engine.plain import Plain
+from models.engine.packed import PackedRunner
+from models.engine.plain import PaddedRunner
 from models.engine.scheduler import Limits, Scheduler
 from streams.errors import Misconfigured
 from tests.models.engine.families import build, llama, qwen3_vl, smolvlm
@@ -176,7 +176,7 @@ def test_a_shortcut_that_is_wrong_or_broken_here_is_not_taken(monkeypatch):
     monkeypatch.setattr(attention, "attend", ignore_causality)
     with capture_logs() as logs:
         slower = build_engine("tiny", *build(smolvlm, DEVICE))
-        monkeypatch.setattr(Plain, "_resume", lose_the_prefix)
+        monkeypatch.setattr(PaddedRunner, "_resume", lose_the_prefix)
         slowest = build_engine("tiny", *build(smolvlm, DEVICE))
 
     assert [entry["path"] for entry in logs] == ["Packed", "Packed", "Plain"]
@@ -193,7 +193,7 @@ def test_a_folder_is_loaded_and_its_sampling_settings_are_dropped(family, tmp_pa
     processor.save_pretrained(tmp_path)
     engine = load_model(tmp_path)
 
-    assert isinstance(engine.runner, Packed)
+    assert isinstance(engine.runner, PackedRunner)
     assert engine.sees_images == (family is not llama)
     assert not engine.model.generation_config.do_sample
     assert engine.generate([Prompt("Describe.", [Image.new("RGB", (300, 200))])], 4) != [None]

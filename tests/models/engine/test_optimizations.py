@@ -9,9 +9,9 @@ from structlog.testing import capture_logs
 
 from models.chat import Prompt
 from models.engine import attention, kv_cache, load, optimizations
-from models.engine.kv_cache import Table, bucket
+from models.engine.kv_cache import KVCache, bucket
 from models.engine.load import build_engine, hardware
-from models.engine.packed import Packed
+from models.engine.packed import PackedRunner
 from models.engine.runner import error
 from models.engine.scheduler import Limits
 from tests.models.engine import gpu
@@ -96,10 +96,10 @@ def test_a_step_never_looks_at_its_data(family, names):
     """Meta tensors have none, so reading one back, or a shape that rests on one, raises."""
     model, _ = build(family, "cpu", torch.bfloat16)
     empty = partial(torch.empty, dtype=torch.bfloat16, device="meta")
-    rows = Table([empty(2, 2, 9, 16)] * 3)
+    rows = KVCache([empty(2, 2, 9, 16)] * 3)
     rows.layers = [empty(2, 6, 2, 40, 16)] * 3
     with torch.inference_mode():
-        logits = Packed(model.to("meta"), names).step(rows, 40, empty(5, 3, dtype=torch.long))
+        logits = PackedRunner(model.to("meta"), names).step(rows, 40, empty(5, 3, dtype=torch.long))
     assert logits.shape == (5, 272)
 
 

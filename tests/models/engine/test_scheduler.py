@@ -24,7 +24,7 @@ def test_every_request_finishes_once_in_turn_and_within_the_limits(jobs, limits)
         admitted, running = scheduler.admit(), scheduler.running
         started += admitted
         assert 1 <= len(running) <= limits.rows
-        assert len(admitted) <= 1 or sum(len(r.tokens) for r in admitted) <= limits.pass_tokens
+        assert len(admitted) <= 1 or sum(len(r.tokens) for r in admitted) <= limits.max_num_batched_tokens
         width = max(len(r.tokens) + r.max_tokens for r in running)
         assert len(running) == 1 or len(running) * width <= limits.cache_tokens
         step = admitted or running

@@ -1,7 +1,7 @@
 """Outcomes and reports, written briefly."""
 
-from models.evaluation.outcomes import Example, Outcome
-from models.evaluation.report import Trial, build_report
+from models.evaluation.outcomes import GroundTruth, Prediction
+from models.evaluation.report import EvalRun, build_report
 from models.policy import load_policy
 from streams.events import Decision, Justification, MediaSummary, ScoredLabel
 
@@ -29,13 +29,15 @@ def outcome(truth="", verdict="approve", said="", score=None, *, known=None, cau
     )
     passed = more.pop("passed", True)
     known = None if known is None else frozenset(known.split())
-    example = Example(**{"uri": "post", **more}, labels=frozenset(truth.split()), known=known)
-    return Outcome(example=example, decision=decision, passed=passed)
+    example = GroundTruth(**{"uri": "post", **more}, labels=frozenset(truth.split()), known=known)
+    return Prediction(example=example, decision=decision, passed=passed)
 
 
 def report_of(*runs, price=0.6):
     common = {"policy": POLICY, "seconds": 6, "dollars_per_hour": price, "price_basis": "As given."}
-    return build_report("set", [Trial(name=f"run{n}", outcomes=run, **common) for n, run in enumerate(runs)])
+    return build_report(
+        "set", [EvalRun(name=f"run{n}", outcomes=run, **common) for n, run in enumerate(runs)]
+    )
 
 
 def result_of(*outcomes):

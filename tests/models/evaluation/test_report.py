@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from models.evaluation import tables
 from models.evaluation.page import render_page
-from models.evaluation.report import Report
+from models.evaluation.report import EvalReport
 from tests.models.evaluation.builders import POLICY, outcome, report_of, result_of
 from workers.cli.evaluate import print_report
 
@@ -157,7 +157,7 @@ def test_comparing_citations():
 @given(st.lists(st.tuples(OUTCOMES, OUTCOMES), min_size=1, max_size=5))
 def test_any_small_set_gives_a_whole_report(pairs):
     report = report_of(*zip(*pairs, strict=True))
-    decoded = msgspec.json.decode(msgspec.json.encode(report), type=Report)  # A NaN would not come back.
+    decoded = msgspec.json.decode(msgspec.json.encode(report), type=EvalReport)  # A NaN would not come back.
     assert decoded == report
     for quality in (report.results[0].overall, *report.results[0].labels.values()):
         for figure in filter(None, (getattr(quality, name) for name in tables.FIGURES)):

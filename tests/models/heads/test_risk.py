@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from models.heads.head import Card, Head
+from models.heads.head import Head, HeadMeta
 from models.heads.risk import RiskFilter
 from models.policy import LabelPolicy, Policy, load_policy
 from models.text.embedder import embed
@@ -65,7 +65,7 @@ def test_empty_input(risk_filter):
 
 
 def test_a_head_for_another_encoder_is_refused():
-    card = Card(base=MINILM, outputs=(), languages=())
+    card = HeadMeta(base=MINILM, outputs=(), languages=())
     with pytest.raises(Misconfigured, match="mpnet"):
         RiskFilter(load_policy(), Head(replace(card, base=MPNET), {}))
 

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from models.media import reader as reading
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
-from models.media.model_names import lineup
+from models.media.model_names import model_names
 from models.media.ocr import TextReader
 from models.media.speech import STEP, WINDOW, windows
 from models.media.zero_shot import descriptions
@@ -34,7 +34,7 @@ def vlm():
 @pytest.fixture(scope="module")
 def read(vlm):
     reader = reading.MediaReader(
-        lineup("cpu", vlm.name), vlm, POLICY, user_cache_path("skysieve"), small=True
+        model_names("cpu", vlm.name), vlm, POLICY, user_cache_path("skysieve"), small=True
     )
 
     def read(pictures=(), tracks=()):

@@ -8,7 +8,7 @@ from models.heads.head import WEIGHTS, Head
 from models.text.encoder import MINILM
 from models.text.normalise import normalise
 from models.training.text import corpus, recipes
-from models.training.text.corpus import Row
+from models.training.text.corpus import CorpusRow
 from models.training.text.generate import LABELS, generate
 from models.training.text.states import first_windows
 
@@ -38,7 +38,7 @@ def test_shipped_heads_match_their_recipes(name):
 
 def test_training_learns_a_label(tmp_path, monkeypatch):
     kinds = [("you are a fool", ("rude",)), ("lovely weather", ())]
-    rows = [Row(str(n), *kinds[n % 2], LABELS, "en", "tiny") for n in range(1400)]
+    rows = [CorpusRow(str(n), *kinds[n % 2], LABELS, "en", "tiny") for n in range(1400)]
     (tmp_path / "tiny.jsonl.gz").write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(rows)))
     monkeypatch.setattr(corpus, "QUOTAS", {"tiny": 1200})
     monkeypatch.setattr(recipes, "generate", list)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from models.trends.embeddings import Space
-from models.trends.window import MIN_AUTHORS, Seen, Window
+from models.trends.window import MIN_AUTHORS, Seen, SlidingWindow
 from tests.vectors import Traffic
 
 SPACE = Space("text", "test", 384)
@@ -18,7 +18,7 @@ def seen(posts):
 
 
 def bursts(posts, batch=100, window=None):
-    window, found = window or Window(SPACE), []
+    window, found = window or SlidingWindow(SPACE), []
     for at in range(0, len(posts), batch):
         window.add(seen(posts[at : at + batch]))
         found += window.bursts([post.embedding for post in posts[at : at + batch]])
@@ -58,7 +58,7 @@ def test_bots_that_post_all_day_are_no_burst():
     traffic, posts = Traffic(), []
     for _ in range(30):
         posts += traffic.minutes(1, rate=40) + [traffic.post("weather", author=f"bot{n}") for n in range(20)]
-    window = Window(SPACE)
+    window = SlidingWindow(SPACE)
     window.add(seen(posts[:600]))
     assert not bursts(posts[600:], 60, window)
 
@@ -79,7 +79,7 @@ def test_a_flood_in_the_past_does_not_make_a_steady_topic_a_burst():
 def test_a_full_window_keeps_the_newest_however_they_were_batched(batch):
     traffic = Traffic()
     posts = traffic.minutes(10) + traffic.minutes(1, scam=20)
-    window = Window(SPACE, capacity=400)
+    window = SlidingWindow(SPACE, capacity=400)
     for at in range(0, len(posts), batch):
         window.add(seen(posts[at : at + batch]))
     scams = [post for post in posts if "scam" in post.text]
@@ -88,7 +88,7 @@ def test_a_full_window_keeps_the_newest_however_they_were_batched(batch):
 
 
 def test_memory_stays_flat():
-    traffic, window = Traffic(), Window(SPACE, capacity=200)
+    traffic, window = Traffic(), SlidingWindow(SPACE, capacity=200)
     posts, sizes = traffic.minutes(10), []
     tracemalloc.start()
     for _ in range(4):

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from streams.atproto import identity
-from streams.atproto.fetch import BlobFetcher, Refused, TryLater
-from streams.atproto.frames import Frame
+from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
+from streams.atproto.frames import StreamFrame
 from streams.atproto.http import LONGEST_PAUSE_S, Host
 from streams.errors import Misconfigured
 from streams.events import Post
@@ -44,7 +44,7 @@ async def download(fetcher, did=AUTHOR, cid=CID, max_bytes=100_000, patience_s=3
     file = io.BytesIO()
     try:
         await fetcher.download(did, cid, file, max_bytes, patience_s)
-    except (Refused, TryLater):
+    except (PermanentError, TryLater):
         assert file.getvalue() == b""
         raise
     return file.read()
@@ -86,7 +86,7 @@ async def test_every_blob_of_a_real_pdss_frames_is_fetched(pds, fetcher, shared)
     pds.blobs = {path.stem: path.read_bytes() for path in files}
     fetched = {}
     for path in (shared / "atproto/frames").glob("*.bin"):
-        for post in Frame(path.read_bytes(), "test", Frame.read_relay).events:
+        for post in StreamFrame(path.read_bytes(), "test", StreamFrame.read_relay).events:
             for media in post.media if isinstance(post, Post) else ():
                 for cid in (media.cid, *media.subtitles):
                     fetched[cid] = await download(fetcher, post.did, cid)
@@ -98,7 +98,7 @@ async def test_a_real_pdss_errors(pds, fetcher, shared):
         with answering(status=reply["status"], text=json.dumps(reply["body"])) as home:
             did = f"did:plc:{name.replace('-', '')}"
             pds.homes[did] = home.url
-            with pytest.raises(Refused if name.startswith("account") else TryLater):
+            with pytest.raises(PermanentError if name.startswith("account") else TryLater):
                 await download(fetcher, did)
 
 
@@ -106,7 +106,7 @@ async def test_a_missing_blob_may_come_but_a_gone_account_will_not(pds, fetcher)
     with pytest.raises(TryLater, match="does not have it"):
         await download(fetcher, cid=blob_ref(b"other")["ref"]["$link"])
     pds.gone[AUTHOR] = "RepoTakendown"
-    with pytest.raises(Refused, match="RepoTakendown"):
+    with pytest.raises(PermanentError, match="RepoTakendown"):
         await download(fetcher)
 
 
@@ -140,7 +140,7 @@ async def test_trap_10_redirects_are_followed_and_the_bytes_checked(pds, fetcher
         with redirecting(hop.url) as bridge:
             pds.homes[AUTHOR] = bridge.url
             assert await download(fetcher) == CONTENT
-            with pytest.raises(Refused, match="do not match"):
+            with pytest.raises(PermanentError, match="do not match"):
                 await download(fetcher, cid=blob_ref(b"what it once was")["ref"]["$link"])
         assert store.requests[0].raw_path_qs == "/a%2Fb?sig=x%3D"
 
@@ -150,7 +150,7 @@ async def test_trap_10_redirects_are_followed_and_the_bytes_checked(pds, fetcher
     [("/again", "redirects"), ("ftp://127.0.0.1/", "not HTTPS"), ("http://127.0.0.1:port/", "malformed")],
 )
 async def test_trap_10_a_bad_redirect_is_refused(pds, fetcher, location, reason):
-    with redirecting(location) as bridge, pytest.raises(Refused, match=reason):
+    with redirecting(location) as bridge, pytest.raises(PermanentError, match=reason):
         pds.homes[AUTHOR] = bridge.url
         await download(fetcher)
 
@@ -181,7 +181,7 @@ async def test_trap_10_https_works_and_never_steps_down(pds, fetcher, tls):
         secure.add_blob(CONTENT)
         pds.homes = {AUTHOR: secure.url, OTHER: bridge.url}
         assert await download(fetcher) == CONTENT
-        with pytest.raises(Refused, match="not HTTPS"):
+        with pytest.raises(PermanentError, match="not HTTPS"):
             await download(fetcher, OTHER)
     assert len(pds.requests) == lookups(pds)
 
@@ -197,7 +197,7 @@ async def test_without_the_setting_this_machine_is_never_dialled(pds, host):
                 (f"did:web:localhost%3A{port}", "private"),
                 (OTHER, "HTTPS"),
             ]:
-                with pytest.raises(Refused, match=reason):
+                with pytest.raises(PermanentError, match=reason):
                     await download(fetcher, did)
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -209,7 +209,7 @@ async def test_the_guard_also_checks_a_redirects_address(pds, fetcher, monkeypat
         pds.homes[AUTHOR] = bridge.url
         verdicts = [True, False]  # The bridge passes for a public host, and its target does not.
         monkeypatch.setattr("streams.atproto.addresses.may_dial", lambda *_: verdicts.pop(0))
-        with pytest.raises(Refused, match="private"):
+        with pytest.raises(PermanentError, match="private"):
             await download(fetcher)
     assert (len(bridge.requests), inner.requests) == (1, [])
 
@@ -234,7 +234,7 @@ async def test_the_cap_holds_for_declared_endless_and_compressed_bodies(pds, fet
     assert await download(fetcher, max_bytes=len(CONTENT)) == CONTENT
     bomb = answering(body=gzip.compress(bytes(10**7)), headers={"Content-Encoding": "gzip"})
     for number, home in enumerate([answering(body=bytes(100_001)), Server(endless), bomb]):
-        with home, pytest.raises(Refused, match="over the limit"):
+        with home, pytest.raises(PermanentError, match="over the limit"):
             pds.homes[f"did:plc:{number}"] = home.url
             await download(fetcher, f"did:plc:{number}")
 
@@ -325,7 +325,7 @@ def test_a_spent_budget_returns_at_its_reset():
     "did", ["did:key:z", "did:plc:../x", "did:web:localhost:path", "did:web:localhost%3A69999"]
 )
 async def test_a_did_that_cannot_be_resolved_is_refused(pds, fetcher, did):
-    with pytest.raises(Refused):
+    with pytest.raises(PermanentError):
         await download(fetcher, did)
     assert pds.requests == []
 
@@ -333,7 +333,7 @@ async def test_a_did_that_cannot_be_resolved_is_refused(pds, fetcher, did):
 @pytest.mark.parametrize("home", [None, 7, {}, ["a"], "", "nonsense", "http://127.0.0.1:port"])
 async def test_a_document_without_a_usable_pds_is_refused(pds, fetcher, home):
     pds.homes[AUTHOR] = home
-    with pytest.raises(Refused):
+    with pytest.raises(PermanentError):
         await download(fetcher)
 
 

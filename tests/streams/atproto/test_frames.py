@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from streams.atproto.frames import Frame
+from streams.atproto.frames import StreamFrame
 from streams.atproto.syntax import TID, sha256_of, tid
 from streams.events import Account, DeadLetter, Delete, Edit, Post
 from streams.topics import admit
@@ -23,11 +23,15 @@ from tests.servers import (
     relay_frame,
 )
 
-READERS = {"relay": Frame.read_relay, "v1": Frame.read_jetstream_v1, "v2": Frame.read_jetstream_v2}
+READERS = {
+    "relay": StreamFrame.read_relay,
+    "v1": StreamFrame.read_jetstream_v1,
+    "v2": StreamFrame.read_jetstream_v2,
+}
 
 
 def read(message, dialect="relay"):
-    frame = Frame(message.encode() if isinstance(message, str) else message, "test", READERS[dialect])
+    frame = StreamFrame(message.encode() if isinstance(message, str) else message, "test", READERS[dialect])
     for event in frame.events:
         admit(event)
     return frame

@@ -3,7 +3,7 @@ import shutil
 import time
 
 from streams.atproto import label_codec
-from streams.atproto.label_codec import Logged
+from streams.atproto.label_codec import SequencedLabel
 from streams.labeler import log as module
 from streams.labeler.keys import Key
 from streams.labeler.log import LabelLog
@@ -13,7 +13,7 @@ from tests.labeling import LABELER, verifies
 
 
 def append(database, log, *names, neg=False):
-    labels = [Logged(0, uri, None, val, neg, timestamp(time.time()), 1) for uri, val in names]
+    labels = [SequencedLabel(0, uri, None, val, neg, timestamp(time.time()), 1) for uri, val in names]
     with database.write() as connection:
         log.append(connection, labels, time.time())
 

@@ -12,7 +12,7 @@ from streams.events import Delete, ScoredLabel
 from streams.labeler import referrals, state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import backlog, send_due
-from streams.labeler.reconciler import Desk
+from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.reports import Report, due_reports, file_report
 from streams.labeler.state_store import Retraction, State
 from streams.ledger.archive import Archive
@@ -29,7 +29,11 @@ AMPLE = {1: 10**6}
 
 class Bench:
     def __init__(self, database):
-        self.database, self.desk, self.log = database, Desk(database, SEVERITIES), LabelLog(database, None)
+        self.database, self.desk, self.log = (
+            database,
+            LabelReconciler(database, SEVERITIES),
+            LabelLog(database, None),
+        )
         self.now, self._seen = time.time(), 0
 
     def start(self, **options):
@@ -199,7 +203,7 @@ def test_a_trial_stays_private_until_a_backfill_sends_what_still_stands(database
 
 def test_a_label_that_a_moderator_removed_is_not_applied_again(bench):
     post, messages = network_post("a"), flag(bench.database, [network_post("a")], "rude")
-    bench.desk.witness(post.uri, post.cid, {"rude": False, "threat": True}, time.time())
+    bench.desk.record_external(post.uri, post.cid, {"rude": False, "threat": True}, time.time())
     bench.take(messages)
     assert bench.start(backfill=True).send() == []
     bench.rule("a", "threat")
@@ -342,6 +346,6 @@ def test_varying_the_cid_does_not_have_a_post_judged_again_sooner(local):
 def test_the_breaker_holds_a_flood_after_a_time_without_labels(tmp_path):
     resources = make_resources(state=tmp_path)
     bench = Bench(resources.database).start()
-    Intake(resources, shadow=False).tidy()
+    Intake(resources, shadow=False).maintain()
     bench.flag(range(60), "rude", at=time.time() + 600)
     assert (bench.send(), list(state_store.read(bench.database, State).holds)) == ([], ["rude"])

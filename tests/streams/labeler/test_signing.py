@@ -8,7 +8,7 @@ import pytest
 from atproto_crypto.verify import verify_signature
 
 from streams.atproto import label_codec, tokens
-from streams.atproto.label_codec import Logged
+from streams.atproto.label_codec import SequencedLabel
 from streams.errors import Misconfigured
 from streams.labeler.keys import Key, add_key, load_keys
 from streams.times import timestamp
@@ -19,7 +19,7 @@ def logged(fields, seq=1):
     sig = fields["sig"]
     sig = base64.b64decode(sig["$bytes"] + "==") if isinstance(sig, dict) else sig
     names = (fields["uri"], fields.get("cid"), fields["val"], fields.get("neg", False), fields["cts"])
-    return Logged(seq, *names, revision=1, sig=sig)
+    return SequencedLabel(seq, *names, revision=1, sig=sig)
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):
@@ -73,7 +73,9 @@ def test_frames_equal_ozones_byte_for_byte(shared, number):
 
 def test_a_signature_that_begins_like_a_cid_stays_bytes():
     sig = b"\x01\x71\x12\x20" + random.Random(1).randbytes(60)
-    frame = label_codec.frame(Logged(1, "at://a", None, "rude", False, timestamp(0), 1, sig=sig), LABELER)
+    frame = label_codec.frame(
+        SequencedLabel(1, "at://a", None, "rude", False, timestamp(0), 1, sig=sig), LABELER
+    )
     assert read_frame(frame)[1]["labels"][0]["sig"] == sig
     with pytest.raises(KeyError):  # The tests' decoder would notice.
         read_frame(frame.replace(cbor2.dumps(sig), cbor2.dumps(cbor2.CBORTag(42, sig))))

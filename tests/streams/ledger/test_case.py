@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from streams.events import Decision, Delete, Edit, Label, Media
-from streams.ledger.case import Case, absorb, settle
+from streams.ledger.case import Case, apply_event, reconcile
 from tests.support import fold, make_claim, make_post
 
 URI, DID = "at://did:plc:a/app.bsky.feed.post/1", "did:plc:a"
@@ -27,7 +27,7 @@ def delete(rev):
 def play(*events):
     case, published = Case(URI, DID), []
     for event in events:
-        case, outputs = settle(absorb(case, event), now=0)
+        case, outputs = reconcile(apply_event(case, event), now=0)
         published += outputs
     return case, published
 

@@ -10,7 +10,7 @@ from streams.events import Account, Delete, Edit
 from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.review_queue import APPEAL, LASTS_S, Queue
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.storage.database import MIGRATIONS
 from streams.storage.schema import metadata, reviews
 from streams.times import DAY_S
@@ -92,9 +92,9 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
         command.upgrade(settings, "0002")
     assert [row[:-1] for row in rows(database)] == [row[:-1] for row in kept]
 
-    Book(database, 0, 0).expire(time.time() + 6 * DAY_S)
+    LedgerWriter(database, 0, 0).expire(time.time() + 6 * DAY_S)
     assert len(rows(database)) == len(kept)
-    Book(database, 0, 0).expire(time.time() + 31 * DAY_S)
+    LedgerWriter(database, 0, 0).expire(time.time() + 31 * DAY_S)
     assert rows(database) == []
 
     enter(database, doubt(last := post("last")))

@@ -15,11 +15,11 @@ from streams.events import Account, Delete, Label, Media
 from streams.ledger.archive import Archive
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import EARLIEST_REV
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.storage.blobs import BlobStore
 from streams.storage.cursors import load_cursor, save_cursor
 from streams.storage.database import Database
-from streams.storage.kv import Shared
+from streams.storage.kv import VersionedKV
 from streams.storage.schema import metadata
 from streams.times import DAY_S
 from streams.topics import TOPICS
@@ -29,11 +29,11 @@ from tests.support import fold, make_claim, make_post
 
 @pytest.fixture
 def book(database):
-    return Book(database, archive_s=7 * DAY_S, media_s=DAY_S)
+    return LedgerWriter(database, archive_s=7 * DAY_S, media_s=DAY_S)
 
 
 def enter(book, *events):
-    unsent = book.enter(events)
+    unsent = book.apply(events)
     book.sent(unsent)
     return [TOPICS[message.topic].decode(message.value) for message in unsent.values() if message.value]
 
@@ -72,17 +72,17 @@ def test_a_database_that_is_away_is_an_outage():
 
 def test_outputs_are_offered_again_until_they_are_sent(book):
     claim = make_claim(make_post("with a \0 in it"), "rude")
-    unsent = book.enter([claim])
+    unsent = book.apply([claim])
     assert [message.topic for message in unsent.values()] == ["justifications", "labels"]
-    assert book.enter([claim]) == unsent
+    assert book.apply([claim]) == unsent
     book.sent(unsent)
-    assert book.enter([claim]) == {}
+    assert book.apply([claim]) == {}
 
 
 def test_a_delete_withdraws_labels_and_erases_content_even_against_a_replay(book, database):
     post = make_post("secret words")
     published = enter(book, make_claim(post, "rude"))
-    Shared(database).put("precedent", b"secret words", post.uri)
+    VersionedKV(database).put("precedent", b"secret words", post.uri)
     assert Archive(database).posts([post.uri]) == {post.uri: post}
     assert "secret" in everything(database)
 
@@ -134,13 +134,13 @@ def test_the_archive_expires_but_standing_labels_and_revisions_stay(book, databa
 def test_an_accounts_delete_erases_a_precedent_whose_post_has_left_the_archive(book, database):
     post, other = make_post(), make_post("other")
     enter(book, make_claim(post), make_claim(other))
-    Shared(database).put("precedent/a", b"its words", post.uri)
+    VersionedKV(database).put("precedent/a", b"its words", post.uri)
     for days in (8, 16):
         assert not book.expire(time.time() + days * DAY_S)
     (left,) = Archive(database).cases([post.uri, other.uri]).values()
     assert (left.uri, left.deleted, left.decision) == (post.uri, False, None)
     enter(book, Account(did=post.did, rev="2", active=False, status="deleted"))
-    assert Shared(database).under("") == {}
+    assert VersionedKV(database).under("") == {}
 
 
 def test_frames_go_with_the_last_post_that_uses_them(book, database, tmp_path):
@@ -164,7 +164,7 @@ def test_frames_expire_unless_a_review_needs_them(database, tmp_path, verdict, m
     blobs = BlobStore(tmp_path / "blobs")
     blobs.put("media/abc/0.jpg", b"frame")
     post = make_post(media=(Media(kind="image", sha256="abc"),))
-    enter(Book(database, 7 * DAY_S, media_days * DAY_S), make_claim(post, verdict=verdict))
+    enter(LedgerWriter(database, 7 * DAY_S, media_days * DAY_S), make_claim(post, verdict=verdict))
     sweep(database, blobs, time.time() + days_later * DAY_S)
     assert bool(blobs.get("media/abc/0.jpg")) == kept
 
@@ -189,7 +189,7 @@ def test_a_frozen_writer_loses_its_locks_and_wakes_to_an_outage(book, monkeypatc
 
 
 def test_shared_values_reach_a_feed_once(database):
-    shared = Shared(database)
+    shared = VersionedKV(database)
     feed = shared.changes("a_/")
     shared.update({"a_/1": b"one", "a_/2": b"two", "ab/1": b"elsewhere"})
     assert feed.poll() == {"a_/1": b"one", "a_/2": b"two"}

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 
 from streams.events import Media
-from streams.storage.health import Heartbeat
+from streams.storage.health import ReplicaHeartbeat
 from streams.topics import ESCALATIONS, LABELS, MEDIA, POSTS, VERDICTS
 from tests.processes import Skysieve
 from tests.servers import Relay, commit_frame
@@ -20,7 +20,7 @@ from workers.runtime.loop import Worker
 from workers.runtime.monitor import Monitor
 from workers.runtime.pool import Pool
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 
 
 class Failing(Pool):
@@ -67,8 +67,8 @@ async def test_status_gives_each_pools_lag_on_either_bus(on_each_bus):
 
 
 def test_time_to_drain_and_replicas_needed_follow_from_the_rates():
-    upstream = Heartbeat("risk", True, 100, {"escalations": 30, "verdicts": 70}, 500, None)
-    actor = Heartbeat("actor", True, 10, {"verdicts": 10}, 10, None)
+    upstream = ReplicaHeartbeat("risk", True, 100, {"escalations": 30, "verdicts": 70}, 500, None)
+    actor = ReplicaHeartbeat("actor", True, 10, {"verdicts": 10}, 10, None)
     losing = pool_status("actor", 600, 20, [upstream, actor, actor])
     assert (losing.in_per_s, losing.out_per_s, losing.replicas) == (30, 20, 2)
     assert (losing.drain_s, losing.replicas_needed) == (None, 4)  # (30 + 600 / 300) / (10 * 0.8)
@@ -153,7 +153,7 @@ async def test_events_lost_to_a_replay_window_are_reported(site):
         Monitor(site.resources) as monitor,
     ):
         ingest = Ingest(site.resources, [relay.url])
-        monitor.vitals = [ingest.vitals]
+        monitor.stats = [ingest.stats]
         running = asyncio.create_task(
             stop.together(ingest.run(site.bus, stop), monitor.report(site.bus, stop))
         )
@@ -167,7 +167,7 @@ async def test_events_lost_to_a_replay_window_are_reported(site):
 
 
 def test_the_probes_follow_progress_and_metrics_are_served(tmp_path):
-    port, vitals = free_port(), Vitals("probed")
+    port, stats = free_port(), PoolStats("probed")
 
     def get(path):
         try:
@@ -180,12 +180,12 @@ def test_the_probes_follow_progress_and_metrics_are_served(tmp_path):
         return bool(get("/livez")), bool(get("/readyz"))
 
     with Monitor(make_resources(state=tmp_path, monitor=str(port))) as monitor:
-        monitor.vitals = [vitals]
+        monitor.stats = [stats]
         assert probes() == (True, False)
-        vitals.batch(3, [], 0.1)
+        stats.batch(3, [], 0.1)
         assert probes() == (True, True)
         assert 'skysieve_events_in_total{pool="probed"} 3.0' in get("/metrics")
-        vitals.outage()
+        stats.outage()
         assert probes() == (True, False)
-        vitals.progressed_at -= 3600
+        stats.progressed_at -= 3600
         assert probes() == (False, False)

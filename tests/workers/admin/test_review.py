@@ -4,7 +4,7 @@ import pytest
 
 from streams.errors import Misconfigured
 from streams.events import Delete, Edit, Media
-from streams.ledger.writer import Book
+from streams.ledger.writer import LedgerWriter
 from streams.topics import MEDIA, POSTS
 from tests.labeling import decoded, enter, flag, labels_in, network_post
 from tests.support import make_claim, make_resources
@@ -24,7 +24,7 @@ def deliver(resources, *messages):
 
 
 def precedents(resources):
-    return [decode_precedent(value).labels for value in resources.shared.changes(PRECEDENTS).poll().values()]
+    return [decode_precedent(value).labels for value in resources.kv.changes(PRECEDENTS).poll().values()]
 
 
 def test_a_ruling_outranks_the_machine_and_becomes_a_precedent(resources):
@@ -43,7 +43,7 @@ def test_of_two_rulings_made_before_the_ledger_reads_either_the_later_counts(res
 
 def test_a_label_can_be_overturned_after_its_post_has_left_the_archive(resources):
     flag(resources.database, [POST], "threat")
-    Book(resources.database, 0, 0).expire(time.time() + 10**7)
+    LedgerWriter(resources.database, 0, 0).expire(time.time() + 10**7)
     assert deliver(resources, rule(resources, POST.uri, [])) == [("threat", True)]
     assert precedents(resources) == []
 

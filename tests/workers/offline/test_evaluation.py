@@ -108,7 +108,7 @@ def test_it_judges_with_the_operators_precedents_and_writes_to_nothing_of_theirs
     places = {"state": theirs, "database": f"sqlite:///{theirs}/shared.sqlite", "blobs": f"{theirs}/store"}
     operator = make_resources(**places)
     posts = [make_post(text, embedding=embedding(1)) for text in ("an old case", "! a loud day")]
-    store_precedents(operator.shared, [Precedent.of(post, ["rude"]) for post in posts])
+    store_precedents(operator.kv, [Precedent.of(post, ["rude"]) for post in posts])
     operator.shedding.switch("audits", shed=True)
     operator.database.engine.dispose()
     before = {path: path.read_bytes() for path in theirs.rglob("*")}

@@ -12,9 +12,9 @@ from streams.events import Delete
 from streams.ledger import scan
 from streams.storage.schema import archive, metadata
 from streams.topics import LABELS, SKETCHES, TRENDS, VERDICTS
-from streams.trends.detected import find_raised
+from streams.trends.detected import find_detected
 from streams.trends.matches import count_matches, forget_matches
-from streams.trends.vectors import SketchLog
+from streams.trends.vectors import VectorLog
 from tests.support import ROOT, fold, make_claim, make_resources, read_events
 from tests.vectors import Traffic, vector
 from workers.cli import app
@@ -24,7 +24,7 @@ from workers.pools.detected_trends import Describer
 from workers.pools.discovery import Discovery
 from workers.pools.ledger import Ledger
 from workers.pools.trend import Trend
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 
 
 class Site(Traffic):
@@ -111,7 +111,7 @@ def test_the_window_survives_a_restart_and_a_rebalance_and_counts_repeats_once(o
     (other,) = site.discover(site.minutes(1, rate=90, scam=8), Discovery(site.resources))
     (back,) = site.discover(last := site.minutes(1, rate=90, scam=8))
     assert (other.id, other.posts, back.posts) == (back.id, 16, 24)
-    site.discovery.tidy()
+    site.discovery.maintain()
     assert site.discover(last, Discovery(site.resources)) == [back]
 
 
@@ -170,13 +170,13 @@ async def test_a_claim_that_arrives_after_retirement_labels_nothing(site):
 
 
 def test_a_head_retired_during_a_batch_claims_nothing(site, monkeypatch):
-    head, claim = site.teach().head, Heads.claim
+    head, claim = site.teach().head, TrendHeads.claim
 
     def retiring(*arguments):
-        Heads(site.resources).save(replace(head, status="retired"))
+        TrendHeads(site.resources).save(replace(head, status="retired"))
         return claim(*arguments)
 
-    monkeypatch.setattr(Heads, "claim", retiring)
+    monkeypatch.setattr(TrendHeads, "claim", retiring)
     assert not site.passed_on([site.post("scam")], VERDICTS)
 
 
@@ -190,7 +190,7 @@ async def test_teaching_again_replaces_a_head_and_a_name_keeps_both(site):
     assert (site.decision(old).verdict, site.decision(new).verdict) == ("approve", "review")
     assert not site.teach("threat", "bomb", name="bombs").replaced
     assert {claim.source for claim in site.passed_on([old, new], VERDICTS)} == {"trend:threat", "trend:bombs"}
-    assert len(Heads(site.resources).examples(Heads(site.resources).get("threat"))) == 6
+    assert len(TrendHeads(site.resources).examples(TrendHeads(site.resources).get("threat"))) == 6
 
 
 async def test_a_video_head_points_at_the_frame_and_refuses_another_embedder(site):
@@ -233,12 +233,12 @@ async def test_a_deleted_posts_words_are_kept_nowhere(site):
     assert (event.words, site.decision(other).stage) == (("xylophone",), "trend")
 
     site.enter([delete(post) for post in posts if "xylophone" in post.text])
-    database, heads = site.resources.database, Heads(site.resources)
+    database, heads = site.resources.database, TrendHeads(site.resources)
     with database.read() as connection:
         assert "xylophone" not in repr(
             [connection.execute(t.select()).all()[-2000:] for t in metadata.sorted_tables]
         )
-    after = Describer(database).describe(find_raised(database, event.id))
+    after = Describer(database).describe(find_detected(database, event.id))
     assert (after.words, after.examples, heads.examples(heads.get("scam"))) == ((), (), [])
     assert site.passed_on([site.post("xylophone")], VERDICTS)
 
@@ -259,7 +259,7 @@ def test_a_lesson_that_cannot_work_is_refused(site, label, count, options, messa
     uris = [post.uri for post in site.archived([site.post("scam") for _ in range(count)])]
     with pytest.raises(Misconfigured, match=message):
         teach_head(site.resources, label, uris + uris[:1], **options)
-    assert not Heads(site.resources).by_name
+    assert not TrendHeads(site.resources).by_name
 
 
 @pytest.mark.parametrize("command", ["show", "sweep", "promote", "retire"])
@@ -282,7 +282,7 @@ def test_a_sketch_that_arrives_after_its_posts_delete_is_not_kept(on_each_databa
     site.enter([delete(gone)])
     site.discover([gone])
     site.discover([gone, kept])
-    assert [each.uri for page in SketchLog(site.resources.database).unread() for each in page] == [kept.uri]
+    assert [each.uri for page in VectorLog(site.resources.database).unread() for each in page] == [kept.uri]
 
 
 def test_promote_tells_of_matches_that_are_not_decided_yet(site):

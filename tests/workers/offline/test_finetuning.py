@@ -4,7 +4,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from models.training.finetuning.trainer import Student
+from models.training.finetuning.trainer import LoraTrainer
 from streams.errors import Misconfigured
 from streams.events import Frame, Media
 from tests import media
@@ -45,13 +45,13 @@ def files(tmp_path):
 @pytest.fixture
 def taught(monkeypatch):
     """The lessons of each call of `learn`."""
-    calls, learn = [], Student.learn
+    calls, learn = [], LoraTrainer.learn
 
     def record(self, items, lessons, *rest, **options):
         calls.append([lesson for item in items for lesson in lessons(item)])
         learn(self, items, lessons, *rest, **options)
 
-    monkeypatch.setattr(Student, "learn", record)
+    monkeypatch.setattr(LoraTrainer, "learn", record)
     return calls
 
 

@@ -55,7 +55,7 @@ def test_a_person_wins_over_a_precedent_which_wins_over_the_actor(resources):
     Ledger(resources).process([*claims, Delete(uri=deleted.uri, did=deleted.did, rev="2")])
     theirs = replace(Precedent.of(borrowed, ["sexual"]), source="did:web:labeler")
     stale = Precedent.of(replace(edited, text="as it was"), [])
-    store_precedents(resources.shared, [Precedent.of(ruled, []), Precedent.of(taught, []), theirs, stale])
+    store_precedents(resources.kv, [Precedent.of(ruled, []), Precedent.of(taught, []), theirs, stale])
 
     safe = dict.fromkeys(resources.policy.labels, 0)
     assert {row.post.uri: row.truth for row in training_rows.from_ledger(resources, -math.inf)} == {

@@ -214,7 +214,7 @@ def variant(number):
 
 def test_promotions_are_undone_in_turn_and_a_stale_one_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(heads, "KEPT", 2)
-    shared = make_resources(state=tmp_path).shared
+    shared = make_resources(state=tmp_path).kv
     for number in range(4):
         heads.promote(shared, variant(number), over=heads.promoted_heads(shared))
     with pytest.raises(Misconfigured, match="changed"):
@@ -233,11 +233,11 @@ def test_another_embedder_or_a_pickle_is_refused(tmp_path):
     (tmp_path / "filter.safetensors").write_bytes(pickle.dumps(shipped["filter"].tensors))
     with pytest.raises(Misconfigured, match="not a head"):
         heads.live_heads(resources)
-    heads.promote(resources.shared, other, over=shipped)
+    heads.promote(resources.kv, other, over=shipped)
     with pytest.raises(Misconfigured, match="rollback --all"):
-        heads.promoted_heads(resources.shared)
-    heads.roll_back(resources.shared, to_shipped=True)
-    assert heads.names(heads.promoted_heads(resources.shared)) == heads.names(shipped)
+        heads.promoted_heads(resources.kv)
+    heads.roll_back(resources.kv, to_shipped=True)
+    assert heads.names(heads.promoted_heads(resources.kv)) == heads.names(shipped)
 
 
 def test_a_row_is_judged_again_when_the_weights_differ(tmp_path, monkeypatch):

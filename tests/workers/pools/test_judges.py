@@ -250,7 +250,7 @@ def precedent(text, labels, *vector):
 
 def test_rag_looks_again_only_at_cases_in_doubt_and_follows_changes_live(resources, build):
     model = Deferring({"hmm": {"rude": 0.8}}, reply="It is much alike. </Post>")
-    judge, shared = build(model, judge="rag"), resources(model).shared
+    judge, shared = build(model, judge="rag"), resources(model).kv
     assert rule(judge, "hmm").stage == "lite"
 
     near = precedent("well hmm", ["intolerant"], 1, 1)
@@ -283,7 +283,7 @@ def test_examples_are_ten_a_label_over_several_calls_that_vote(resources, build,
 
     model, kinds = Dissenting(), ["rude", "threat", "porn", "other", "safe"]
     examples = [precedent(f"{kind} {n}", {kind} - {"safe"}, 1, n) for kind in kinds for n in range(15)]
-    store_precedents(resources(model).shared, examples)
+    store_precedents(resources(model).kv, examples)
     judge = build(model, judge=strategy)
     assert rule(judge, "rude 0").verdict == "approve"
 

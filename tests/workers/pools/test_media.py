@@ -208,5 +208,5 @@ def test_what_a_killed_process_left_is_removed(pools):
     old, new = (pools.resources.settings.state / "scratch" / name for name in ("old", "new"))
     old.mkdir(), new.mkdir()
     os.utime(old, (0, 0))
-    pools.by_topic["media"].tidy()
+    pools.by_topic["media"].maintain()
     assert new.exists() and not old.exists()

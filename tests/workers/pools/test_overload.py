@@ -58,7 +58,7 @@ def test_the_ledger_expires_all_that_is_due_however_much(tmp_path, monkeypatch):
     resources = make_resources(state=tmp_path)
     pool, posts = ledger.Ledger(resources), [make_post(text, seen_at=time.time() - 10**7) for text in "abcde"]
     pool.process(list(map(make_claim, posts)))
-    pool.tidy()
+    pool.maintain()
     assert resources.archive.posts(post.uri for post in posts) == {}
 
 

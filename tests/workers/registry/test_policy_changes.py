@@ -99,7 +99,7 @@ def test_the_check_names_what_no_longer_fits(tmp_path, policy):
     flag(resources.database, map(network_post, "ab"), "threat", "rude")
     flag(resources.database, [network_post("c")], "threat", verdict="review")
     kept = {label: Precedent.of(make_post(label), [label]) for label in ("threat", "rude", "porn")}
-    store_precedents(resources.shared, list(kept.values()))
+    store_precedents(resources.kv, list(kept.values()))
     text = NO_THREAT.replace("[labels.rude.rules]", '[labels.rude.rules]\n"rude.9" = "Sarcasm."') + SNAKE
     found = check_policy(resources, load_policy(policy(text.replace("severity = 4", "severity = 5"))))
     assert (found.added, found.removed, found.reworded) == (["snake"], ["threat"], ["rude"])
@@ -144,7 +144,7 @@ def test_a_replay_lists_exactly_what_a_fresh_run_would_change_and_writes_nothing
     state, changed = tmp_path / "state", policy(NO_THREAT)
     before, after = judge(state, posts), judge(tmp_path / "fresh", posts, policy=changed)
     resources = make_resources(state=state)
-    written = resources.archive.cases(TEXTS), resources.shared.version()
+    written = resources.archive.cases(TEXTS), resources.kv.version()
 
     same = replay(state)
     assert (same.posts, same.flips, same.finished) == (len(TEXTS), [], True)
@@ -153,7 +153,7 @@ def test_a_replay_lists_exactly_what_a_fresh_run_would_change_and_writes_nothing
     }
     assert flips == {uri: outcome for uri, outcome in after.items() if outcome != before[uri]} != {}
     assert replay(state, 2).posts == 2
-    assert (resources.archive.cases(TEXTS), resources.shared.version()) == written
+    assert (resources.archive.cases(TEXTS), resources.kv.version()) == written
 
     ruled = resources.archive.posts(TEXTS)[TEXTS[1]]
     dead = make_claim(make_post("never captioned"), verdict="review", source="failure")

@@ -15,7 +15,7 @@ from tests.support import make_resources
 from workers.admin.status import bottleneck
 from workers.runtime import monitor as service
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 from workers.services.labeler import account
 
 
@@ -77,8 +77,8 @@ async def test_an_idle_pool_is_not_ready_while_its_bus_is_away_and_gauges_fall_b
     resources = make_resources(state=tmp_path, monitor=str(port))
     resources.shedding.switch("rag", shed=True)
     with service.Monitor(resources) as monitor:
-        monitor.vitals = [Vitals("letters")]
-        monitor.vitals[0].progress()
+        monitor.stats = [PoolStats("letters")]
+        monitor.stats[0].progress()
         reporting = asyncio.create_task(monitor.report(bus, stop))
         await until(lambda: readiness() == "Kafka: no answer")
         bus.away = False

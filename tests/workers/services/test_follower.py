@@ -23,7 +23,7 @@ from tests.support import make_resources
 from workers.registry.precedents import Following, store_precedents, stored_precedents
 from workers.runtime.shutdown import Stop
 from workers.services.follower import follow, imported
-from workers.services.follower.imported import Borrowed
+from workers.services.follower.imported import ImportedPrecedents
 
 KEY, FORGER = Key(LABELER, 7), Key(LABELER, 8)
 EMBEDDING = np.float16([1, 0]).tobytes()
@@ -63,7 +63,7 @@ class Site:
         self.stream.scripts.append(frames)
         if not labeler:
             labeler = follow.Follower(
-                self.resources, LABELER, Borrowed(self.resources, LABELER, dict(renamed))
+                self.resources, LABELER, ImportedPrecedents(self.resources, LABELER, dict(renamed))
             )
             await labeler.look_up()
         try:
@@ -75,7 +75,7 @@ class Site:
         return labeler
 
     def learned(self):
-        return sorted((each.text, *each.labels) for each in stored_precedents(self.resources.shared).values())
+        return sorted((each.text, *each.labels) for each in stored_precedents(self.resources.kv).values())
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ async def test_only_a_signed_live_label_of_ours_on_the_archived_version_is_learn
 
 async def test_a_negation_counts_after_a_restart_unless_forged_and_spares_our_own_precedent(site):
     own, _ = site.archive("a", "b")
-    store_precedents(site.resources.shared, [Precedent.of(own, ["threat"])])
+    store_precedents(site.resources.kv, [Precedent.of(own, ["threat"])])
     await site.hear(site.frame(1, "a", "rude"), site.frame(2, "b", "rude"))
     assert len(site.learned()) == 3
     await site.hear(site.frame(3, "a", "rude", neg=True), site.frame(4, "b", "rude", FORGER, neg=True))
@@ -145,10 +145,10 @@ async def test_an_account_that_is_no_labeler_is_named(site):
 def test_the_oldest_gives_way_in_every_replica_and_a_delete_erases(site, monkeypatch):
     monkeypatch.setattr(imported, "MOST", 2)
     library, judge = Precedents(), type("Judge", (), {"name": "", "wants_context": False, "blind_to": ()})
-    replica = Following(judge, library, site.resources.shared)
+    replica = Following(judge, library, site.resources.kv)
     posts = site.archive(*"abcd")
     for post in posts[:3]:
-        held = Borrowed(site.resources, LABELER, {})
+        held = ImportedPrecedents(site.resources, LABELER, {})
         held.add(post, "rude")
         held.save()
         replica._update()
@@ -168,7 +168,7 @@ def test_self_labels_are_learned_and_an_edit_takes_them_back(site):
         follower.until(site.learned)
         assert follower.interrupt().stdout == "2 precedents are from authors.\n"
     site.archive("a", rev="4", cid="edited")
-    follow._learn_self_labels(site.resources, Borrowed(site.resources, "authors", {}), 0, Stop())
+    follow._learn_self_labels(site.resources, ImportedPrecedents(site.resources, "authors", {}), 0, Stop())
     assert site.learned() == [("post b", "porn")]
 
 

@@ -9,18 +9,18 @@ from typing import NamedTuple
 from models.media.captioner import Captioner
 from models.training.finetuning import captions
 from models.training.finetuning.captions import Described
-from models.training.finetuning.examples import Lesson, Schedule
+from models.training.finetuning.examples import Schedule, SftExample
 from streams.errors import Misconfigured
 from workers.admin.corrections import corrections
 from workers.offline.finetuning.captions import read_captions
 from workers.offline.finetuning.frames import Frames, pictures, spread
-from workers.offline.finetuning.runs import Output, Say
+from workers.offline.finetuning.runs import RunFolder, Say
 from workers.runtime.resources import Resources
 
 STAGES = ("the projector alone", "synthetic captions and questions", "refined captions")
 
 
-class Shown(NamedTuple):
+class CaptionedMedia(NamedTuple):
     frames: tuple[str | bytes, ...]
     said: Described
 
@@ -29,7 +29,7 @@ def train_captioner(
     resources: Resources,
     sets: tuple[Path | None, Path | None, Path | None],
     model: str,
-    output: Output,
+    output: RunFolder,
     *,
     reviewed: bool,
     schedule: Schedule,
@@ -45,9 +45,9 @@ def train_captioner(
         data[2] += corrected
     stages = [(number, shown) for number, shown in enumerate(data, 1) if shown]
 
-    from models.training.finetuning.trainer import Student
+    from models.training.finetuning.trainer import LoraTrainer
 
-    student = Student(model, seed=schedule.seed, full=full, looking=True)
+    student = LoraTrainer(model, seed=schedule.seed, full=full, looking=True)
     captioner = Captioner.of(resources.policy, small=resources.profile == "cpu")
     for done, (number, shown) in enumerate(stages, 1):
         say(f"Stage {number}, {STAGES[number - 1]}: {len(shown):,} pictures and clips.")
@@ -57,20 +57,22 @@ def train_captioner(
     output.finish()
 
 
-def _lessons(captioner: Captioner, asking: bool, shown: Shown) -> Sequence[Lesson]:
+def _lessons(captioner: Captioner, asking: bool, shown: CaptionedMedia) -> Sequence[SftExample]:
     return captions.lessons(captioner, pictures(shown.frames), shown.said, asking)
 
 
-def _read(source: Path, frames: Frames, say: Say) -> list[Shown]:
-    found = [Shown(kept, said) for file, said in read_captions(source, say) if (kept := frames.of(file))]
+def _read(source: Path, frames: Frames, say: Say) -> list[CaptionedMedia]:
+    found = [
+        CaptionedMedia(kept, said) for file, said in read_captions(source, say) if (kept := frames.of(file))
+    ]
     if not found:
         raise Misconfigured(f"{source}: no row has a readable file in `media` and a `caption`")
     return found
 
 
-def _reviewed(resources: Resources) -> Iterator[Shown]:
+def _reviewed(resources: Resources) -> Iterator[CaptionedMedia]:
     """Their frames are held in memory, so that no copy outlives a deleted post."""
     for correction in corrections(resources):
         frames = [resources.blobs.get(key) for key in spread(correction.frames)]
         if all(frames):
-            yield Shown(tuple(filter(None, frames)), Described(correction.caption))
+            yield CaptionedMedia(tuple(filter(None, frames)), Described(correction.caption))

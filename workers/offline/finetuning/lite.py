@@ -12,11 +12,11 @@ from models.policy import Detail, Policy
 from models.text.normalise import normalise
 from models.training.finetuning import verdicts
 from models.training.finetuning.examples import Schedule
-from models.training.finetuning.verdicts import Sample, Tutor
+from models.training.finetuning.verdicts import Sample, SftExampleBuilder
 from streams.errors import Misconfigured
 from workers.offline.datasets import read_examples
 from workers.offline.finetuning.frames import Frames, pictures, spread
-from workers.offline.finetuning.runs import Output, Say
+from workers.offline.finetuning.runs import RunFolder, Say
 
 SKIP = 0.5  # The share of lower layers that stay as they are, and so need no backward pass.
 
@@ -24,7 +24,7 @@ SKIP = 0.5  # The share of lower layers that stay as they are, and so need no ba
 def train_lite(
     dataset: Path,
     model: str,
-    output: Output,
+    output: RunFolder,
     *,
     policy: Policy,
     detail: Detail,
@@ -47,16 +47,16 @@ def train_lite(
         ours = verdicts.choose(ours, len(samples), schedule.seed)
     chosen = verdicts.choose([*samples, *ours], posts, schedule.seed)
 
-    from models.training.finetuning.trainer import Student
+    from models.training.finetuning.trainer import LoraTrainer
 
-    student = Student(model, seed=schedule.seed, full=full, skip=SKIP)
+    student = LoraTrainer(model, seed=schedule.seed, full=full, skip=SKIP)
     if not student.codec.sees_images and any(sample.media for sample in chosen):
         raise Misconfigured(f"model {model} does not see pictures, and {dataset} has some")
     with output.first():
         chosen = list(_framed(chosen, output.frames, say))
     generated = sum(sample.source == verdicts.GENERATED for sample in chosen)
     say(f"Training on {len(chosen):,} posts in {', '.join(langs)}, {generated:,} of them generated.")
-    tutor = Tutor(policy, detail, chosen, schedule.seed)
+    tutor = SftExampleBuilder(policy, detail, chosen, schedule.seed)
     work = output.checkpoints(model, policy.version, detail, full, schedule, chosen)
     texts = [sample for sample in chosen if not sample.media]
     student.prime(list(map(tutor.plain, texts)), [sample.labels for sample in texts], work)

@@ -10,13 +10,13 @@ from streams.errors import Misconfigured
 from streams.events import digest
 
 if TYPE_CHECKING:
-    from models.training.finetuning.trainer import Student
+    from models.training.finetuning.trainer import LoraTrainer
 
 Say = Callable[[str], None]
 WORK = "unfinished"
 
 
-class Output:
+class RunFolder:
     """A model appears in the folder only when training has ended, and never over another."""
 
     def __init__(self, folder: Path) -> None:
@@ -42,7 +42,7 @@ class Output:
         waiting: AbstractContextManager[None] = _processes().main_process_first()
         return waiting
 
-    def keep(self, student: "Student", name: str = "", **texts: str) -> None:
+    def keep(self, student: "LoraTrainer", name: str = "", **texts: str) -> None:
         """Set the student aside as it is now, with a file for each of `texts`."""
         if _processes().is_main_process:
             student.save(self._staged / name)

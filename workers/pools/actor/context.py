@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from PIL import Image
 
 from models.judges.base import Item
-from streams.atproto.fetch import BlobFetcher, Refused, TryLater
+from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
 from streams.events import Post
 from workers.runtime.resources import Resources
 
@@ -39,7 +39,7 @@ class Context:
         found = {}
 
         async def fetch(uri: str) -> None:
-            with suppress(TryLater, Refused):
+            with suppress(TryLater, PermanentError):
                 if post := await self._fetcher.record(uri, PATIENCE_S):
                     found[uri] = post
 

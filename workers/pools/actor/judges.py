@@ -12,13 +12,13 @@ from models.chat import ChatModel
 from models.judges import startup_check
 from models.judges.base import Item, Judge
 from models.judges.chunks import CONTEXT_BYTES, PAGE_BYTES, Reader
-from models.judges.examples import PER_CALL, Examples, Strategy
+from models.judges.examples import PER_CALL, FewShotReader, Strategy
 from models.judges.generative import GenerativeJudge
 from models.judges.lite import Lite
 from models.judges.precedents import Precedents
 from models.judges.rag import EXAMPLE_BYTES, NEAREST, Rag
 from models.judges.safety import LlamaGuard, Shieldstral
-from models.judges.vote import Voted
+from models.judges.vote import PrecedentVote
 from models.policy import Detail, Policy, load_policy
 from streams.errors import Misconfigured
 from streams.events import Ruling
@@ -63,10 +63,12 @@ def build_judge(resources: Resources) -> Judge:
     if kind == "lite":
         return GenerativeJudge(name, policy, reader, result, writer=reader)
     if strategy:
-        judge = GenerativeJudge(name, policy, Examples(reader, precedents, strategy), result, writer=reader)
+        judge = GenerativeJudge(
+            name, policy, FewShotReader(reader, precedents, strategy), result, writer=reader
+        )
     else:
         judge = GenerativeJudge(name, policy, reader, result, writer=reader, rag=Rag(reader, precedents))
-    following = Following(judge, precedents, resources.shared)
+    following = Following(judge, precedents, resources.kv)
     if not len(precedents):
         log.warning("this judge has no precedents yet; add some with `skysieve precedents add`")
     return following
@@ -88,10 +90,10 @@ def _reader(kind: str, model: ChatModel, policy: Policy, detail: Detail) -> Read
 
 def _examine(
     kind: str, model: ChatModel, detail: Detail, reader: Reader, evaluating: bool
-) -> startup_check.Result:
+) -> startup_check.CheckResult:
     """The exam's answers hold under the built-in policy, so it is sat under that one."""
     candidate = _reader(kind, model, load_policy(), detail)
-    result = startup_check.sit(candidate, model.sees_images)
+    result = startup_check.run_startup_check(candidate, model.sees_images)
     failure = result.failure
     if not evaluating:
         if isinstance(reader, Lite) and failure != startup_check.CUT_SHORT:
@@ -118,10 +120,10 @@ class _Classifying(Following):
         from workers.registry.heads import Promotions, live_heads
 
         self._promotions = Promotions(resources)
-        self._build: Callable[[], Judge] = lambda: Voted(
+        self._build: Callable[[], Judge] = lambda: PrecedentVote(
             ClassifierJudge(policy, live_heads(resources)), precedents, [*policy.labels]
         )
-        super().__init__(self._build(), precedents, resources.shared)
+        super().__init__(self._build(), precedents, resources.kv)
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         self._promotions.follow(self._load)

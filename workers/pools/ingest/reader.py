@@ -23,7 +23,7 @@ from workers.pools.uploads import UPLOAD_ORIGIN
 from workers.runtime import metrics
 from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 
 log = structlog.get_logger()
 
@@ -45,7 +45,7 @@ class Ingest:
         self._urls = {cursor_key(url): url for source in sources if (url := resolve_source(source))}
         self._paths = [source for source in dict.fromkeys(sources) if not resolve_source(source)]
         self.rows = RowAdmitter(resources)
-        self.vitals = Vitals("ingest")
+        self.stats = PoolStats("ingest")
         self._newest = dict.fromkeys(self._urls, time.time())
         self._warn_at = 0.0
         self._uploads = None
@@ -76,22 +76,22 @@ class Ingest:
 
         while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
             for batch in self.rows.batches(some):
-                await stop.persist(partial(deliver, batch), self.vitals)
+                await stop.persist(partial(deliver, batch), self.stats)
             if stop.requested:
                 return
 
     async def _follow(self, url: str, bus: Bus, stop: Stop) -> None:
         # A run on files needs no network library.
-        from streams.sources.live import CHUNK_EVENTS, Chunk, follow
+        from streams.sources.live import CHUNK_EVENTS, EventBatch, follow
 
         settings, name = self._resources.settings, cursor_key(url)
         save_by = 0.0
 
         async def saved_cursor() -> int | None:
             load = partial(asyncio.to_thread, lambda: load_cursor(self._resources.database, name))
-            return await stop.persist(load, self.vitals)
+            return await stop.persist(load, self.stats)
 
-        async def deliver(chunk: Chunk) -> None:
+        async def deliver(chunk: EventBatch) -> None:
             nonlocal save_by
             await self._send(bus, chunk.events)
             # Behind a full chunk more is waiting, and a save would queue behind the ledger for each.
@@ -102,32 +102,32 @@ class Ingest:
             await self._wait_for_room(bus, stop)
 
         scope = Scope(settings.langs, settings.sample, settings.members)
-        lost = partial(self.vitals.lost, f"source {name}")
+        lost = partial(self.stats.lost, f"source {name}")
         async with aclosing(follow(url, saved_cursor, scope, settings.silence_s, lost)) as chunks:
             async for chunk in chunks:
                 self._newest[name] = chunk.sent_at
-                await stop.persist(partial(deliver, chunk), self.vitals)
+                await stop.persist(partial(deliver, chunk), self.stats)
 
     async def _keep_alive(self, stop: Stop) -> None:
         """A quiet source is no stall, but its delay goes on growing."""
-        self.vitals.progress()
+        self.stats.progress()
         while not await stop.sleep(1):
-            self.vitals.progress(ready=self.vitals.ready)
+            self.stats.progress(ready=self.stats.ready)
             delays = {name: time.time() - sent_at for name, sent_at in self._newest.items()}
-            self.vitals.delay_s = max(delays.values(), default=None)
+            self.stats.delay_s = max(delays.values(), default=None)
             for name, delay_s in delays.items():
                 metrics.SOURCE_DELAY.labels(name).set(delay_s)
 
     async def _send(self, bus: Bus, events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
         started, messages = time.monotonic(), list(map(admit, events))
         await bus.send(messages)
-        self.vitals.batch(len(messages), messages, time.monotonic() - started)
+        self.stats.batch(len(messages), messages, time.monotonic() - started)
 
     async def _wait_for_room(self, bus: Bus, stop: Stop) -> None:
         if self._resources.settings.kafka:
             return
         while (full := await self._overfull(bus)) and not await stop.sleep(0.2):
-            self.vitals.progress()
+            self.stats.progress()
             if self._urls and time.monotonic() > self._warn_at:
                 self._warn_at = time.monotonic() + WARN_EVERY_S
                 remedy = "narrow the scope (sample, langs, members), `skysieve shed media`, or add a GPU"

@@ -64,7 +64,7 @@ class RowAdmitter:
 
         resources = self._resources
         settings = resources.settings.model_dump(mode="json", exclude={"state", "policy", "heads"})
-        learned = (names(live_heads(resources)), resources.shared.version())
+        learned = (names(live_heads(resources)), resources.kv.version())
         return digest(version("skysieve"), settings, resources.policy.version, *learned)
 
     def _post(self, row: Row, fingerprint: str) -> Post:

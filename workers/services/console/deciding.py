@@ -9,17 +9,17 @@ from streams.ledger.queries import ruled_at
 from streams.ledger.review_queue import Queue
 from workers.admin import review
 from workers.admin.corrections import store_correction
-from workers.services.console.request import Visit
-from workers.services.console.review_view import Dossier
+from workers.services.console.request import RequestContext
+from workers.services.console.review_view import ReviewView
 from workers.services.console.reviewing import show_next, show_post
 
 MAX_CHARACTERS = 2000  # Of a reason, or a caption.
 
 
-def decide(visit: Visit) -> web.Response:
+def decide(visit: RequestContext) -> web.Response:
     """A decision that cannot be taken comes back as it was typed."""
     try:
-        _decide(visit, Dossier(visit.resources, visit["uri"]))
+        _decide(visit, ReviewView(visit.resources, visit["uri"]))
     except Misconfigured as error:
         return show_post(visit, 409, f"Not saved: {error}.")
     except Unavailable as error:
@@ -27,15 +27,15 @@ def decide(visit: Visit) -> web.Response:
     return show_next(visit)
 
 
-def dismiss(visit: Visit) -> web.Response:
+def dismiss(visit: RequestContext) -> web.Response:
     """Close an appeal that has no decision to appeal against."""
-    if Dossier(visit.resources, visit["uri"]).decision:
+    if ReviewView(visit.resources, visit["uri"]).decision:
         return show_post(visit, 409, "The post has been judged meanwhile, so its appeal needs a decision.")
     review.ruled(visit.resources, visit["uri"])
     return show_next(visit)
 
 
-def _decide(visit: Visit, dossier: Dossier) -> None:
+def _decide(visit: RequestContext, dossier: ReviewView) -> None:
     resources, uri, cid, labels = (
         visit.resources,
         visit["uri"],
@@ -66,7 +66,7 @@ def _decide(visit: Visit, dossier: Dossier) -> None:
         review.ruled(resources, uri)
 
 
-def _check_for_news(visit: Visit, dossier: Dossier) -> None:
+def _check_for_news(visit: RequestContext, dossier: ReviewView) -> None:
     """Nobody overrules a colleague, or closes an appeal, without having seen it."""
     seen, cid = visit.number("seen") / 1000, visit["cid"]
     rulings = [mark for mark in dossier.marks if mark.state == "ruled" and mark.cid == cid]

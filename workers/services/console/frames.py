@@ -5,12 +5,12 @@ import io
 from aiohttp import web
 from PIL import Image
 
-from workers.services.console.request import Visit
+from workers.services.console.request import RequestContext
 
 BLURRED = (10, 10)
 
 
-def show_frame(visit: Visit) -> web.Response:
+def show_frame(visit: RequestContext) -> web.Response:
     """Only by way of an archived post, so that no other blob can be read, nor a deleted post's."""
     post = visit.resources.archive.post(visit["uri"])
     media = dict(enumerate(post.media if post and post.cid == visit["cid"] else ())).get(

@@ -14,8 +14,8 @@ from streams.bus import Bus
 from streams.errors import Unavailable
 from workers.admin.status import PoolStatus, Status, gather_status
 from workers.runtime.resources import Resources
-from workers.runtime.stats import Vitals
-from workers.services.console.request import Visit
+from workers.runtime.stats import PoolStats
+from workers.services.console.request import RequestContext
 
 EVERY_S = 5
 KEPT_S = 3600
@@ -50,20 +50,20 @@ class Health:
     def __init__(self) -> None:
         self._samples: deque[tuple[float, Status | None]] = deque(maxlen=KEPT_S // EVERY_S)
         self._fault = ""
-        self.vitals = Vitals("console")
+        self.stats = PoolStats("console")
 
     async def watch(self, resources: Resources, bus: Bus) -> None:
         while True:
             try:
                 status, self._fault = await gather_status(resources, bus), ""
-                self.vitals.progress()
+                self.stats.progress()
             except Unavailable as error:
                 status, self._fault = None, str(error)
-                self.vitals.outage()
+                self.stats.outage()
             self._samples.append((time.time(), status))
             await asyncio.sleep(EVERY_S)
 
-    def show(self, visit: Visit) -> web.Response:
+    def show(self, visit: RequestContext) -> web.Response:
         samples, now = list(self._samples), time.time()
         start = min([now - NARROWEST_S, *(at for at, _ in samples[:1])])
         at, status = next((each for each in reversed(samples) if each[1]), (now, None))

@@ -16,7 +16,7 @@ from workers.runtime.resources import Resources
 
 
 @dataclass(frozen=True)
-class Visit:
+class RequestContext:
     resources: Resources
     send: Callable[[Message], None]  # Returns once it is safely on the bus.
     path: str
@@ -37,7 +37,7 @@ class Visit:
         return self.page("refusal", code, message=message)
 
 
-View = Callable[[Visit], web.Response]
+View = Callable[[RequestContext], web.Response]
 
 
 def page(template: str, code: int, **values: object) -> web.Response:

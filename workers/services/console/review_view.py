@@ -26,7 +26,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reel:
+class MediaView:
     """An image or video, with its words and its evidence laid along its frames."""
 
     index: int
@@ -79,7 +79,7 @@ class Choice(NamedTuple):
     reason: str  # To begin with.
 
 
-class Dossier:
+class ReviewView:
     def __init__(self, resources: Resources, uri: str) -> None:
         self._resources, self.uri, self.policy = resources, uri, resources.policy
         self.case = case = resources.archive.case(uri)
@@ -111,7 +111,7 @@ class Dossier:
         return [r for r in self.policy.rules.values() if r.kind == "exception" and r.label in labels]
 
     @cached_property
-    def reels(self) -> list[Reel]:
+    def reels(self) -> list[MediaView]:
         return [self._reel(self.post, index) for index in range(len(self.post.media))] if self.post else []
 
     @property
@@ -150,12 +150,12 @@ class Dossier:
             return self.policy
         return self._resources.policies.get(decision.policy)
 
-    def _reel(self, post: Post, index: int) -> Reel:
+    def _reel(self, post: Post, index: int) -> MediaView:
         media, kept = post.media[index], False
         with suppress(Unavailable):  # The words can still be read.
             kept = bool(media.frames and self._resources.blobs.get(media.frames[0].key))
         caption = corrected_caption(self._resources, post, index) or media.caption or ""
-        return Reel(index, media, [each for each in self.evidence if each.media == index], caption, kept)
+        return MediaView(index, media, [each for each in self.evidence if each.media == index], caption, kept)
 
 
 def _cites(evidence: Evidence, words: Evidence) -> bool:

@@ -12,8 +12,8 @@ from streams.ledger.review_queue import Mark, Queue, Waiting
 from streams.storage.health import reports
 from streams.times import DAY_S
 from workers.runtime.resources import Resources
-from workers.services.console.request import Visit, link, redirect
-from workers.services.console.review_view import Dossier
+from workers.services.console.request import RequestContext, link, redirect
+from workers.services.console.review_view import ReviewView
 
 PAGE = 50
 RECENT = 8
@@ -27,7 +27,7 @@ class Progress(NamedTuple):
     ledger_runs: bool
 
 
-def show_queue(visit: Visit) -> web.Response:
+def show_queue(visit: RequestContext) -> web.Response:
     resources, start = visit.resources, visit.number("start")
     waiting, cases = _waiting(resources, visit["kind"], PAGE + 1, start)
     posts = resources.archive.posts(cases)
@@ -45,16 +45,16 @@ def show_queue(visit: Visit) -> web.Response:
     )
 
 
-def show_next(visit: Visit) -> web.Response:
+def show_next(visit: RequestContext) -> web.Response:
     waiting, _ = _waiting(visit.resources, visit["kind"], 1, free_for=visit.reviewer)
     if not waiting:
         return redirect(link("/", kind=visit["kind"], done=1))
     return redirect(link("/post", uri=waiting[0].uri, kind=visit["kind"]))
 
 
-def show_post(visit: Visit, code: int = 200, problem: str = "") -> web.Response:
+def show_post(visit: RequestContext, code: int = 200, problem: str = "") -> web.Response:
     seen_ms = int(time.time() * 1000)  # Before anything is read, so that nothing later passes as seen.
-    dossier = Dossier(visit.resources, visit["uri"].strip())
+    dossier = ReviewView(visit.resources, visit["uri"].strip())
     if not (dossier.case or dossier.appeals):
         return visit.refusal(404, "Nothing is kept of that post: it is still on its way, or too old.")
     cid = dossier.decision.cid if dossier.decision else ""
@@ -80,7 +80,7 @@ def show_post(visit: Visit, code: int = 200, problem: str = "") -> web.Response:
     )
 
 
-def skip(visit: Visit) -> web.Response:
+def skip(visit: RequestContext) -> web.Response:
     Queue(visit.resources.database).mark(visit["uri"], visit["cid"], visit.reviewer, "skipped")
     return show_next(visit)
 
@@ -99,7 +99,7 @@ def _waiting(
         closed |= deleted
 
 
-def _progress(visit: Visit) -> Progress:
+def _progress(visit: RequestContext) -> Progress:
     database = visit.resources.database
     marks = Queue(database).rulings_of(visit.reviewer, time.time() - DAY_S)
     cases = visit.resources.archive.cases(mark.uri for mark in marks[:RECENT])

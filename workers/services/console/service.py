@@ -26,7 +26,7 @@ from workers.runtime.shutdown import Stop
 from workers.services.console import deciding, frames, reviewing, trends
 from workers.services.console.health import Health
 from workers.services.console.logins import FIRST, Logins, new_token
-from workers.services.console.request import View, Visit, redirect
+from workers.services.console.request import RequestContext, View, redirect
 from workers.settings import address
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ HEADERS = {
 class Console:
     def __init__(self, resources: Resources, listen: str) -> None:
         self._resources, self._logins, self._health = resources, Logins(resources.database), Health()
-        self.vitals = self._health.vitals
+        self.stats = self._health.stats
         self._host, self._port = address("--listen", listen)
         self._names = {"localhost", *map(_hostname, (self._host, *resources.settings.console_hosts))} - {""}
         # Not the loop's own threads: a view waits for the bus, which needs those to resolve names.
@@ -96,7 +96,7 @@ class Console:
         cookie = storable(request.cookies.get(COOKIE, ""))
         token = cookie or new_token()
         csrf = hashlib.sha256(f"csrf {token}".encode()).hexdigest()
-        visit = Visit(self._resources, self._send, request.path, fields, csrf)
+        visit = RequestContext(self._resources, self._send, request.path, fields, csrf)
         response = await asyncio.get_running_loop().run_in_executor(
             self._threads, self._answer, request, visit, token
         )
@@ -104,7 +104,7 @@ class Console:
             _set_cookie(request, response, token)
         return response
 
-    def _answer(self, request: web.Request, visit: Visit, token: str) -> web.Response:
+    def _answer(self, request: web.Request, visit: RequestContext, token: str) -> web.Response:
         route = request.method, request.path
         if request.method != "GET" and not _from_our_page(request, visit):
             return visit.refusal(
@@ -125,7 +125,7 @@ class Console:
             log.warning("the console is failing", cause=str(error))
             return visit.refusal(503, f"Something is away ({error}). Reload this page to try again.")
 
-    def _log_in(self, request: web.Request, visit: Visit) -> web.Response:
+    def _log_in(self, request: web.Request, visit: RequestContext) -> web.Response:
         then = visit["then"] if OWN_PAGE.fullmatch(visit["then"]) else "/"
         if not (token := self._logins.log_in(visit["name"], visit["password"])):
             log.warning("a login failed", address=request.remote)
@@ -145,7 +145,7 @@ def _hostname(text: str) -> str:
     return ""
 
 
-def _from_our_page(request: web.Request, visit: Visit) -> bool:
+def _from_our_page(request: web.Request, visit: RequestContext) -> bool:
     """Cookies cross ports and subdomains, so the browser's own word is heeded beside the token."""
     own_site = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
     return own_site and hmac.compare_digest(visit["csrf"].encode(), visit.csrf.encode())

@@ -14,11 +14,11 @@ from models.judges.precedents import AUTHORS
 from streams.atproto.addresses import may_request
 from streams.errors import Misconfigured, Unavailable
 from streams.ledger.scan import scan
-from streams.sources.labels import FutureCursor, Heard, subscribe
+from streams.sources.labels import FutureCursor, ReceivedLabel, subscribe
 from streams.storage.cursors import load_cursor, save_cursor
 from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
-from workers.services.follower.imported import MOST, Borrowed
+from workers.services.follower.imported import MOST, ImportedPrecedents
 from workers.services.labeler.account import check_did, open_directory
 
 LATE_S = 900  # How long after its label, or its arrival, a post may reach the archive.
@@ -36,7 +36,7 @@ async def follow(resources: Resources, source: str, renamed: Mapping[str, str], 
         raise Misconfigured(f"the policy has no label {min(unknown)!r}")
     stop = Stop()
     stop.on_signals(quietly=True)
-    borrowed = Borrowed(resources, source if source == AUTHORS else check_did(source), renamed)
+    borrowed = ImportedPrecedents(resources, source if source == AUTHORS else check_did(source), renamed)
     if source == AUTHORS:
         since = -math.inf
         while not stop.requested:
@@ -54,7 +54,7 @@ async def follow(resources: Resources, source: str, renamed: Mapping[str, str], 
     return len(borrowed)
 
 
-def _learn_self_labels(resources: Resources, borrowed: Borrowed, since: float, stop: Stop) -> None:
+def _learn_self_labels(resources: Resources, borrowed: ImportedPrecedents, since: float, stop: Stop) -> None:
     newest = []  # The archive is read from its end, but the oldest must be the first to give way.
     for page in scan(resources.database, since):
         if stop.requested:
@@ -78,10 +78,10 @@ def _learn_self_labels(resources: Resources, borrowed: Borrowed, since: float, s
 class Follower:
     """A label often comes before its post is judged, so it waits, and the saved cursor stays before it."""
 
-    def __init__(self, resources: Resources, did: str, borrowed: Borrowed) -> None:
+    def __init__(self, resources: Resources, did: str, borrowed: ImportedPrecedents) -> None:
         self._resources, self._did, self._borrowed = resources, did, borrowed
         self._cursor_name = f"labels {did}"
-        self._waiting: dict[tuple[str, str], list[Heard]] = {}
+        self._waiting: dict[tuple[str, str], list[ReceivedLabel]] = {}
         self._last_seq: int | None = None
 
     async def look_up(self) -> None:
@@ -102,7 +102,7 @@ class Follower:
         saved = await asyncio.to_thread(load_cursor, self._resources.database, self._cursor_name)
         cursor = self._last_seq = start if saved is None else saved
         self._waiting.clear()
-        heard: list[Heard] = []
+        heard: list[ReceivedLabel] = []
         joined_at = time.monotonic()
         try:
             frames = subscribe(self._endpoint, cursor, self._resources.settings.allow_loopback)
@@ -126,7 +126,7 @@ class Follower:
         if time.time() > self._looked_at + KEY_FRESH_S:
             await self.look_up()
 
-    async def _join(self, heard: Sequence[Heard]) -> None:
+    async def _join(self, heard: Sequence[ReceivedLabel]) -> None:
         for label in heard:
             self._last_seq = label.seq
             if label.src == self._did and self._borrowed.wants(label.val):
@@ -149,7 +149,7 @@ class Follower:
             del self._waiting[uri, val]
         await asyncio.to_thread(self._save)
 
-    async def _is_genuine(self, label: Heard) -> bool:
+    async def _is_genuine(self, label: ReceivedLabel) -> bool:
         if not label.signed_by(self._key):
             await self._refresh()  # The labeler may have a new key.
             if not label.signed_by(self._key):

@@ -17,7 +17,7 @@ from workers.runtime.resources import Resources
 MOST = 5000
 
 
-class Borrowed:
+class ImportedPrecedents:
     """Those of one source, which has one writer. Changes are stored by `save`."""
 
     def __init__(self, resources: Resources, source: str, renamed: Mapping[str, str]) -> None:
@@ -26,7 +26,7 @@ class Borrowed:
         self._held: dict[str, dict[str, tuple[str, float]]] = defaultdict(dict)  # By value, then URI.
         self._unsaved: dict[str, Precedent | None] = {}
         self._free: dict[str, list[str]] = {}
-        found = stored_precedents(resources.shared, self._prefix)
+        found = stored_precedents(resources.kv, self._prefix)
         for key, precedent in sorted(found.items(), key=lambda each: each[1].posted_at):
             val = key.removeprefix(self._prefix).rpartition("/")[0]
             self._held[val][precedent.uri] = key, precedent.expires_at
@@ -68,7 +68,7 @@ class Borrowed:
             self._unsaved[key] = None
 
     def save(self) -> None:
-        now, shared = time.time(), self._resources.shared
+        now, shared = time.time(), self._resources.kv
         for val, held in self._held.items():
             for uri in [uri for uri, (_, expires_at) in held.items() if expires_at <= now]:
                 self.drop(uri, val)

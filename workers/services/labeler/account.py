@@ -8,14 +8,14 @@ from streams.errors import Misconfigured
 from streams.labeler import state_store
 from streams.labeler.directory import Declaration, Directory, Identity
 from streams.labeler.keys import Key, add_key, load_keys
-from streams.labeler.reconciler import Desk
+from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import Announced
 from workers.registry.trend_heads import known_labels
 from workers.runtime.resources import Resources
 from workers.services.labeler.declaration import effective_values, items
 
 
-class Account:
+class LabelerAccount:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
         settings = resources.settings
@@ -86,5 +86,7 @@ def open_directory(resources: Resources) -> Directory:
     return Directory(resources.settings.plc_url, resources.settings.allow_loopback)
 
 
-def desk_of(resources: Resources) -> Desk:
-    return Desk(resources.database, {val: label.severity for val, label in resources.policy.labels.items()})
+def desk_of(resources: Resources) -> LabelReconciler:
+    return LabelReconciler(
+        resources.database, {val: label.severity for val, label in resources.policy.labels.items()}
+    )

@@ -16,10 +16,10 @@ from streams.labeler.log import LabelLog
 from streams.labeler.outbox import backlog
 from streams.labeler.referrals import waiting_referrals
 from streams.labeler.reports import open_appeals
-from streams.labeler.state_store import Pulse, State, Subscriber
+from streams.labeler.state_store import Heartbeat, State, Subscriber
 from workers.registry.trend_heads import known_labels
 from workers.runtime.resources import Resources
-from workers.services.labeler.account import Account, open_directory
+from workers.services.labeler.account import LabelerAccount, open_directory
 from workers.services.labeler.declaration import effective_values
 
 AGENT = "skysieve-doctor"
@@ -35,34 +35,34 @@ class Finding(NamedTuple):
     fix: str
 
 
-class Waiting(msgspec.Struct):
+class Backlog(msgspec.Struct):
     what: str
     labels: int
     oldest_s: float
     held: bool
 
 
-class Status(msgspec.Struct):
+class LabelerStatus(msgspec.Struct):
     running: bool
     publishing: bool
     head: int
-    backlog: list[Waiting]
+    backlog: list[Backlog]
     held: list[str]
     subscribers: list[Subscriber]
     appeals: int
     reports_for_ozone: int
 
 
-def status(resources: Resources) -> Status:
+def status(resources: Resources) -> LabelerStatus:
     database, now = resources.database, time.time()
-    pulse, holds = state_store.read(database, Pulse), state_store.read(database, State).holds
+    pulse, holds = state_store.read(database, Heartbeat), state_store.read(database, State).holds
     running = pulse.at > now - SILENT_S
-    return Status(
+    return LabelerStatus(
         running=running,
         publishing=running and pulse.publishing,
         head=LabelLog(database, None).head(),
         backlog=[
-            Waiting("negations" if name == NEGATIONS else name, count, round(now - since, 1), name in holds)
+            Backlog("negations" if name == NEGATIONS else name, count, round(now - since, 1), name in holds)
             for name, count, since in backlog(database)
         ],
         held=sorted(holds),
@@ -73,7 +73,7 @@ def status(resources: Resources) -> Status:
 
 
 async def examine(resources: Resources) -> list[Finding]:
-    account, findings = Account(resources), list[Finding]()
+    account, findings = LabelerAccount(resources), list[Finding]()
     async with open_directory(resources) as directory:
         check = "DID document"
         try:
@@ -89,7 +89,7 @@ async def examine(resources: Resources) -> list[Finding]:
     return [*findings, *_service(resources, account)]
 
 
-def _entries(account: Account, identity: Identity) -> Iterator[Finding]:
+def _entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
     fix = "finish Ozone's own set-up" if account.through_ozone else REGISTER
     key, endpoint = identity.label_key, identity.endpoint
     yield Finding("key entry", bool(key), key or "the DID document has no #atproto_label", fix)
@@ -135,8 +135,8 @@ async def _reach(endpoint: str, allow_loopback: bool) -> Finding:
         return Finding("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
 
 
-def _service(resources: Resources, account: Account) -> Iterator[Finding]:
-    now, pulse = status(resources), state_store.read(resources.database, Pulse)
+def _service(resources: Resources, account: LabelerAccount) -> Iterator[Finding]:
+    now, pulse = status(resources), state_store.read(resources.database, Heartbeat)
     mode = "publishing" if now.publishing else "a shadow" if now.running else "not running on this database"
     yield Finding("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
     if account.through_ozone and now.running:

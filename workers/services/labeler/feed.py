@@ -14,7 +14,7 @@ from streams.atproto import label_codec
 from streams.errors import Unavailable
 from streams.labeler.log import LabelLog
 from streams.labeler.state_store import Subscriber
-from workers.services.labeler.xrpc import XrpcError, invalid, number, reply
+from workers.services.labeler.xrpc import XrpcResponseError, invalid, number, reply
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -25,7 +25,7 @@ MAX_SUBSCRIBERS = 500
 STALLED_S = 120
 
 
-class Feed:
+class LabelFeed:
     """Each subscriber reads the log at its own pace, so a slow one delays no other. A shadow has no log."""
 
     def __init__(self, did: str, labels: LabelLog | None) -> None:
@@ -63,7 +63,7 @@ class Feed:
     async def subscribe(self, request: web.Request) -> web.WebSocketResponse:
         cursor = number(request, "cursor")
         if len(self.subscribers) >= MAX_SUBSCRIBERS:
-            raise XrpcError(503, "NotEnoughResources", "there are too many subscribers")
+            raise XrpcResponseError(503, "NotEnoughResources", "there are too many subscribers")
         await self.look()
         subscriber = Subscriber(
             agent=request.headers.get("User-Agent", "")[:100].encode("ascii", "replace").decode(),

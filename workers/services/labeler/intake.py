@@ -35,7 +35,7 @@ class Intake(Pool):
             _show(changed, referred)
         return []
 
-    def tidy(self) -> None:
+    def maintain(self) -> None:
         database, now = self.resources.database, time.time()
         appealed = self.resources.archive.cases({appeal.uri for appeal in open_appeals(database)})
         close_appeals(database, [uri for uri, case in appealed.items() if case.deleted])

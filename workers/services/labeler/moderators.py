@@ -74,7 +74,7 @@ class Moderators:
         )
         if not changes and (faulted or closing not in {act.kind for act in acts}):
             return None
-        desk.witness(uri, cid, changes, acts[-1].at)
+        desk.record_external(uri, cid, changes, acts[-1].at)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
         return rule(resources, uri, labels, cid=cid, reason=reason, at=acts[-1].at, teach=not faulted)
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import structlog
 
-from streams.atproto.label_codec import Logged
+from streams.atproto.label_codec import SequencedLabel
 from streams.atproto.records import storable
-from streams.atproto.session import Rejected, Session
+from streams.atproto.session import Session, XrpcError
 from streams.events import Decision, digest
 from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
 from workers.runtime.resources import Resources
-from workers.services.labeler.account import Account
+from workers.services.labeler.account import LabelerAccount
 
 log = structlog.get_logger()
 
@@ -28,7 +28,9 @@ MAX_COMMENT = 2000
 class Ozone:
     """Ozone reads the log as a subscriber would. `externalId` makes a repeat harmless."""
 
-    def __init__(self, resources: Resources, account: Account, session: Session, moderator: str) -> None:
+    def __init__(
+        self, resources: Resources, account: LabelerAccount, session: Session, moderator: str
+    ) -> None:
         self._resources, self._account = resources, account
         self._session, self._moderator = session, moderator
 
@@ -60,7 +62,7 @@ class Ozone:
                 return
             params["cursor"] = page["cursor"]
 
-    def _label(self, label: Logged) -> None:
+    def _label(self, label: SequencedLabel) -> None:
         if not label.cid:
             log.warning("Ozone takes no label for a row without a cid", uri=label.uri)
             return
@@ -95,7 +97,7 @@ class Ozone:
         }
         try:
             self._session.call("tools.ozone.moderation.emitEvent", body, self._account.did)
-        except Rejected as error:
+        except XrpcError as error:
             if error.name == "DuplicateExternalId":
                 return
             if error.status != 400:

@@ -5,13 +5,13 @@ import math
 import time
 from collections.abc import Callable
 
-from streams.atproto.session import Rejected, Session
+from streams.atproto.session import Session, XrpcError
 from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.directory import Directory
 from streams.labeler.log import LabelLog
 from workers.runtime.resources import Resources
-from workers.services.labeler.account import Account, check_did
+from workers.services.labeler.account import LabelerAccount, check_did
 from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import Ozone
 
@@ -20,7 +20,7 @@ LOG_IN_EVERY_S = 600  # A PDS allows 300 a day.
 
 
 class OzoneLink:
-    def __init__(self, resources: Resources, account: Account, bus: Bus, directory: Directory) -> None:
+    def __init__(self, resources: Resources, account: LabelerAccount, bus: Bus, directory: Directory) -> None:
         if not (password := resources.settings.ozone_password):
             raise Misconfigured("the setting ozone needs ozone_password, that of a moderator's account")
         self.trouble: str | None = None
@@ -52,7 +52,7 @@ class OzoneLink:
                 self._listened_at = time.monotonic()
             if labels:
                 await asyncio.to_thread(self._send, labels, send_one)
-        except (Rejected, Unavailable) as error:
+        except (XrpcError, Unavailable) as error:
             self.trouble = str(error)
             raise Unavailable(self.trouble) from error
         self.trouble = None

@@ -9,7 +9,7 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from streams.atproto.fetch import BlobFetcher, Refused, TryLater
+from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
 from streams.atproto.records import storable
 from streams.atproto.syntax import POST_URI, did_of, sha256_of
 from streams.atproto.tokens import BadToken, Tokens
@@ -21,7 +21,7 @@ from streams.ledger.case import standing
 from streams.times import DAY_S, timestamp
 from workers.admin.review import judge_again
 from workers.runtime.resources import Resources
-from workers.services.labeler.xrpc import XrpcError, invalid, reply
+from workers.services.labeler.xrpc import XrpcResponseError, invalid, reply
 
 log = structlog.get_logger()
 
@@ -33,29 +33,29 @@ BODY_S = 30
 AT_ONCE = 16
 
 
-class _Record(msgspec.Struct, tag_field="$type", tag="com.atproto.repo.strongRef"):
+class _RecordSubject(msgspec.Struct, tag_field="$type", tag="com.atproto.repo.strongRef"):
     uri: str
     cid: Annotated[str, msgspec.Meta(max_length=200)]
 
 
-class _Repo(msgspec.Struct, tag_field="$type", tag="com.atproto.admin.defs#repoRef"):
+class _AccountSubject(msgspec.Struct, tag_field="$type", tag="com.atproto.admin.defs#repoRef"):
     did: str
 
 
 class _Input(msgspec.Struct, rename="camel", omit_defaults=True):
     reason_type: Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
-    subject: _Record | _Repo
+    subject: _RecordSubject | _AccountSubject
     reason: str = ""
 
 
-class Complaints:
+class ReportHandler:
     def __init__(self, resources: Resources, tokens: Tokens) -> None:
         self._resources, self._tokens = resources, tokens
 
     async def create(self, request: web.Request) -> web.Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            raise XrpcError(401, "AuthenticationRequired", "send the report through your PDS")
+            raise XrpcResponseError(401, "AuthenticationRequired", "send the report through your PDS")
         try:
             claims = await self._tokens.verify(token, METHOD)
             given = await _read(request)
@@ -63,11 +63,11 @@ class Complaints:
             token_id = digest(claims.iss, claims.jti)
             id = await asyncio.to_thread(file_report, self._resources.database, report, token_id)
         except BadToken as error:
-            raise XrpcError(401, error.name, str(error)) from None
+            raise XrpcResponseError(401, error.name, str(error)) from None
         except Replayed:
-            raise XrpcError(401, "BadJwt", "the token has been used") from None
+            raise XrpcResponseError(401, "BadJwt", "the token has been used") from None
         except TooMany:
-            raise XrpcError(429, "RateLimitExceeded", "too many reports; try again later") from None
+            raise XrpcResponseError(429, "RateLimitExceeded", "too many reports; try again later") from None
         filed = {"id": id, "reportedBy": report.reporter, "createdAt": timestamp(report.at)}
         return reply(msgspec.to_builtins(given) | filed)
 
@@ -91,7 +91,7 @@ class Complaints:
         # Its media would be fetched anew, so an author could shed a label by hiding them and reporting.
         labelled_media = case and case.decision and case.decision.media and standing(case.decision)
         try:
-            with suppress(Refused):
+            with suppress(PermanentError):
                 if not labelled_media:
                     fetched = None if archived else await fetcher.record(uri)
                     if message := await asyncio.to_thread(judge_again, resources, uri, fetched):
@@ -113,10 +113,12 @@ async def _read(request: web.Request) -> _Input:
 
 def _report(given: _Input, reporter: str) -> Report:
     subject, appeal = given.subject, given.reason_type in APPEALS
-    author = subject.did if isinstance(subject, _Repo) else did_of(subject.uri)
+    author = subject.did if isinstance(subject, _AccountSubject) else did_of(subject.uri)
     if appeal and author != reporter:
-        raise XrpcError(403, "Forbidden", "only the author may appeal")
-    if not (isinstance(subject, _Record) and POST_URI.fullmatch(subject.uri) and sha256_of(subject.cid)):
+        raise XrpcResponseError(403, "Forbidden", "only the author may appeal")
+    if not (
+        isinstance(subject, _RecordSubject) and POST_URI.fullmatch(subject.uri) and sha256_of(subject.cid)
+    ):
         raise invalid("this labeler takes reports of posts only, by their URI and CID")
     if len(given.reason.encode()) > MAX_REASON_BYTES:
         raise invalid(f"the reason is over {MAX_REASON_BYTES:,} bytes")

@@ -18,7 +18,7 @@ from streams.labeler import state_store
 from streams.labeler.directory import Directory, Unresolved
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import PAGE, send_due
-from streams.labeler.state_store import Pulse, State
+from streams.labeler.state_store import Heartbeat, State
 from streams.topics import JUSTIFICATIONS, LABELS
 from workers.admin.label_budget import measure_labels
 from workers.runtime import metrics
@@ -27,12 +27,12 @@ from workers.runtime.loop import Worker
 from workers.runtime.monitor import Monitor
 from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
-from workers.runtime.stats import Vitals
+from workers.runtime.stats import PoolStats
 from workers.services.labeler import xrpc
-from workers.services.labeler.account import Account, desk_of, open_directory
-from workers.services.labeler.feed import Feed
+from workers.services.labeler.account import LabelerAccount, desk_of, open_directory
+from workers.services.labeler.feed import LabelFeed
 from workers.services.labeler.intake import Intake
-from workers.services.labeler.reports import MAX_BODY_BYTES, METHOD, Complaints
+from workers.services.labeler.reports import MAX_BODY_BYTES, METHOD, ReportHandler
 
 if TYPE_CHECKING:
     from workers.services.labeler.ozone_link import OzoneLink
@@ -45,10 +45,10 @@ MEASURE_S = 5
 LOOK_UP_S = 60
 
 
-class Step(NamedTuple):
+class PeriodicTask(NamedTuple):
     pause_s: float
     work: Callable[[], Awaitable[object]]
-    vitals: Vitals | None = None  # For one that the probes watch.
+    stats: PoolStats | None = None  # For one that the probes watch.
 
 
 class Labeler:
@@ -57,9 +57,9 @@ class Labeler:
             raise Misconfigured("--backfill goes with --publish")
         self.stop = Stop()
         self._resources, self._publish, self._backfill = resources, publish, backfill
-        self._account = Account(resources)
+        self._account = LabelerAccount(resources)
         self._labels = LabelLog(resources.database, self._account.signing_key())
-        self._feed = Feed(self._account.did, self._labels if publish else None)
+        self._feed = LabelFeed(self._account.did, self._labels if publish else None)
         self._declared: list[str] = []
         self._holds: set[str] = set()
         self._link: OzoneLink | None = None
@@ -77,27 +77,27 @@ class Labeler:
             else:
                 steps = await self._on_its_own(bus, directory, stack, host, port)
             steps += [
-                Step(PULSE_S, self._pulse),
-                Step(MEASURE_S, partial(asyncio.to_thread, measure_labels, resources)),
-                Step(LOOK_UP_S, partial(self._look_up, directory)),
+                PeriodicTask(PULSE_S, self._pulse),
+                PeriodicTask(MEASURE_S, partial(asyncio.to_thread, measure_labels, resources)),
+                PeriodicTask(LOOK_UP_S, partial(self._look_up, directory)),
             ]
             build = partial(Intake, shadow=not self._publish)
             intake = Worker("labeler", resources, bus, stop, build=build, topics=[LABELS, JUSTIFICATIONS])
             if not self._publish:
                 log.warning("this is a shadow: nothing is published without --publish")
-            monitor.vitals = [intake.vitals, *(step.vitals for step in steps if step.vitals)]
+            monitor.stats = [intake.stats, *(step.stats for step in steps if step.stats)]
             mode = "shadow" if not self._publish else "ozone" if self._account.through_ozone else "own"
             metrics.set_all(metrics.LABELER_MODE, {mode: 1})  # Only now: one that cannot start is missing.
             repeated = (stop.cancelling(self._repeat(step)) for step in steps)
             await stop.together(intake.run(), monitor.report(bus, stop), *repeated)
-        await asyncio.to_thread(state_store.write, resources.database, Pulse())
+        await asyncio.to_thread(state_store.write, resources.database, Heartbeat())
 
     async def _on_its_own(
         self, bus: Bus, directory: Directory, stack: AsyncExitStack, host: str, port: int
-    ) -> list[Step]:
+    ) -> list[PeriodicTask]:
         settings, feed = self._resources.settings, self._feed
         fetcher = await stack.enter_async_context(BlobFetcher(settings.plc_url, settings.allow_loopback))
-        complaints = Complaints(self._resources, Tokens(self._account.did, directory))
+        complaints = ReportHandler(self._resources, Tokens(self._account.did, directory))
         port = await stack.enter_async_context(listening(_app(feed, complaints), host, port, grace_s=5))
         await self._start()  # Only now, so that a start that failed does not end the trial.
         log.info("serving labels", host=host, port=port)
@@ -107,10 +107,12 @@ class Labeler:
             await asyncio.to_thread(self._send_due, PAGE)
             await feed.look()
 
-        reports = Step(0.5, partial(complaints.pass_on, bus, fetcher), Vitals("reports"))
-        return [reports, Step(TICK_S, publish, Vitals("publisher"))] if self._publish else [reports]
+        reports = PeriodicTask(0.5, partial(complaints.pass_on, bus, fetcher), PoolStats("reports"))
+        return (
+            [reports, PeriodicTask(TICK_S, publish, PoolStats("publisher"))] if self._publish else [reports]
+        )
 
-    async def _through_ozone(self, bus: Bus, directory: Directory) -> list[Step]:
+    async def _through_ozone(self, bus: Bus, directory: Directory) -> list[PeriodicTask]:
         from workers.services.labeler.ozone_link import OzoneLink  # The SDK's client is slow to import.
 
         link = self._link = OzoneLink(self._resources, self._account, bus, directory)
@@ -121,7 +123,7 @@ class Labeler:
             await self._looked_up.wait()
             await link.round(self._labels if self._publish else None, partial(self._send_due, 1))
 
-        return [Step(TICK_S, exchange, Vitals("publisher"))]
+        return [PeriodicTask(TICK_S, exchange, PoolStats("publisher"))]
 
     async def _start(self) -> None:
         if self._publish and not self.stop.requested:
@@ -129,11 +131,11 @@ class Labeler:
             desk = desk_of(self._resources)
             await asyncio.to_thread(desk.start_publishing, publisher, time.time(), backfill=self._backfill)
 
-    async def _repeat(self, step: Step) -> None:
+    async def _repeat(self, step: PeriodicTask) -> None:
         while not self.stop.requested:
-            await self.stop.persist(step.work, step.vitals)
-            if step.vitals:
-                step.vitals.progress()
+            await self.stop.persist(step.work, step.stats)
+            if step.stats:
+                step.stats.progress()
             await self.stop.sleep(step.pause_s)
 
     def _send_due(self, most: int) -> int:
@@ -160,7 +162,7 @@ class Labeler:
         subscribers = list(self._feed.subscribers.values())
         metrics.SUBSCRIBERS.set(len(subscribers))
         trouble = self._link.trouble if self._link else None
-        pulse = Pulse(time.time(), self._publish, subscribers, self._feed.future_cursor, trouble)
+        pulse = Heartbeat(time.time(), self._publish, subscribers, self._feed.future_cursor, trouble)
 
         def exchange() -> set[str]:
             state_store.write(self._resources.database, pulse)
@@ -173,7 +175,7 @@ class Labeler:
         self._holds = holds
 
 
-def _app(feed: Feed, complaints: Complaints) -> web.Application:
+def _app(feed: LabelFeed, complaints: ReportHandler) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return xrpc.reply({"status": "ok"})
 

@@ -11,14 +11,14 @@ from streams.errors import Misconfigured
 from streams.labeler.directory import DECLARATION, Identity
 from workers.registry.trend_heads import known_labels
 from workers.runtime.resources import Resources
-from workers.services.labeler.account import Account, open_directory
+from workers.services.labeler.account import LabelerAccount, open_directory
 from workers.services.labeler.declaration import effective_values, merged
 
 LogIn = Callable[[Identity], Session]
 
 
 async def declare(resources: Resources, log_in: LogIn) -> str:
-    account, labels = Account(resources), known_labels(resources)
+    account, labels = LabelerAccount(resources), known_labels(resources)
     async with open_directory(resources) as directory:
         identity, existing = await account.look_up(directory)
         before = effective_values(existing.record) if existing else []
@@ -40,7 +40,7 @@ async def register(
     resources: Resources, log_in: LogIn, endpoint: str | None, token: str | None, replace: bool
 ) -> str:
     """Name the newest key, and the endpoint, in the DID document."""
-    account = Account(resources)
+    account = LabelerAccount(resources)
     if account.through_ozone:
         raise Misconfigured(
             "Ozone has its own key and endpoint; with the setting ozone, only declare is needed"

@@ -10,13 +10,13 @@ from streams.errors import Unavailable
 log = structlog.get_logger()
 
 
-class XrpcError(Exception):
+class XrpcResponseError(Exception):
     def __init__(self, status: int, name: str, message: str) -> None:
         self.status, self.name, self.message = status, name, message
 
 
-def invalid(message: str) -> XrpcError:
-    return XrpcError(400, "InvalidRequest", message)
+def invalid(message: str) -> XrpcResponseError:
+    return XrpcResponseError(400, "InvalidRequest", message)
 
 
 def reply(body: object, status: int = 200) -> web.Response:
@@ -38,15 +38,15 @@ def number(request: web.Request, name: str, least: int = 0, most: int = 2**63 - 
 async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except XrpcError as error:
+    except XrpcResponseError as error:
         refusal = error
     except web.HTTPNotFound:
-        refusal = XrpcError(501, "MethodNotImplemented", "this labeler has no such method")
+        refusal = XrpcResponseError(501, "MethodNotImplemented", "this labeler has no such method")
     except web.HTTPRequestEntityTooLarge:
-        refusal = XrpcError(413, "PayloadTooLarge", "the body is too large")
+        refusal = XrpcResponseError(413, "PayloadTooLarge", "the body is too large")
     except web.HTTPClientError as error:
-        refusal = XrpcError(error.status, "InvalidRequest", error.reason)
+        refusal = XrpcResponseError(error.status, "InvalidRequest", error.reason)
     except Unavailable as error:
         log.warning("the labeler is failing", cause=str(error))
-        refusal = XrpcError(503, "NotEnoughResources", "storage is away; try again later")
+        refusal = XrpcResponseError(503, "NotEnoughResources", "storage is away; try again later")
     return reply({"error": refusal.name, "message": refusal.message}, refusal.status)

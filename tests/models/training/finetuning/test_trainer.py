@@ -7,8 +7,8 @@ from PIL import Image
 from models.chat import Prompt
 from models.engine.load import build_codec, load_model, read_model
 from models.training.finetuning.batches import Collator, answer_loss
-from models.training.finetuning.examples import Lesson, Schedule
-from models.training.finetuning.trainer import PROJECTOR, Student
+from models.training.finetuning.examples import Schedule, SftExample
+from models.training.finetuning.trainer import PROJECTOR, LoraTrainer
 from streams.errors import Misconfigured
 from tests.models.engine import families
 from tests.models.engine.families import FAST, OTHERS
@@ -16,9 +16,9 @@ from tests.models.engine.families import FAST, OTHERS
 SEEING = [family for family in FAST + OTHERS if family is not families.llama]
 RED, BLUE = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
 LOOKS = [
-    [Lesson(Prompt("Look.", [RED, "What?"]), "red")],
-    [Lesson(Prompt("Look.", [BLUE, RED, "What is it?"]), "both")],
-    [Lesson(Prompt("Look.", ["Nothing?"]), "no")],
+    [SftExample(Prompt("Look.", [RED, "What?"]), "red")],
+    [SftExample(Prompt("Look.", [BLUE, RED, "What is it?"]), "both")],
+    [SftExample(Prompt("Look.", ["Nothing?"]), "no")],
 ]
 BRIEF = Schedule(epochs=1, batch=2, rate=0.01, seed=0)
 
@@ -60,7 +60,10 @@ def test_a_batch_has_the_loss_and_gradient_of_its_answers_alone(family):
     model, processor = families.build(family, "cpu")
     codec, chance = build_codec("tiny", processor), random.Random(0)
     texts = [
-        [Lesson(Prompt("Judge.", [post, words(chance)]), words(chance), bool(at % 2)) for at in range(count)]
+        [
+            SftExample(Prompt("Judge.", [post, words(chance)]), words(chance), bool(at % 2))
+            for at in range(count)
+        ]
         for post, count in ((words(chance), count) for count in (1, 3, 2))
     ]
     weight = model.get_input_embeddings().weight
@@ -80,7 +83,7 @@ def test_a_batch_has_the_loss_and_gradient_of_its_answers_alone(family):
 def test_the_policy_and_each_post_are_read_once_and_an_answer_stays_text():
     model, processor = families.build(families.llama, "cpu")
     policy, posts = "p" * 300, ("x" * 100, "y" * 100)
-    groups = [[Lesson(Prompt(policy, [post, ask]), "<|end|>") for ask in "12"] for post in posts]
+    groups = [[SftExample(Prompt(policy, [post, ask]), "<|end|>") for ask in "12"] for post in posts]
     batch = Collator(model, build_codec("tiny", processor))(groups)
     read = processor.decode(batch["inputs"]["input_ids"][0])
     assert (read.count(policy), read.count(posts[0]), read.count(posts[1])) == (1, 1, 1)
@@ -93,7 +96,7 @@ def test_the_policy_and_each_post_are_read_once_and_an_answer_stays_text():
 )
 def test_stage_one_changes_only_the_projector_and_no_stage_the_tower(family, full, tmp_path):
     base = saved(family, tmp_path)
-    student = Student(base, seed=0, full=full, looking=True)
+    student = LoraTrainer(base, seed=0, full=full, looking=True)
     for stage, decoder in (("one", False), ("two", True)):
         student.learn(LOOKS[:2] * 2, list, BRIEF, tmp_path / f"work-{stage}", decoder=decoder)
         student.save(tmp_path / stage)
@@ -106,7 +109,7 @@ def test_stage_one_changes_only_the_projector_and_no_stage_the_tower(family, ful
 
 
 def test_the_tower_sees_each_picture_once(tmp_path):
-    student = Student(saved(families.smolvlm, tmp_path), seed=0, full=False, looking=True)
+    student = LoraTrainer(saved(families.smolvlm, tmp_path), seed=0, full=False, looking=True)
     calls = []
     encoder = student.model.get_base_model().model.vision_model.encoder
     encoder.register_forward_hook(lambda *_: calls.append(1))
@@ -119,9 +122,11 @@ def test_the_tower_sees_each_picture_once(tmp_path):
 
 def test_the_engine_answers_as_it_was_taught(tmp_path):
     base = saved(families.llama, tmp_path)
-    groups = [[Lesson(Prompt("Judge.", [text * 9]), answer)] for text, answer in (("a", "ye"), ("b", "no"))]
+    groups = [
+        [SftExample(Prompt("Judge.", [text * 9]), answer)] for text, answer in (("a", "ye"), ("b", "no"))
+    ]
     prompts = [group[0].prompt for group in groups]
-    student = Student(base, seed=0, full=False)
+    student = LoraTrainer(base, seed=0, full=False)
     student.learn(groups * 120, list, Schedule(epochs=1, batch=8, rate=0.01, seed=0), tmp_path / "work")
     student.save(tmp_path / "adapter")
     assert load_model(tmp_path / "adapter").generate(prompts, 2) == ["ye", "no"]
@@ -143,7 +148,7 @@ def test_a_stopped_run_resumes_and_ends_as_an_unbroken_one(tmp_path):
             return group
 
         seen.clear()
-        student = Student(base, seed=0, full=False, looking=True)
+        student = LoraTrainer(base, seed=0, full=False, looking=True)
         student.learn(LOOKS[:2] * 5, lessons, BRIEF, tmp_path / f"work-{name}")
         student.save(tmp_path / name)
 
@@ -162,10 +167,10 @@ def test_a_stopped_run_resumes_and_ends_as_an_unbroken_one(tmp_path):
 
 @pytest.mark.parametrize("family", FAST)
 def test_priming_changes_no_answer_but_gives_lora_an_input_that_tells_the_labels_apart(family, tmp_path):
-    student, chance = Student(saved(family, tmp_path), seed=0, full=False), random.Random(0)
+    student, chance = LoraTrainer(saved(family, tmp_path), seed=0, full=False), random.Random(0)
     texts = ["".join(chance.choices("xyz" if at % 2 else "abc", k=chance.randint(4, 9))) for at in range(160)]
     posts = [[Prompt("Judge.", [text, question]) for question in ("Bad?", "Which?")] for text in texts]
-    batch = student.collator([[Lesson(prompts[0], "no", True)] for prompts in posts[-20:]])
+    batch = student.collator([[SftExample(prompts[0], "no", True)] for prompts in posts[-20:]])
     before = answer_loss(student.model, batch)
     student.prime(posts[:-20], [["rude"] * (at % 2) for at in range(140)], tmp_path / "work")
 

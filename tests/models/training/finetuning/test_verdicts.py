@@ -8,7 +8,7 @@ from models.judges.generative import GenerativeJudge
 from models.judges.lite import DETAIL_FILE, Lite
 from models.policy import load_policy
 from models.training.finetuning import verdicts
-from models.training.finetuning.verdicts import Sample, Tutor, choose
+from models.training.finetuning.verdicts import Sample, SftExampleBuilder, choose
 from tests.models.judges.fakes import Oracle
 
 POLICY = load_policy()
@@ -16,11 +16,11 @@ POLICY = load_policy()
 
 def test_lessons_are_the_prompts_that_the_judge_sends_and_the_judge_accepts_their_answers():
     sample = Sample("You <b>Dimwit</b>", ("rude",), "file", reason="It insults\nthe reader.")
-    verdict, ballot, reason = Tutor(POLICY, "labels", [sample], 0).lessons(sample)
+    verdict, ballot, reason = SftExampleBuilder(POLICY, "labels", [sample], 0).lessons(sample)
     oracle = Oracle(reply=reason.answer)
     lite = Lite(oracle, POLICY, "labels")
     judge = GenerativeJudge(
-        "lite", POLICY, lite, startup_check.Result(startup_check.Calibration(), 0, "", None), writer=lite
+        "lite", POLICY, lite, startup_check.CheckResult(startup_check.Calibration(), 0, "", None), writer=lite
     )
     (ruling,) = judge.judge([startup_check.Question(sample.text).item()])
     assert [*oracle.chosen, *oracle.generated] == [verdict.prompt, ballot.prompt, reason.prompt]
@@ -53,7 +53,7 @@ def test_the_choice_is_balanced_and_leaves_out_the_exam():
 @given(st.integers(), st.integers(1, 2900), st.integers(1, 2900), st.sampled_from('x"é'))
 def test_what_offends_stays_on_the_page_however_a_post_is_varied(seed, size, filler, letter):
     harmful = Sample("a" * size + " dimwit", ("rude",), "file")
-    tutor = Tutor(POLICY, "labels", [harmful, Sample(letter * filler, (), "file")], seed)
+    tutor = SftExampleBuilder(POLICY, "labels", [harmful, Sample(letter * filler, (), "file")], seed)
     for attempt in range(15):
         tutor._seed = (seed, attempt)
         assert "dimwit" in "".join(tutor.lessons(harmful)[0].prompt.parts)

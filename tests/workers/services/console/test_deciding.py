@@ -14,7 +14,7 @@ from streams.labeler.reports import open_appeals
 from streams.ledger.blob_uses import sweep
 from streams.storage import health
 from streams.times import DAY_S
-from streams.trends.detected import Raised, save_raised
+from streams.trends.detected import DetectedTrend, save_raised
 from tests.labeling import labels_in
 from tests.reviewing import doubt, post, serving
 from tests.support import make_claim, make_resources
@@ -22,7 +22,7 @@ from tests.vectors import Traffic
 from workers.admin import review
 from workers.admin.corrections import corrections, store_correction
 from workers.registry.precedents import PRECEDENTS, decode_precedent
-from workers.registry.trend_heads import Heads
+from workers.registry.trend_heads import TrendHeads
 from workers.services.console.health import plot
 
 NO_LEDGER = "No ledger pool is running"
@@ -33,7 +33,7 @@ def delete(post):
 
 
 def precedents(site):
-    kept = site.resources.shared.changes(PRECEDENTS).poll().values()
+    kept = site.resources.kv.changes(PRECEDENTS).poll().values()
     return [decode_precedent(value).labels for value in kept if value]
 
 
@@ -64,7 +64,7 @@ def test_a_decision_becomes_a_revision_and_a_precedent_and_closes_the_appeal(on_
         assert (site.decision(waiting).verdict, open_appeals(database)) == ("approve", [])
         assert sorted(precedents(site)) == [(), ("rude",)]
 
-        health.report(database, "one", [health.Heartbeat("ledger", True, 0, {}, None, None)], [])
+        health.report(database, "one", [health.ReplicaHeartbeat("ledger", True, 0, {}, None, None)], [])
         page = reviewer.get("/").text
         assert NO_LEDGER not in page and "labelled rude" in page and "approved" in page
         assert reviewer.get("/post", params={"uri": "\0"}).status_code == 404
@@ -191,14 +191,16 @@ def test_a_trend_teaches_from_its_ticked_posts_and_nothing_else(site, tmp_path):
     site.enter(*map(make_claim, [*scams, *traffic.minutes(1)]))
     uris = tuple(each.uri for each in scams)
     figures = {"since": traffic.now, "until": traffic.now, "posts": 8, "authors": 8, "growth": 9, "risk": 0.5}
-    save_raised(site.resources.database, [Raised(id="burst", medium="text", members=uris, **figures)])
+    save_raised(site.resources.database, [DetectedTrend(id="burst", medium="text", members=uris, **figures)])
     assert "/trend?id=burst" in reviewer.get("/trends").text
     page = reviewer.get("/trend?id=burst")
     assert "was given 4" in reviewer.submit(page, "/teach", label="scam", example=[*uris[:4], tmp_path]).text
 
     lesson = reviewer.submit(page, "/teach", label="scam", example=uris[:6])
     assert "Taught scam from 6 examples" in lesson.text and scams[7].text in lesson.text
-    assert Heads(site.resources).get("scam").status == "trial" and "trial" in reviewer.get("/trends").text
+    assert (
+        TrendHeads(site.resources).get("scam").status == "trial" and "trial" in reviewer.get("/trends").text
+    )
     assert "at work already" in reviewer.submit(page, "/teach", label="scam", example=uris).text
     assert 'name="label" value="scam"' in reviewer.open(scams[0]).text
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from streams.atproto.session import Rejected
+from streams.atproto.session import XrpcError
 from streams.errors import Unavailable
 from streams.labeler import state_store
 from streams.labeler.log import LabelLog
@@ -17,7 +17,7 @@ from workers.admin.review import rule
 from workers.offline.few_shot import teach_head
 from workers.registry.precedents import PRECEDENTS
 from workers.registry.trend_heads import known_labels
-from workers.services.labeler.account import Account, desk_of
+from workers.services.labeler.account import LabelerAccount, desk_of
 from workers.services.labeler.declaration import effective_values, merged
 from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import EVENT, Ozone
@@ -61,7 +61,7 @@ def remote():
 
 @pytest.fixture
 def ozone(resources, remote):
-    return Ozone(resources, Account(resources), remote, LABELER)
+    return Ozone(resources, LabelerAccount(resources), remote, LABELER)
 
 
 def heard(resources, ozone):
@@ -77,11 +77,11 @@ def test_an_outage_or_a_lost_login_delays_a_label_and_only_a_refusal_of_its_own_
     log, posts = LabelLog(resources.database, None), [network_post(name) for name in "ab"]
     desk_of(resources).take(labels_in(flag(resources.database, posts, "rude")), time.time())
     send_due(resources.database, log, {1: 5}, ["rude"], time.time())
-    expired, forbidden = Rejected("", 400, "ExpiredToken", ""), Rejected("", 401, "AuthRequired", "")
+    expired, forbidden = XrpcError("", 400, "ExpiredToken", ""), XrpcError("", 401, "AuthRequired", "")
     for remote.faults in ([Unavailable()], [forbidden], [expired, expired]):
-        with pytest.raises((Unavailable, Rejected)):
+        with pytest.raises((Unavailable, XrpcError)):
             ozone.deliver(log)
-    remote.faults = [Rejected("", 400, "InvalidRequest", "a protected tag")]
+    remote.faults = [XrpcError("", 400, "InvalidRequest", "a protected tag")]
     ozone.deliver(log)
     ozone.deliver(log)
     assert [event["subject"]["uri"] for event in remote.events] == [log.after(0, 2)[1].uri]
@@ -114,7 +114,7 @@ def test_only_a_clear_act_is_a_ruling(resources, remote, ozone, verdict, acts, e
     for act in acts:
         remote.act(*act)
     assert heard(resources, ozone) == expected
-    assert bool(resources.shared.changes(PRECEDENTS).poll()) == taught
+    assert bool(resources.kv.changes(PRECEDENTS).poll()) == taught
 
 
 @pytest.mark.parametrize("why", ["shadow", "trial", "held", "discarded", "retracted"])

@@ -14,7 +14,7 @@ import pytest
 from aiohttp import web
 from websockets.exceptions import WebSocketException
 
-from streams.atproto.label_codec import Logged
+from streams.atproto.label_codec import SequencedLabel
 from streams.events import Media
 from streams.labeler.keys import Key
 from streams.labeler.log import LabelLog
@@ -169,7 +169,8 @@ def test_doctor_says_what_keeps_a_label_back(site):
 def test_twenty_thousand_labels_verify_from_their_frames_while_one_subscriber_reads_nothing(site):
     count, database, cid = 20_000, site.resources.database, network_post(0).cid
     labels = [
-        Logged(0, network_post(n).uri, cid, "rude", n % 9 == 0, timestamp(n), 1) for n in range(count - 1)
+        SequencedLabel(0, network_post(n).uri, cid, "rude", n % 9 == 0, timestamp(n), 1)
+        for n in range(count - 1)
     ]
     with database.write() as connection:
         LabelLog(database, site.key).append(connection, labels, 0)
