@@ -9,6 +9,26 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+# The pixel budget, in tokens of Qwen3-VL, which reads one square of 32 by 32 pixels as one token.
+TOKEN_SIDE = 32
+STILL_TOKENS = 256
+FRAME_TOKENS = 200
+
+
+def fit_picture(picture: Image, *, frame: bool = False) -> Image:
+    """Shrink a still, or a `frame` of a video, to the pixel budget. The original is left as it is.
+
+    Small print does not survive this, so it reaches the model as OCR text instead.
+    """
+    pixels = (FRAME_TOKENS if frame else STILL_TOKENS) * TOKEN_SIDE**2
+    scale = (pixels / (picture.width * picture.height)) ** 0.5
+    if scale >= 1:
+        return picture
+    # Sides are rounded down to whole tokens, or the model's processor could round them up.
+    width, height = (int(side * scale) for side in picture.size)
+    size = (width - width % TOKEN_SIDE or width or 1, height - height % TOKEN_SIDE or height or 1)
+    return picture.resize(size, reducing_gap=2)
+
 
 @dataclass(frozen=True)
 class Prompt:
