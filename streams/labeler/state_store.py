@@ -79,7 +79,7 @@ class OzoneProgress(msgspec.Struct):
 ROW_NAMES: dict[type, str] = {
     State: "State",
     Announced: "Announced",
-    Heartbeat: "Heartbeat",
+    Heartbeat: "Pulse",
     OzoneProgress: "OzoneProgress",
 }
 
