@@ -1,15 +1,22 @@
 PYTHON ?= python3
 KAFKA_PORT ?= 9092
 BIN := .venv/bin
+# Each process loads its own models, and runs whole files so that a file's fixtures are built once.
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10
 
-.PHONY: demo test test-bluesky chaos lint install kafka kafka-jars docs
+.PHONY: demo test test-all test-slow test-bluesky chaos lint install kafka kafka-jars docs
 
 demo: install ## Judge the posts in examples/
 	@state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && $(BIN)/skysieve run examples --state "$$state"
 
-test: install ## Run the tests; those on Kafka need Java and Maven
+test: install ## Run the quick tests, which need no server
+	$(PYTEST) -m 'not slow'
+
+test-all: test test-slow test-bluesky ## Run every test; .ci/run installs what they need
+
+test-slow: install ## Run the tests on Kafka, PostgreSQL, SeaweedFS and a browser, and other slow ones
 	@if command -v mvn >/dev/null; then $(MAKE) --no-print-directory kafka-jars; fi
-	$(BIN)/pytest
+	$(PYTEST) -m slow
 
 test-bluesky: install .tools/bluesky/installed ## Test the labeler on Bluesky's own servers; needs root
 	@# They run with no way out, so a first run fetches the models.

@@ -16,6 +16,8 @@ from tests.support import ROOT
 
 POSTGRES_USER = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
 
+in_quick_test = False  # conftest.py sets this before each test.
+
 
 def require(found, remedy):
     if not found:
@@ -40,6 +42,7 @@ def wait_until(condition, seconds=180, what="the condition"):
 @contextmanager
 def serving(command, port, ended_by=signal.SIGKILL, **options):
     """Run a server until the block ends, from the moment that it takes connections."""
+    assert not in_quick_test, "`make test` needs no real server, so mark this test `slow`"
     with tempfile.TemporaryFile() as log:
         server = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
 

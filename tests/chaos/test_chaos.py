@@ -3,11 +3,14 @@
 import random
 import shutil
 
+import pytest
+
 from tests.chaos.faults import Fault, one_of_each
 from tests.chaos.trial import trial
 from tests.services import require
 
 
+@pytest.mark.slow
 async def test_faults_lose_nothing_unless_commits_come_before_outputs(tmp_path):
     require(shutil.which("kcat"), "needs kcat")
     rng = random.Random(0)

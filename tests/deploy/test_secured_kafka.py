@@ -103,6 +103,7 @@ async def consume(settings, topic, until):
     return event
 
 
+@pytest.mark.slow
 def test_a_file_is_judged_and_its_label_is_read_published_and_withdrawn(login, tmp_path):
     """Only the captioner is a stand-in."""
     post, port = network_post("3aaaaaaaaaaab"), free_port()
@@ -144,6 +145,7 @@ def test_a_file_is_judged_and_its_label_is_read_published_and_withdrawn(login, t
             assert "refused" not in each.interrupt().stderr
 
 
+@pytest.mark.slow
 async def test_a_pool_cannot_write_labels_and_a_wrong_password_is_named(login):
     async with make_resources(**login("caption")).open_bus() as bus:
         with pytest.raises(Misconfigured, match="refused"):
@@ -153,6 +155,7 @@ async def test_a_pool_cannot_write_labels_and_a_wrong_password_is_named(login):
             pass
 
 
+@pytest.mark.slow
 async def test_strimzi_would_make_the_topics_that_the_pools_do(login):
     topics = {each["metadata"]["name"]: each["spec"] for each in manifests("topics")}
     async with make_resources(**login("root")).open_bus() as bus:

@@ -117,6 +117,7 @@ def test_greedy_answers_match_stock_as_requests_come_and_go(family):
         assert engine.generate(prompts, 8) == [repr(answer) for answer in expected]
 
 
+@pytest.mark.slow
 def test_smolvlm2_with_its_real_weights():
     engine = load_model(SMOLVLM, int8=False)
     model = engine.model.float()

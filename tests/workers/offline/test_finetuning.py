@@ -55,6 +55,7 @@ def taught(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, taught, tmp_path):
     (tmp_path / "policy.toml").write_text(POLICY)
     rows = [
@@ -91,6 +92,7 @@ def test_lite_refuses_a_data_set_without_labels(train, tmp_path):
         train("lite", "posts.jsonl", "--output", "out")
 
 
+@pytest.mark.slow
 def test_the_three_stages_run_in_turn_and_the_last_reads_reviewers_corrections(
     train, files, taught, tmp_path
 ):

@@ -102,6 +102,7 @@ class Replica:
         return ruling.stage, ruling.verdict, *(label.val for label in ruling.labels)
 
 
+@pytest.mark.slow
 def test_an_added_label_goes_live_without_a_restart_and_can_be_rolled_back(tmp_path):
     operator = Operator(tmp_path, "gambling")
     replica = Replica(operator)
@@ -129,6 +130,7 @@ def test_an_added_label_goes_live_without_a_restart_and_can_be_rolled_back(tmp_p
         operator.run("heads", "rollback")
 
 
+@pytest.mark.slow
 def test_a_new_language_is_learned_and_the_others_are_not_forgotten(tmp_path):
     operator = Operator(tmp_path)
     replica = Replica(operator)
@@ -142,6 +144,7 @@ def test_a_new_language_is_learned_and_the_others_are_not_forgotten(tmp_path):
     assert replica.rule("сена мира жбрык кули толу", "kk") == ("lite", "violation", "rude")
 
 
+@pytest.mark.slow
 def test_shuffled_labels_are_not_promoted_but_can_be_tried(tmp_path):
     operator = Operator(tmp_path, "gambling")
     dealt = random.Random(0).sample(GAMBLING, len(GAMBLING))
@@ -153,6 +156,7 @@ def test_shuffled_labels_are_not_promoted_but_can_be_tried(tmp_path):
     assert tried.post.models["filter"] == report["heads"]["filter"] != load_heads()["filter"].name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failure", ["worse than the current head", "misjudges built-in examples"])
 def test_a_lesson_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failure):
     operator, teach = Operator(tmp_path), trainer.Course.teach
@@ -182,6 +186,7 @@ def picture(number, *, marked, kind="image", embedder=heads.FRAMES):
     return (Media(kind=kind, frames=(frame,), caption="A photo.", models={"frames": embedder}),)
 
 
+@pytest.mark.slow
 def test_pictures_are_learned_from_peoples_decisions_in_the_ledger(tmp_path):
     operator = Operator(tmp_path)
     replica = Replica(operator)

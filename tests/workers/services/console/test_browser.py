@@ -32,6 +32,7 @@ def page(site):
         assert faults == [] and all(url.startswith(site.url) for url in asked)
 
 
+@pytest.mark.slow
 def test_a_shift_at_the_keyboard(site, page):
     def go(key):
         with page.expect_navigation():

@@ -166,6 +166,7 @@ def test_doctor_says_what_keeps_a_label_back(site):
     assert [(lane.what, lane.labels) for lane in status(site.resources).backlog] == [("rude", 1)]
 
 
+@pytest.mark.slow
 def test_twenty_thousand_labels_verify_from_their_frames_while_one_subscriber_reads_nothing(site):
     count, database, cid = 20_000, site.resources.database, network_post(0).cid
     labels = [
@@ -196,6 +197,7 @@ def test_twenty_thousand_labels_verify_from_their_frames_while_one_subscriber_re
     assert all(verifies(label, site.key.public) for _, label in received)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_no_label_and_number_none_twice(site):
     rng, received, done = random.Random(2), [], threading.Event()
 
