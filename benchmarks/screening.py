@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 from models.media.decode.file import decode
 from models.media.embedder import FrameEmbedder
 from models.media.model_names import model_names
-from models.media.zero_shot import SUSPECT, ZeroShotClassifier
+from models.media.zero_shot import ZeroShotClassifier
 from models.policy import LabelPolicy, Policy, load_policy
 
 
@@ -31,8 +31,8 @@ def main(data):
         embedder, Policy({**load_policy().labels, "snake": LabelPolicy("Shows a snake.")}, {})
     )
     for row in rows:
-        scores = screen.scores(embedder.embed(frames_of(data / row["file"])))
-        row["suspected"] = {label for frame in scores for label, score in frame.items() if score > SUSPECT}
+        suspects = screen.suspects(embedder.embed(frames_of(data / row["file"])))
+        row["suspected"] = {label for frame in suspects for label in frame}
     for kind in ("photo", "image", "video"):
         own = [row for row in rows if row["kind"] == kind]
         wrong = [(row["file"], *labels) for row in own if (labels := row["suspected"] - {"snake"})]

@@ -31,20 +31,20 @@ class Captioner:
 
     @classmethod
     def of(cls, policy: Policy, small: bool) -> "Captioner":
-        """A small model parrots its prompt, and a judge would take the policy's words for the picture's."""
+        """A small model is not told the policy, because it may repeat it as if the picture showed it."""
         if small:
             return cls("", frames=3, tokens=48)
         concerns = "\n".join(f"- {label.definition}" for label in policy.labels.values())
         return cls(_GUIDE.format(words=MAX_WORDS, concerns=concerns), frames=8, tokens=220)
 
     def pick(self, vectors: NDArray[np.float32], risks: NDArray[np.float32], suspects: int) -> list[int]:
-        """The riskiest frames, then those least like any taken. Look-alikes are not worth a place."""
+        """Pick the riskiest frames, then those least like any picked so far, skipping near-duplicates."""
         picked = [int(index) for index in np.argsort(-risks)[: min(max(suspects, 1), self.frames)]]
         while len(picked) < self.frames:
-            likeness = (vectors @ vectors[picked].T).max(axis=1)
-            if likeness.min() > 0.9:
+            similarity = (vectors @ vectors[picked].T).max(axis=1)
+            if similarity.min() > 0.9:
                 break
-            picked.append(int(likeness.argmin()))
+            picked.append(int(similarity.argmin()))
         return sorted(picked)
 
     def prompt(self, pictures: Sequence[Image]) -> Prompt:

@@ -12,14 +12,14 @@ from scipy.sparse.csgraph import connected_components
 
 Boxes = NDArray[np.float32]  # Four corners for each line of text.
 
-# Finding lines costs by the pixel and needs few. They are then read at full size.
-COARSE, FINE = 384, 960  # The picture's shorter side.
-LONGEST = 12_000
-# On a large, nearly empty page the detector overlooks small print, so it gets bands.
+# Lines are detected in a copy scaled down to one of these shorter sides, and then recognised at full size.
+COARSE, FINE = 384, 960
+MAX_SIDE = 12_000
+# On a large, nearly empty page the detector overlooks small print, so it is run on horizontal bands.
 BAND, MARGIN = 448, 32
-CERTAIN = 0.7
-SPACE = 0.03  # The chance of one. Between words it is seldom lower, and inside them seldom a third of it.
-ONE_THOUGHT = 300  # Characters. Up to a post's length, a picture's text is one passage, like a meme's.
+MIN_CONFIDENCE = 0.7
+MIN_SPACE_PROBABILITY = 0.03  # Between words it is seldom lower, and inside a word seldom a third of this.
+MAX_JOINED_CHARS = 300  # Text up to a post's length is judged as one passage, like the halves of a meme.
 _NOT_A_WORD = re.compile(r"[\d@]|\w[./]\w")  # Counts, times, handles and addresses.
 
 
@@ -35,29 +35,31 @@ class TextReader:
                 "Global.use_vertical_padding": False,
                 "Det.limit_side_len": 32,
                 "Det.thresh": 0.2,
-                "Det.box_thresh": 0.35,  # What is not text is dropped when it is read.
+                "Det.box_thresh": 0.35,  # Recognition drops the false detections.
                 "Rec.rec_batch_num": 1,  # A batch is padded to its longest line.
                 "EngineConfig.onnxruntime.intra_op_num_threads": torch.get_num_threads(),
             }
         )
         self._engine.recognize_txt([np.zeros((48, 48, 3), np.uint8)])  # Loads the model.
         recognizer = self._engine.text_rec
-        spell = recognizer.postprocess_op
-        recognizer.postprocess_op = lambda steps, *rest, **named: spell(_with_spaces(steps), *rest, **named)
+        to_text = recognizer.postprocess_op
+        recognizer.postprocess_op = lambda steps, *args, **kwargs: to_text(
+            _with_spaces(steps), *args, **kwargs
+        )
 
     def find(self, picture: Image.Image, small_print: bool) -> Boxes:
         coarse = self._detect(picture, COARSE)
         if not small_print or min(picture.size) <= COARSE:
             return coarse
-        # Large letters are broken up by the bands, and small ones run together without them.
+        # Bands cut through large letters, so large lines are taken from the coarse pass.
         large = coarse[np.ptp(coarse, axis=1).min(axis=1) > 24 * min(picture.size) / COARSE]
         fine = self._detect(picture, FINE, BAND)
         middles = fine.mean(axis=1)[:, None]
         covered = ((large.min(axis=1) < middles) & (middles < large.max(axis=1))).all(axis=2).any(axis=1)
         return np.concatenate([large, fine[~covered]])
 
-    def _detect(self, picture: Image.Image, side: int, band: int = LONGEST) -> Boxes:
-        scale = min(1, side / min(picture.size), LONGEST / max(picture.size))
+    def _detect(self, picture: Image.Image, side: int, band: int = MAX_SIDE) -> Boxes:
+        scale = min(1, side / min(picture.size), MAX_SIDE / max(picture.size))
         width, height = (max(32, round(length * scale / 32) * 32) for length in picture.size)
         pixels = cv2.cvtColor(np.asarray(picture.resize((width, height))), cv2.COLOR_RGB2BGR)
         found = [np.empty((0, 4, 2))]
@@ -70,7 +72,7 @@ class TextReader:
         return (np.concatenate(found) * np.divide(picture.size, (width, height))).astype(np.float32)
 
     def read(self, picture: Image.Image, boxes: Boxes) -> list[str]:
-        """The passages in the lines that `find` gave."""
+        """Recognise the lines that `find` located, and group them into passages."""
         if not len(boxes):
             return []
         crops = self._engine.crop_text_regions(cv2.cvtColor(np.asarray(picture), cv2.COLOR_RGB2BGR), boxes)
@@ -79,38 +81,38 @@ class TextReader:
         return passages([lines[index] for index in found], boxes[found]) if found else []
 
     def _line(self, crop: NDArray[np.uint8]) -> str:
-        for turned in (crop, crop[::-1, ::-1]):
-            read = self._engine.recognize_txt([np.ascontiguousarray(turned)])
-            if read.scores[0] >= CERTAIN:
+        for rotated in (crop, crop[::-1, ::-1]):
+            read = self._engine.recognize_txt([np.ascontiguousarray(rotated)])
+            if read.scores[0] >= MIN_CONFIDENCE:
                 return str(read.txts[0]).strip()
         return ""
 
 
 def _with_spaces(steps: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The model runs bold and outlined words together. Its first class is a blank, its last a space."""
-    steps[(steps.argmax(axis=-1) == 0) & (steps[..., -1] > SPACE), -1] = 1
+    """Restore the spaces that the model drops in bold text. Class 0 is the CTC blank, and -1 a space."""
+    steps[(steps.argmax(axis=-1) == 0) & (steps[..., -1] > MIN_SPACE_PROBABILITY), -1] = 1
     return steps
 
 
 def passages(lines: list[str], boxes: Boxes) -> list[str]:
-    """The message first, and apart from it the watermarks, handles and counts that would dilute it."""
+    """Return the main text and then, separately, watermarks, handles and counts, which would dilute it."""
     blocks = _paragraphs(lines, boxes)
     largest = max(height for _, height in blocks)
-    message: list[str] = []
-    trimmings: list[str] = []
+    main: list[str] = []
+    peripheral: list[str] = []
     for text, height in blocks:
         wordy = np.mean([not _NOT_A_WORD.search(word) for word in text.split()]) > 0.5
-        (message if wordy and height > 0.6 * largest else trimmings).append(text)
+        (main if wordy and height > 0.6 * largest else peripheral).append(text)
     found: list[str] = []
-    for texts in (message, trimmings):
+    for texts in (main, peripheral):
         whole = " ".join(texts)
-        if len(whole) > (2 if whole.isascii() else 1):  # Any shape looks like some letter.
-            found += [whole] if len(whole) <= ONE_THOUGHT else texts
+        if len(whole) > (2 if whole.isascii() else 1):  # Shorter text is usually a misread shape.
+            found += [whole] if len(whole) <= MAX_JOINED_CHARS else texts
     return found
 
 
 def _paragraphs(lines: list[str], boxes: Boxes) -> list[tuple[str, float]]:
-    """Join close lines of one size, in reading order, so that columns are not mixed. With their height."""
+    """Join nearby lines of similar size in reading order. Return each paragraph with its line height."""
     low, high = boxes.min(axis=1), boxes.max(axis=1)
     height, middle = (high - low)[:, 1], (high + low)[:, 1] / 2
     gap = np.maximum(low[:, None] - high, low - high[:, None]).max(axis=2)

@@ -58,7 +58,7 @@ class MediaReader:
 
     def _look(self, media: Media, vectors: Vectors, load: Load) -> tuple[Media, list[int]]:
         suspected = self._screen.suspects(vectors)
-        risks = np.array([max(row.values(), default=0) for row in self._screen.scores(vectors)])
+        risks = self._screen.scores(vectors).max(axis=1, initial=0)
         picked = self._captioner.pick(vectors, risks, suspects=sum(map(bool, suspected)))
         passages, error = self._read_screen(media, load)
         words = distinct(

@@ -16,9 +16,9 @@ from streams.events import Evidence
 
 Sound = NDArray[np.int16]
 
-WINDOW = 26 * SAMPLE_RATE  # Whisper hears 30 s at once, but drops a sentence that runs up to the end.
+WINDOW = 26 * SAMPLE_RATE  # Whisper takes 30 s at once, but drops a sentence that runs up to the end.
 STEP = SAMPLE_RATE // 10
-QUIET = 30  # The mean level of a step, of 32,768.
+QUIET = 30  # A step whose mean level is no higher than this, out of 32,768, is silence.
 BATCH = 8
 
 
@@ -49,8 +49,8 @@ class Transcriber:
         # Whisper's first token names the language, or says that nobody speaks.
         start = torch.full((len(sounds), 1), config.decoder_start_token_id, device=model.device)
         first = model(encoder_outputs=(encoded,), decoder_input_ids=start).logits[:, 0].float().softmax(-1)
-        certainty, language = first[:, list(config.lang_to_id.values())].max(-1)
-        silent = first[:, config.no_timestamps_token_id - 1] > 3 * certainty
+        confidence, language = first[:, list(config.lang_to_id.values())].max(-1)
+        silent = first[:, config.no_timestamps_token_id - 1] > 3 * confidence
         pending = [index for index in range(len(sounds)) if not silent[index]]
 
         heard: list[list[tuple[float, str]]] = [[] for _ in sounds]
@@ -68,24 +68,24 @@ class Transcriber:
             )
             for index, row in zip(pending, tokens.tolist(), strict=True):
                 heard[index] = list(self._pieces(row))
-            pending = [index for index in pending if _is_stuck(heard[index])]
+            pending = [index for index in pending if _is_repetitive(heard[index])]
         return heard
 
     def _pieces(self, tokens: list[int]) -> Iterator[tuple[float, str]]:
-        zero = self._model.generation_config.no_timestamps_token_id + 1  # Times count from it, by 20 ms.
+        zero = self._model.generation_config.no_timestamps_token_id + 1  # Timestamp tokens step by 20 ms.
         marks = [place for place, token in enumerate(tokens) if token >= zero]
         for mark, end in zip(marks, [*marks[1:], len(tokens)], strict=True):
             text = self._processor.tokenizer.decode(tokens[mark + 1 : end], skip_special_tokens=True)
             yield (tokens[mark] - zero) * 0.02, text
 
 
-def _is_stuck(pieces: list[tuple[float, str]]) -> bool:
+def _is_repetitive(pieces: list[tuple[float, str]]) -> bool:
     text = "".join(piece for _, piece in pieces).encode()
-    return len(text) > 2.4 * len(zlib.compress(text))  # The test and the figure are Whisper's own.
+    return len(text) > 2.4 * len(zlib.compress(text))  # Whisper's own compression-ratio test.
 
 
 def windows(track: Sound) -> Iterator[tuple[float, Sound]]:
-    """Cut at the quietest moments, and leave out silence, in which Whisper makes words up."""
+    """Split a track at its quietest moments, and leave out silence, in which Whisper invents words."""
     levels = np.abs(track[: len(track) // STEP * STEP].reshape(-1, STEP)).mean(axis=1)
     steps, start = WINDOW // STEP, 0
     while len(loud := start + np.flatnonzero(levels[start:] > QUIET)):

@@ -38,7 +38,7 @@ def sentences(pieces: list[tuple[float, str]], longest: int = 200, pause_s: floa
 
 
 def distinct(passages: Iterable[Evidence]) -> tuple[Evidence, ...]:
-    """The first of each wording. Passages that are merely alike both stay: one word can make a threat."""
+    """Drop exact repeats. Passages that are only similar are kept, since one word can make a threat."""
     firsts: dict[tuple[str, str], Evidence] = {}
     for passage in passages:
         firsts.setdefault((passage.kind, " ".join(passage.text.casefold().split())), passage)

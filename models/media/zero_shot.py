@@ -1,13 +1,14 @@
 """Zero-shot screening: how much a frame looks like what each label describes."""
 
 import numpy as np
+from scipy.special import expit
 
 from models.media.embedder import FrameEmbedder, Vectors
 from models.policy import Policy, load_policy
 
 SUSPECT = 0.5
 
-# A label must fit a frame better than these do. They are the harmless pictures nearest to harmful ones.
+# A label must match a frame better than these do. They are harmless, but resemble harmful pictures.
 HARMLESS = (
     "a photo",
     "a photo of a person",
@@ -25,12 +26,12 @@ HARMLESS = (
     "a cartoon",
     "a screenshot of text",
 )
-LEAST_LIKENESS = 0.11  # A cosine. Harmless photos seldom reach it, and true matches seldom fall below.
-SHARPNESS = 100  # About the model's own scale of logits.
+MIN_SIMILARITY = 0.11  # A cosine that harmless photos seldom reach, and true matches seldom miss.
+LOGIT_SCALE = 100  # About the model's own.
 
 
 def descriptions(policy: Policy) -> dict[str, tuple[str, ...]]:
-    """Built-in labels without `looks_like` are about words. An operator's own may be about anything."""
+    """Return prompts for each label, except built-in ones without `looks_like`, which concern only text."""
     built_in = load_policy().labels
     return {
         name: label.looks_like or (f"a photo of {name.replace('-', ' ')}", label.definition)
@@ -48,16 +49,13 @@ class ZeroShotClassifier:
             [*(text for texts in described.values() for text in texts), *HARMLESS]
         )
 
-    def scores(self, vectors: Vectors) -> list[dict[str, float]]:
-        """From 0 to 1 for each frame and label. Over SUSPECT, a person should look."""
-        likeness = np.maximum.reduceat(vectors @ self._prompts.T, self._starts, axis=1)
-        lead = likeness[:, :-1] - np.maximum(likeness[:, -1:], LEAST_LIKENESS)
-        return [
-            dict(zip(self._labels, row, strict=True))
-            for row in (1 / (1 + np.exp(-SHARPNESS * lead))).tolist()
-        ]
+    def scores(self, vectors: Vectors) -> Vectors:
+        """Return a score from 0 to 1, with a row for each frame and a column for each label."""
+        similarity = np.maximum.reduceat(vectors @ self._prompts.T, self._starts, axis=1)
+        lead = similarity[:, :-1] - np.maximum(similarity[:, -1:], MIN_SIMILARITY)
+        return np.asarray(expit(LOGIT_SCALE * lead))
 
     def suspects(self, vectors: Vectors) -> list[dict[str, float]]:
-        return [
-            {label: round(s, 3) for label, s in row.items() if s > SUSPECT} for row in self.scores(vectors)
-        ]
+        """Return, for each frame, the labels that score high enough for a person to look."""
+        rows = (zip(self._labels, row, strict=True) for row in self.scores(vectors).tolist())
+        return [{label: round(score, 3) for label, score in row if score > SUSPECT} for row in rows]

@@ -8,29 +8,25 @@ import numpy as np
 from pi_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps, ImageSequence
 
-from models.media.decode.keyframes import SAMPLES, Keyframe, signature
+from models.media.decode.keyframes import SAMPLES, Candidate, signature
 from models.media.decode.result import Decoded, Unreadable
 from models.media.limits import MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
 
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
 
-ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # Further pictures in the others are previews or depth maps.
+ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # In other formats, extra pictures are previews or depth maps.
 FORMATS = (*ANIMATED, "JPEG", "HEIF", "BMP", "TIFF")
 
-# Bounds on area and not on a side, so that a tall screenshot stays legible.
+# Stored pictures are limited by area rather than by side, so that a tall screenshot stays legible.
 STILL_PIXELS = 8_000_000
 FRAME_PIXELS = 1280 * 720
-_JPEG_SIDE = 65_500
+_MAX_JPEG_SIDE = 65_500
 
 
 def fit(width: int, height: int, pixels: int) -> tuple[int, int]:
-    scale = min(1, (pixels / (width * height)) ** 0.5, _JPEG_SIDE / max(width, height))
+    scale = min(1, (pixels / (width * height)) ** 0.5, _MAX_JPEG_SIDE / max(width, height))
     return max(1, round(width * scale)), max(1, round(height * scale))
-
-
-def is_animated(image: Image.Image) -> bool:
-    return image.format in ANIMATED and getattr(image, "is_animated", False)
 
 
 def check_size(width: int, height: int, limit: int) -> None:
@@ -42,7 +38,7 @@ def read_still(path: Path, folder: Path, decoded: Decoded) -> None:
     try:
         _read_still(path, folder, decoded)
     except OSError:
-        # A browser shows as much as there is.
+        # Browsers display the intact part of a truncated image, so save it before reporting the error.
         ImageFile.LOAD_TRUNCATED_IMAGES = True
         _read_still(path, folder, decoded)
         raise
@@ -62,7 +58,7 @@ def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
         decoded.frames = [("0.jpg", None)]
 
 
-def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Keyframe]:
+def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Candidate]:
     decoded.duration_s = 0.0
     for frame in ImageSequence.Iterator(image):
         check_size(*frame.size, MAX_VIDEO_PIXELS)
@@ -70,13 +66,13 @@ def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Keyframe]
         decoded.width, decoded.height = picture.size
         samples = picture.resize((SAMPLES, SAMPLES), Image.Resampling.NEAREST).convert("YCbCr")
         planes = np.asarray(samples).transpose(2, 0, 1)
-        yield Keyframe(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
+        yield Candidate(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
         delay_ms = frame.info.get("duration", 0)
-        decoded.duration_s += (delay_ms if delay_ms > 10 else 100) / 1000  # As browsers play it.
+        decoded.duration_s += (delay_ms if delay_ms > 10 else 100) / 1000  # Browsers slow down tiny delays.
 
 
 def flatten(image: Image.Image) -> Image.Image:
-    """To 8-bit RGB. What is transparent gets the backdrop, light or dark, that hides the least."""
+    """Convert to 8-bit RGB, on whichever of white, black or grey contrasts best with the opaque parts."""
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if not image.has_transparency_data:

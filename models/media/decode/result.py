@@ -1,4 +1,4 @@
-"""What the decoder hands back. Light to import, for the process that only waits for it."""
+"""The decoder's result. It imports no codec, so the parent process can use it cheaply."""
 
 import msgspec
 
@@ -6,17 +6,17 @@ SAMPLE_RATE = 16_000
 
 
 class Unreadable(Exception):
-    """Media cannot be read, or not any further. The message names the cause."""
+    """The media, or the rest of it, cannot be read. The message names the cause."""
 
 
 class Decoded(msgspec.Struct, kw_only=True):
-    """Filled in as decoding goes, so that a fault loses nothing before it. Names are of files."""
+    """It is filled in during decoding, so an error keeps what was read before it."""
 
     moving: bool = False
     width: int | None = None
     height: int | None = None
     duration_s: float | None = None
-    frames: list[tuple[str, float | None]] = []  # JPEG files and their times, in time order.
-    sound: str | None = None  # A NumPy archive of 16-bit mono tracks.
+    frames: list[tuple[str, float | None]] = []  # Names of JPEG files and their times, in time order.
+    sound: str | None = None  # The name of a NumPy archive of 16-bit mono tracks.
     error: str | None = None
-    repeatable: bool = True  # False if the same bytes may fare better another time.
+    repeatable: bool = True  # False if another try may do better, so the result must not be cached.

@@ -25,9 +25,9 @@ class Decoder:
         self.child: subprocess.Popen[bytes] | None = None
 
     def decode(self, path: Path, folder: Path, limit_s: float = MAX_DECODE_S) -> Decoded:
-        """The child stops by itself a little before the limit, keeping what it has, unless it is stuck."""
+        """The child returns what it has shortly before `limit_s`. At `limit_s` it is killed."""
         request = msgspec.json.encode((str(path), str(folder), 0.95 * limit_s)) + b"\n"
-        for _ in range(2):  # One death may be no fault of the file.
+        for _ in range(2):  # The first crash may have nothing to do with the file.
             self.child = child = self.child or _start()
             assert child.stdin and child.stdout
             try:
@@ -54,13 +54,13 @@ def _start() -> subprocess.Popen[bytes]:
         [sys.executable, "-P", "-W", "ignore", "-m", __name__],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        # No secret of ours is handed to the process that parses strangers' bytes.
+        # The child parses untrusted bytes, so it gets no variable that could hold a secret.
         env={
             "PYTHONPATH": os.pathsep.join(sys.path),
             "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
             "OMP_NUM_THREADS": "1",
         },
-        start_new_session=True,  # Ctrl-C is for the parent, which finishes its batch.
+        start_new_session=True,  # Ctrl-C must reach only the parent, which finishes its batch.
     )
     if not child.stdout or child.stdout.readline() != READY:
         raise Misconfigured(f"the decoder process does not start (exit status {child.wait()})")

@@ -1,4 +1,4 @@
-"""Every frame of every track of a video, as a player shows it, and its sound."""
+"""Decodes every track of a video: each frame as a player displays it, and the sound."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,67 +15,70 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from models.media.decode.images import FRAME_PIXELS, check_size, fit
-from models.media.decode.keyframes import SAMPLES, Keyframe, signature
+from models.media.decode.keyframes import SAMPLES, Candidate, signature
 from models.media.decode.result import SAMPLE_RATE, Decoded, Unreadable
 from models.media.limits import MAX_DURATION_S, MAX_TRACKS, MAX_VIDEO_PIXELS
 
 Decodable = av.VideoFrame | av.AudioFrame
 
 # Without these, a playlist posing as a video makes FFmpeg read other files and URLs.
-CONFINED = {"protocol_whitelist": "none", "format_whitelist": "mov,matroska,avi,mpegts,mpeg,ogg,flv,asf"}
+WHITELISTS = {
+    "protocol_whitelist": "none",
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,ogg,flv,asf",
+}
 # Deblocking is a sixth of the work, and leaving it out is invisible (about 40 dB).
 DECODING = {"max_pixels": str(MAX_VIDEO_PIXELS), "skip_loop_filter": "all", "threads": "1"}
-SILENT = 100  # A peak, of 32,768.
+SILENT = 100  # A track whose peak is no higher than this, out of 32,768, is dropped.
 TOO_LONG = f"longer than the limit of {MAX_DURATION_S // 60} minutes"
 
 
 def open_video(file: IO[bytes]) -> InputContainer:
     file.seek(0)
     try:
-        return av.open(file, "r", options=DECODING, container_options=CONFINED, metadata_errors="ignore")
+        return av.open(file, "r", options=DECODING, container_options=WHITELISTS, metadata_errors="ignore")
     except av.FFmpegError:
         raise Unreadable("not an image or video in a supported format, or its header is damaged") from None
 
 
 def has_footage(file: IO[bytes]) -> bool:
-    """HEIF and AVIF are MP4 underneath, so a harmless still can stand in front of a video."""
+    """HEIF and AVIF files are MP4 containers, so a harmless still can hide a video track."""
     with suppress(Unreadable), open_video(file) as container:
         return any(stream.frames != 1 for stream in container.streams.video)
     return False
 
 
 class Video:
-    """One pass over a container. What it learns on the way goes into `decoded`."""
+    """Reads a container in one pass, and records its size, duration and errors in `decoded`."""
 
     def __init__(self, container: InputContainer, decoded: Decoded) -> None:
         self._container = container
         self._decoded = decoded
         self._start_s = (container.start_time or 0) / av.time_base
-        self._sounds: dict[int, _Sound] = {}
+        self._sounds: dict[int, _AudioTrack] = {}
 
-    def frames(self) -> Iterator[tuple[int, Keyframe]]:
-        """Each frame, with the number of its track."""
+    def frames(self) -> Iterator[tuple[int, Candidate]]:
+        """Yield each frame with the index of its track."""
         streams, decoded = self._container.streams, self._decoded
         if max(len(streams.video), len(streams.audio)) > MAX_TRACKS:
             raise Unreadable(f"more than the limit of {MAX_TRACKS} tracks")
         if (self._container.duration or 0) / av.time_base > MAX_DURATION_S + max(self._start_s, 0):
             raise Unreadable(TOO_LONG)
-        screens = {stream.index: _Screen(stream) for stream in streams.video if stream.codec_context}
-        self._sounds = {stream.index: _Sound() for stream in streams.audio if stream.codec_context}
-        if len(screens) + len(self._sounds) < len(streams.video) + len(streams.audio):
+        videos = {stream.index: _VideoTrack(stream) for stream in streams.video if stream.codec_context}
+        self._sounds = {stream.index: _AudioTrack() for stream in streams.audio if stream.codec_context}
+        if len(videos) + len(self._sounds) < len(streams.video) + len(streams.audio):
             decoded.error = "a track is in an unsupported codec"
         best = streams.best("video")
-        for track, frame in self._decode({*screens, *self._sounds}):
+        for track, frame in self._decode({*videos, *self._sounds}):
             at_s = max(0.0, frame.time - self._start_s) if frame.time is not None else decoded.duration_s or 0
             if isinstance(frame, av.AudioFrame):
                 self._sounds[track].add(frame, at_s)
                 continue
             lasts_s = frame.duration * float(frame.time_base or 0)
             decoded.duration_s = max(decoded.duration_s or 0, at_s + lasts_s)
-            screen = screens[track]
+            video = videos[track]
             if decoded.width is None and best and track == best.index:
-                decoded.width, decoded.height = screen.displayed_size(frame)
-            yield track, Keyframe(at_s, screen.signature(frame), partial(screen.picture, frame))
+                decoded.width, decoded.height = video.displayed_size(frame)
+            yield track, Candidate(at_s, video.signature(frame), partial(video.picture, frame))
 
     def save_sound(self, folder: Path) -> None:
         tracks = [track for sound in self._sounds.values() if (track := sound.mono()).max(initial=0) > SILENT]
@@ -104,12 +107,12 @@ class Video:
             raise Unreadable(f"cut off after {reached_s:.1f} of {declared_s:.1f} s")
 
 
-class _Screen:
+class _VideoTrack:
     def __init__(self, stream: av.VideoStream) -> None:
         check_size(stream.width, stream.height, MAX_VIDEO_PIXELS)
         stream.codec_context.options = dict(DECODING)
         self._aspect = stream.sample_aspect_ratio or 1
-        # Each keeps its scaler for as long as the sizes stay the same.
+        # A reformatter caches its scaler for one size, so each output size has its own.
         self._sampler, self._converter = VideoReformatter(), VideoReformatter()
 
     def signature(self, frame: av.VideoFrame) -> MatLike:
@@ -127,7 +130,7 @@ class _Screen:
         picture = Image.frombuffer("RGBX", size, cast(bytes, plane), "raw", "RGBX", plane.line_size, 1)
         if matrix := frame.side_data.get("DISPLAYMATRIX"):
             a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
-            if a * d < b * c:  # Only the determinant tells of mirroring.
+            if a * d < b * c:  # A negative determinant means that the picture is mirrored.
                 picture = picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
             picture = picture.rotate(frame.rotation, expand=True)
         return picture
@@ -136,16 +139,16 @@ class _Screen:
         return max(1, round(frame.width * self._aspect)), frame.height
 
 
-class _Sound:
+class _AudioTrack:
     def __init__(self) -> None:
-        self._samples = bytearray()  # Left and right in turn.
+        self._samples = bytearray()  # Interleaved 16-bit stereo.
         self._setup: tuple[str, str, int] | None = None
 
     def add(self, frame: av.AudioFrame, at_s: float) -> None:
         heard_s = len(self._samples) / (4 * SAMPLE_RATE)
         if max(at_s, heard_s) > MAX_DURATION_S:
             raise Unreadable(TOO_LONG)
-        if at_s - heard_s > 0.2:  # A gap in the track.
+        if at_s - heard_s > 0.2:  # Fill a gap in the track with silence.
             self._samples += bytes(4 * round((at_s - heard_s) * SAMPLE_RATE))
         if self._setup != (setup := (frame.format.name, frame.layout.name, frame.sample_rate)):
             self._setup, self._resampler = setup, av.AudioResampler("s16", "stereo", SAMPLE_RATE)

@@ -108,7 +108,7 @@ def test_small_print_in_a_tall_screenshot_is_read_by_paragraph():
     assert ocr.read(page, ocr.find(page, small_print=True)) == [" ".join(filler.split()), THREAT]
 
 
-def test_a_meme_is_one_spaced_passage_apart_from_its_trimmings():
+def test_a_meme_is_one_spaced_passage_apart_from_peripheral_text():
     meme = lettered(lettered(scenery(3, (600, 600)), "HE IS SUCH A", 0.12, 22), "PEST I WILL CUT", 0.88, 22)
     meme = lettered(meme, "made with memes", 0.4, letters=60)
     meme = lettered(meme, "12 likes", 0.65, letters=30)

@@ -6,23 +6,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
-from models.media.decode.keyframes import SAMPLES, Keyframe, KeyframeSelector, Track, signature
+from models.media.decode.keyframes import SAMPLES, Candidate, ChangeDetector, KeyframeSelector, signature
 from tests.media import FPS, THREAT, card, lettered, pan, scenery
 
 
 def choose(pictures, capacity=1000):
     """The numbers of the chosen frames, and whether a shot had to be left out."""
     with tempfile.TemporaryDirectory() as folder:
-        chooser = KeyframeSelector(Path(folder), capacity)
-        track = Track(chooser)
+        selector = KeyframeSelector(Path(folder), capacity)
+        track = ChangeDetector(selector)
         for index, picture in enumerate(pictures):
             samples = np.asarray(
                 picture.resize((SAMPLES, SAMPLES), Image.Resampling.NEAREST).convert("YCbCr")
             )
-            track.see(Keyframe(index / FPS, signature(samples.transpose(2, 0, 1)), picture.copy))
-        track.end()
-        assert {name for name, _ in chooser.chosen()} == {path.name for path in Path(folder).iterdir()}
-        return [round(at_s * FPS) for _, at_s in chooser.chosen()], chooser.lost_shots
+            track.add(Candidate(index / FPS, signature(samples.transpose(2, 0, 1)), picture.copy))
+        track.finish()
+        assert {name for name, _ in selector.selected()} == {path.name for path in Path(folder).iterdir()}
+        return [round(at_s * FPS) for _, at_s in selector.selected()], selector.lost_shots
 
 
 @settings(max_examples=30)

@@ -47,7 +47,7 @@ def test_a_stuck_child_is_killed_and_replaced(picture, tmp_path):
 
 def test_the_child_dies_with_its_parent(picture, tmp_path):
     script = (
-        "import os, pathlib; from models.media.sandbox import Decoder; decoder = Decoder();"
+        "import os, pathlib; from models.media.decode.sandbox import Decoder; decoder = Decoder();"
         f"decoder.decode(pathlib.Path({str(picture)!r}), pathlib.Path({str(tmp_path)!r}));"
         "os.kill(os.getpid(), 9)"
     )
