@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 import msgspec
 
 Verdict = Literal["approve", "violation", "review"]
-Cause = Literal["unsure", "unreadable", "unjudged"]
+Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
 Stage = Literal["risk", "lite", "rag", "trend", "human"]
 Medium = Literal["text", "media"]
-EvidenceKind = Literal["text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error"]
+EvidenceKind = Literal["text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent"]
 
 # Above Bluesky's 20 images and 300 MB.
 MAX_MEDIA = 32
@@ -218,6 +218,16 @@ class Decision(Event, frozen=True, kw_only=True):
     media: tuple[MediaSummary, ...]
     policy: str
     models: dict[str, str]
+
+    @property
+    def judged(self) -> bool:
+        """False if the post is in review only because some of it could not be read or judged."""
+        return self.cause not in ("unreadable", "unjudged")
+
+    @property
+    def urgent(self) -> bool:
+        """Whether the policy wants a person to see the post first, even if it also earned a label."""
+        return any(evidence.kind == "urgent" for evidence in self.justification.evidence)
 
 
 class Label(Event, frozen=True, kw_only=True):
