@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from models.chat import ChatModel, Prompt
+from models.chat import ChatModel, Prompt, fit_picture
 from models.policy import Policy
 
 MAX_WORDS = 150
-SIDE = 768
 
 _GUIDE = """You describe pictures and videos for moderators who cannot see them.
 Say who and what is shown, what they do, and where, in plain sentences of at most {words} words in all.
@@ -48,10 +47,9 @@ class Captioner:
         return sorted(picked)
 
     def prompt(self, pictures: Sequence[Image]) -> Prompt:
-        for picture in pictures:
-            picture.thumbnail((SIDE, SIDE))
+        fitted = [fit_picture(picture, frame=len(pictures) > 1) for picture in pictures]
         subject = "this image" if len(pictures) == 1 else "this video"
-        return Prompt(self.instructions, [*pictures, f"Describe {subject}."])
+        return Prompt(self.instructions, [*fitted, f"Describe {subject}."])
 
     def caption(self, model: ChatModel, prompts: Sequence[Prompt]) -> list[str | None]:
         return [_trim(answer or "") or None for answer in model.generate(prompts, self.tokens)]

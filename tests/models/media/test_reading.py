@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from platformdirs import user_cache_path
 
+from models.chat import FRAME_TOKENS, STILL_TOKENS, TOKEN_SIDE, fit_picture
 from models.media import reader as reading
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
@@ -77,7 +78,9 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
     done = read(photos)
     assert [(frame.at_s, *frame.resembles) for frame in done.frames if frame.resembles] == [(2, "snake")]
     shown = vlm.batches[-1][0].parts[:-1]
-    assert len(shown) == 3 and any(picture.size == photos[2].size for picture in shown)
+    assert len(shown) == 3 and any(
+        picture.size == fit_picture(photos[2], frame=True).size for picture in shown
+    )
 
 
 def test_speech_is_heard_with_its_time_and_noise_is_not(read):
@@ -129,6 +132,12 @@ def test_only_a_large_captioner_is_told_the_policy():
 
     for label in POLICY.labels.values():
         assert label.definition in asked(small=False) and label.definition not in asked(small=True)
+
+
+@pytest.mark.parametrize(("count", "tokens"), [(1, STILL_TOKENS), (3, FRAME_TOKENS)])
+def test_the_captioner_keeps_to_the_pixel_budget(count, tokens):
+    *shown, _ = Captioner.of(POLICY, small=False).prompt([scenery(0, (2000, 1500))] * count).parts
+    assert all(0.8 * tokens < each.width * each.height / TOKEN_SIDE**2 <= tokens for each in shown)
 
 
 def test_the_riskiest_frames_are_captioned_first_and_in_time_order():
