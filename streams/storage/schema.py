@@ -28,8 +28,23 @@ deleted_accounts = Table(
     "deleted_accounts",
     metadata,
     Column("did", Text, primary_key=True),
+    # The revs of the latest deletion, takedown and reactivation. Each is empty if there was none.
     Column("rev", Text, nullable=False),
+    Column("takedown_rev", Text, nullable=False, server_default=""),
+    Column("active_rev", Text, nullable=False, server_default=""),
 )
+
+account_deletions = Table(  # Announced on the network. Ingest confirms each before the ledger hears of it.
+    "account_deletions",
+    metadata,
+    Column("did", Text, primary_key=True),
+    Column("rev", Text, nullable=False),
+    Column("confirmed", Boolean, nullable=False),
+    Column("announced_at", Double, nullable=False),
+    Column("due_at", Double, index=True),
+)
+
+locks = Table("locks", metadata, Column("name", BigInteger, primary_key=True, autoincrement=False))
 
 outbox = Table(
     "outbox",
@@ -73,7 +88,7 @@ counted = Table(
     Column("window_start", BigInteger, primary_key=True),
     Column("kind", Text, primary_key=True),
     Column("value", Text, primary_key=True),
-    Column("post", Text, primary_key=True),  # Digests: counting needs no names.
+    Column("post", Text, primary_key=True, index=True),  # This and `author` are digests.
     Column("author", Text, nullable=False),
 )
 
