@@ -21,7 +21,7 @@ class Record(NamedTuple):
 
 
 class Position(NamedTuple):
-    """The next offset to read, and a short note for whoever reads the partition next."""
+    """The next offset to read, and the commit's metadata, which the partition's next reader can see."""
 
     offset: int
     note: str = ""
@@ -33,15 +33,15 @@ class Revoked(Exception):
 
 class Subscription(Protocol):
     def batch(self, size: int, wait_s: float) -> AbstractAsyncContextManager[list[Record]]:
-        """Hold up to `size` records, waiting `wait_s` for more once there is one.
+        """Fetch up to `size` records, waiting `wait_s` for more once there is one.
 
-        The list is empty after a short idle spell. A rebalance waits for the block to end.
-        Records that are not committed by then come again.
+        The list is empty if nothing arrives within `IDLE_S`. A rebalance waits for the block to end.
+        Records that are not committed by then are delivered again.
         """
         ...
 
     def position(self, partition: Partition) -> Position | None:
-        """The last commit, by this replica or an earlier one, on a partition of the batch in hand."""
+        """The last commit, by this replica or an earlier one, on a partition of the current batch."""
         ...
 
     async def commit(self, positions: Mapping[Partition, Position]) -> None:
@@ -53,7 +53,7 @@ class Bus(Protocol):
     """Any call may raise `Unavailable`. Messages with one key on one topic keep their order."""
 
     async def send(self, messages: Sequence[Message]) -> None:
-        """Return once all are durable. After an exception, some may be."""
+        """Return once all the messages are durable. After an exception, some of them may have been sent."""
         ...
 
     def subscribe(self, group: str, topics: Sequence[Topic]) -> AbstractAsyncContextManager[Subscription]:

@@ -15,11 +15,12 @@ from filelock import FileLock, Timeout
 from streams.bus import IDLE_S, Partition, Position, Record
 from streams.errors import Unavailable
 from streams.storage.sqlite import ROWS_AT_ONCE, connect
+from streams.times import DAY_S
 from streams.topics import READERS, TOPICS, Message, Topic
 
 T = TypeVar("T")
 
-POLL_S = 0.1  # For what other processes send. This one's sends wake its readers at once.
+POLL_S = 0.1  # Only other processes' messages need polling. A send wakes this process's readers at once.
 TRIM_EVERY_S = 60
 MAX_BATCH_BYTES = 32 * 1024 * 1024
 
@@ -32,8 +33,8 @@ SCHEMA = (
     " PRIMARY KEY (reader, topic))",
 )
 
-# As one row: after each, this thread would have to queue for the interpreter behind the busy pools.
-PAGE = (
+# Returns the records as one JSON row, because sqlite3 releases the GIL for each row and regaining it is slow.
+FETCH = (
     "SELECT json_group_array(json_array(offset, time, key, hex(value))) FROM log JOIN"
     " (SELECT id, sum(bytes) OVER (ORDER BY place) - bytes AS earlier FROM"
     "  (SELECT rowid AS id, offset AS place, length(value) AS bytes FROM log"
@@ -90,7 +91,7 @@ class EmbeddedBus:
         return await self._transact("BEGIN", query, arguments)
 
     async def write(self, change: Callable[..., T], *arguments: Any, synced: bool = True) -> T:
-        """What is not `synced` outlives this process, but a power cut may undo it until the next that is."""
+        """A write that is not `synced` survives a crash, but not a power cut before the next synced one."""
         begin = f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}; BEGIN IMMEDIATE"
         return await self._transact(begin, change, arguments)
 
@@ -107,7 +108,7 @@ class EmbeddedBus:
 
 
 class EmbeddedSubscription:
-    """One member of a group reads at a time. The others stand by for its lock."""
+    """Only the member of a group that holds the file lock reads. The others wait to take over."""
 
     def __init__(self, bus: EmbeddedBus, group: str, topics: list[str]) -> None:
         self.lock = FileLock(bus.folder / f"reader-{group}.lock")
@@ -146,7 +147,7 @@ class EmbeddedSubscription:
             except Timeout:
                 return []
             self._positions = await self._bus.read(_positions, self._group)
-        self._topics.append(self._topics.pop(0))  # So that a busy topic starves no other.
+        self._topics.append(self._topics.pop(0))  # Rotate, so that a busy topic cannot starve the others.
         starts = {topic: self._positions.get(topic, Position(0)).offset for topic in self._topics}
         starts |= {record.partition.topic: record.offset + 1 for record in after}
         room = MAX_BATCH_BYTES - sum(len(record.value) for record in after)
@@ -173,7 +174,7 @@ def _append(db: sqlite3.Connection, messages: Sequence[Message]) -> None:
         some = rows[start : start + ROWS_AT_ONCE]
         places = ", ".join(["(?, ?, ?, ?, ?)"] * len(some))
         db.execute(f"INSERT INTO log VALUES {places}", [field for row in some for field in row])
-    # SQLite sees the bound topic, and so uses the partial index. The plus keeps it off the other.
+    # Unary `+` stops SQLite from choosing the primary key's index over the partial one.
     db.executemany("DELETE FROM log WHERE topic = ? AND key = ? AND +offset < ?", erasures)
     moved = {topic: offset + 1 for topic, offset, *_ in rows}
     db.executemany("REPLACE INTO heads VALUES (?, ?)", moved.items())
@@ -182,7 +183,7 @@ def _append(db: sqlite3.Connection, messages: Sequence[Message]) -> None:
 def _records(db: sqlite3.Connection, starts: dict[str, int], size: int, room: int) -> list[Record]:
     records: list[Record] = []
     for topic, start in starts.items():
-        (page,) = db.execute(PAGE, (topic, start, size - len(records), room)).fetchone()
+        (page,) = db.execute(FETCH, (topic, start, size - len(records), room)).fetchone()
         partition = Partition(topic, 0)
         for offset, sent, key, value in sorted(orjson.loads(page)):
             records.append(Record(partition, offset, sent, key, bytes.fromhex(value)))
@@ -205,19 +206,19 @@ def _commit(db: sqlite3.Connection, group: str, positions: dict[str, Position]) 
 
 
 def _expire(db: sqlite3.Connection) -> None:
-    """Apply retention to what no commit trims. Work that waits for a pool never expires here."""
+    """Apply retention to the public topics. The others are trimmed by commits, and never expire."""
     for topic in TOPICS.values():
         if topic.public:
             db.execute(
                 "DELETE FROM log WHERE topic = :topic AND offset < coalesce("
                 " (SELECT offset FROM log WHERE topic = :topic AND time > :cutoff ORDER BY offset LIMIT 1),"
                 " (SELECT offset FROM heads WHERE topic = :topic))",
-                {"topic": topic.name, "cutoff": time.time() - topic.retention_days * 86_400},
+                {"topic": topic.name, "cutoff": time.time() - topic.retention_days * DAY_S},
             )
 
 
 def _waiting(db: sqlite3.Connection) -> dict[str, list[tuple[int, float]]]:
-    """For each reader, how many records wait on each of its topics that has any, and since when."""
+    """For each reader, the count and the oldest send time of the uncommitted records of each topic."""
     query = (
         "SELECT heads.offset - log.offset, time FROM log JOIN heads USING (topic) WHERE topic = :topic AND"
         " log.offset >= coalesce((SELECT offset FROM positions WHERE reader = :reader AND topic = :topic), 0)"

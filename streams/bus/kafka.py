@@ -17,6 +17,7 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from streams.bus import IDLE_S, Partition, Position, Record, Revoked
 from streams.errors import Misconfigured, Unavailable
+from streams.times import DAY_S
 from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
 
 CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.
@@ -33,6 +34,15 @@ REFUSED = (
     errors.GroupAuthorizationFailedError,
     errors.ClusterAuthorizationFailedError,
 )
+
+
+def topic_config(topic: Topic) -> dict[str, object]:
+    return {
+        "cleanup.policy": "delete",
+        "retention.ms": topic.retention_days * DAY_S * 1000,
+        "segment.ms": DAY_S * 1000,  # Retention removes only closed segments.
+        "max.message.bytes": MAX_REQUEST_BYTES,
+    }
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class KafkaBus:
         async with AsyncExitStack() as clients:
             for stop in (self._admin.close, self._observer.stop, self._producer.stop):
                 clients.push_async_callback(_stop, stop)
-            async with _calling():
+            async with _translating_errors():
                 try:
                     await self._admin.start()
                 except errors.KafkaConnectionError as error:  # aiokafka does not pass the reason on.
@@ -96,10 +106,10 @@ class KafkaBus:
         # in pure Python and makes a future for each record.
         shares: dict[tuple[str, int], list[tuple[bytes, bytes]]] = defaultdict(list)
         for topic, key, value in messages:
-            if value:  # An erasure is left to retention.
+            if value:  # Kafka cannot erase a key, so its messages stay until retention removes them.
                 raw_key = key.encode()
                 shares[topic, zlib.crc32(raw_key) % self._partitions[topic]].append((raw_key, value))
-        async with _calling():
+        async with _translating_errors():
             await asyncio.gather(*(self._send_to(*place, share) for place, share in shares.items()))
 
     @asynccontextmanager
@@ -110,7 +120,7 @@ class KafkaBus:
             group_id=self.cluster.prefix + group,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
-            # Ranges give one member the same partition of each topic, which the ledger needs.
+            # The ledger needs one member to get the same partition number of each topic.
             partition_assignment_strategy=(RangePartitionAssignor,),
             session_timeout_ms=session_ms,
             heartbeat_interval_ms=min(1000, session_ms // 4),
@@ -121,7 +131,7 @@ class KafkaBus:
         subscription = KafkaSubscription(self, group, consumer)
         consumer.subscribe([self.cluster.prefix + topic.name for topic in topics], listener=subscription)
         try:
-            async with _calling(timeout_s=None):  # Joining waits for the other members' batches.
+            async with _translating_errors(timeout_s=None):  # Joining waits for the other members' batches.
                 await consumer.start()
             yield subscription
         finally:
@@ -139,45 +149,40 @@ class KafkaBus:
         return oldest
 
     async def _waiting(self, readers: list[str]) -> dict[str, dict[TopicPartition, range]]:
-        """The offsets that each reader has yet to commit."""
-        every_place = self._places({topic for reader in readers for topic in READERS[reader]})
-        async with _calling():
+        """The uncommitted offsets of each reader, for the partitions that have any."""
+        partitions = self._partitions_of({topic for reader in readers for topic in READERS[reader]})
+        async with _translating_errors():
             # Commits are read before ends, so that work moving between two topics is seen on one.
             commits = await asyncio.gather(*map(self.positions, readers))
-            starts = await self._observer.beginning_offsets(every_place)
-            ends = await self._observer.end_offsets(every_place)
-        return {
-            reader: {
-                place: offsets
-                for place in self._places(READERS[reader])
-                if (
-                    offsets := range(
-                        max(starts[place], committed.get(place, Position(0)).offset), ends[place]
-                    )
-                )
-            }
-            for reader, committed in zip(readers, commits, strict=True)
-        }
+            starts = await self._observer.beginning_offsets(partitions)
+            ends = await self._observer.end_offsets(partitions)
+        waiting: dict[str, dict[TopicPartition, range]] = {reader: {} for reader in readers}
+        for reader, committed in zip(readers, commits, strict=True):
+            for place in self._partitions_of(READERS[reader]):
+                first = max(starts[place], committed.get(place, Position(0)).offset)
+                if first < ends[place]:
+                    waiting[reader][place] = range(first, ends[place])
+        return waiting
 
     async def _first_times(self, waiting: dict[TopicPartition, range]) -> list[float]:
         self._observer.assign(list(waiting))
         for place, offsets in waiting.items():
             self._observer.seek(place, offsets.start)
         times = []
-        async with _calling():
+        async with _translating_errors():
             for place in waiting:
                 fetched = await self._observer.getmany(place, timeout_ms=1000, max_records=1)
                 times += [record.timestamp / 1000 for record in fetched.get(place, ())]
         self._observer.unsubscribe()
         return times
 
-    # A new cluster makes its coordinator when first asked. Callers bound the wait.
+    # A new cluster creates its group coordinator on the first request. Callers apply a time-out.
     @retry(retry=retry_if_exception_type(errors.GroupCoordinatorNotAvailableError), wait=wait_fixed(0.2))
     async def positions(self, group: str) -> dict[TopicPartition, Position]:
         offsets = await self._admin.list_consumer_group_offsets(self.cluster.prefix + group)
         return {place: Position(offset, note or "") for place, (offset, note) in offsets.items()}
 
-    def _places(self, topics: Iterable[Topic]) -> list[TopicPartition]:
+    def _partitions_of(self, topics: Iterable[Topic]) -> list[TopicPartition]:
         return [
             TopicPartition(self.cluster.prefix + topic.name, number)
             for topic in topics
@@ -198,23 +203,14 @@ class KafkaBus:
         if not missing:
             return
         replicas = min(3, len((await self._admin.describe_cluster())["brokers"]))
-        response = await self._admin.create_topics(
-            [
-                NewTopic(
-                    self.cluster.prefix + topic.name,
-                    topic.partitions,
-                    replicas,
-                    topic_configs={
-                        "cleanup.policy": "delete",
-                        "retention.ms": str(topic.retention_days * 86_400_000),
-                        "segment.ms": "86400000",  # Retention removes only closed segments.
-                        "max.message.bytes": str(MAX_REQUEST_BYTES),
-                        "min.insync.replicas": str(max(1, replicas - 1)),
-                    },
-                )
-                for topic in missing
-            ]
-        )
+        in_sync = {"min.insync.replicas": max(1, replicas - 1)}
+        requests = []
+        for topic in missing:
+            config = {name: str(value) for name, value in (topic_config(topic) | in_sync).items()}
+            requests.append(
+                NewTopic(self.cluster.prefix + topic.name, topic.partitions, replicas, None, config)
+            )
+        response = await self._admin.create_topics(requests)
         for name, code, *message in response.topic_errors:
             if code not in (errors.NoError.errno, errors.TopicAlreadyExistsError.errno):
                 raise Misconfigured(
@@ -244,18 +240,18 @@ class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
             records, self._gathered = self._gathered, []
             try:
                 if records and self._positions is None:
-                    async with _calling():
+                    async with _translating_errors():
                         self._positions = await self._bus.positions(self._group)
                 yield records
             finally:
                 self._rewind(records)
 
     def position(self, partition: Partition) -> Position | None:
-        return (self._positions or {}).get(self._place(partition))
+        return (self._positions or {}).get(self._to_kafka(partition))
 
     async def commit(self, positions: Mapping[Partition, Position]) -> None:
-        places = {self._place(partition): position for partition, position in positions.items()}
-        async with _calling():
+        places = {self._to_kafka(partition): position for partition, position in positions.items()}
+        async with _translating_errors():
             try:
                 await self._consumer.commit(places)
             except REVOKED as error:
@@ -265,7 +261,9 @@ class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _gather(self, size: int, wait_s: float) -> None:
         deadline, timeout_s = None, IDLE_S
         while len(self._gathered) < size and timeout_s > 0:
-            async with _calling(timeout_s=None):  # Cancelling getmany() breaks aiokafka's poll check.
+            async with _translating_errors(
+                timeout_s=None
+            ):  # Cancelling getmany() breaks aiokafka's poll check.
                 fetched = await self._consumer.getmany(
                     timeout_ms=timeout_s * 1000, max_records=size - len(self._gathered)
                 )
@@ -285,23 +283,24 @@ class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
             timeout_s = deadline - time.monotonic() if self._gathered else 0
 
     def _rewind(self, records: list[Record]) -> None:
+        """Seek back, so that the records that were not committed are delivered again."""
         first = {record.partition: record.offset for record in reversed(records)}
         for partition, last in {record.partition: record.offset for record in records}.items():
             if (committed := (self.position(partition) or Position(0)).offset) <= last:
-                with suppress(errors.IllegalStateError):  # No longer ours.
-                    self._consumer.seek(self._place(partition), max(committed, first[partition]))
+                with suppress(errors.IllegalStateError):  # The partition has been revoked.
+                    self._consumer.seek(self._to_kafka(partition), max(committed, first[partition]))
 
     def _forget_assignment(self) -> None:
         """Every rebalance sends the consumer back to the committed offsets."""
         self._gathered.clear()
         self._positions = None
 
-    def _place(self, partition: Partition) -> TopicPartition:
+    def _to_kafka(self, partition: Partition) -> TopicPartition:
         return TopicPartition(self._bus.cluster.prefix + partition.topic, partition.number)
 
 
 @asynccontextmanager
-async def _calling(timeout_s: float | None = CALL_TIMEOUT_S) -> AsyncIterator[None]:
+async def _translating_errors(timeout_s: float | None = CALL_TIMEOUT_S) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(timeout_s):
             yield
@@ -312,7 +311,7 @@ async def _calling(timeout_s: float | None = CALL_TIMEOUT_S) -> AsyncIterator[No
 
 
 async def _stop(stop: Any) -> None:
-    """Whatever matters was acknowledged already, so do not wait long for a broker that is away."""
+    """Close a client. Every send has been acknowledged, so an unreachable broker gets little time."""
     with suppress(Unavailable, Misconfigured):
-        async with _calling(STOP_TIMEOUT_S):
+        async with _translating_errors(STOP_TIMEOUT_S):
             await stop()

@@ -1,1 +1,1 @@
-"""The one place that remembers: claims come in, decisions and labels go out."""
+"""The ledger stores every claim about a post, and derives its decision and labels from them."""

@@ -1,4 +1,4 @@
-"""Which post needs which folder of the blob store, until when. A folder goes with its last use."""
+"""Reference counting for the blob store: a folder is deleted when the last post that uses it expires."""
 
 from collections.abc import Iterable, Mapping
 
@@ -23,14 +23,13 @@ def release(connection: sa.Connection, uris: Iterable[str]) -> None:
 
 
 def has_any(database: Database, uri: str) -> bool:
-    with database.read() as connection:
-        return bool(connection.scalar(sa.select(sa.exists().where(blob_uses.c.uri == uri))))
+    return bool(database.scalar(sa.select(sa.exists().where(blob_uses.c.uri == uri))))
 
 
 def sweep(database: Database, blobs: BlobStore, now: float) -> bool:
-    """Delete some folders that no post needs, and tell whether there were any to look at.
+    """Delete a batch of folders that no post needs, and return whether any use had expired.
 
-    Their rows go last, so that a crash leaks nothing.
+    The rows are deleted after the folders, so that a crash leaves no folder untracked.
     """
     expired = blob_uses.c.expires_at <= now
     with database.read() as connection:
@@ -41,6 +40,5 @@ def sweep(database: Database, blobs: BlobStore, now: float) -> bool:
         needed = set(connection.scalars(sa.select(blob_uses.c.folder).where(these, ~expired)))
     for folder in folders - needed:
         blobs.delete_folder(folder)
-    with database.write() as connection:
-        connection.execute(blob_uses.delete().where(these, expired))
+    database.delete(blob_uses, these, expired)
     return True

@@ -1,4 +1,4 @@
-"""Dead letters, filed where they can be listed and retried, and erased with their posts."""
+"""Dead letters, stored so that they can be listed and retried, and erased when their posts are deleted."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,7 @@ from streams.topics import DEAD_LETTERS, TOPICS
 
 
 def event_in(topic: str, payload: bytes) -> object:
-    """The event, or None for a source's frame and for what never was an event."""
+    """Decode a dead letter's payload. Return None for a source's raw frame or a malformed event."""
     try:
         return TOPICS[topic].decode(payload) if topic in TOPICS else None
     except (msgspec.DecodeError, UnicodeError):
@@ -40,8 +40,7 @@ def file(database: Database, letters: Sequence[DeadLetter]) -> None:
 
 
 def count(database: Database) -> int:
-    with database.read() as connection:
-        return connection.scalar(sa.select(sa.func.count()).select_from(dead_letters)) or 0
+    return database.scalar(sa.select(sa.func.count()).select_from(dead_letters)) or 0
 
 
 def newest(
@@ -50,13 +49,11 @@ def newest(
     query = dead_letters.select().order_by(dead_letters.c.at.desc()).limit(limit)
     query = query.where(dead_letters.c.id.in_(ids)) if ids else query
     query = query.where(dead_letters.c.uri == uri) if uri else query
-    with database.read() as connection:
-        return {row.id: DEAD_LETTERS.decode(row.letter) for row in connection.execute(query)}
+    return {row.id: DEAD_LETTERS.decode(row.letter) for row in database.rows(query)}
 
 
 def every_id(database: Database) -> list[str]:
-    with database.read() as connection:
-        return list(connection.scalars(sa.select(dead_letters.c.id).order_by(dead_letters.c.at)))
+    return [row.id for row in database.rows(sa.select(dead_letters.c.id).order_by(dead_letters.c.at))]
 
 
 def remove(database: Database, ids: Iterable[str]) -> None:
@@ -65,9 +62,7 @@ def remove(database: Database, ids: Iterable[str]) -> None:
 
 
 def expire(database: Database, now: float) -> None:
-    with database.write() as connection:
-        old = dead_letters.c.at < now - DEAD_LETTERS.retention_days * DAY_S
-        connection.execute(dead_letters.delete().where(old))
+    database.delete(dead_letters, dead_letters.c.at < now - DEAD_LETTERS.retention_days * DAY_S)
 
 
 def _post_in(letter: DeadLetter) -> Post | None:

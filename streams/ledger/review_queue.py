@@ -1,6 +1,6 @@
-"""What waits for a person: the cases in review, the open appeals, and who is dealing with which.
+"""The review queue: cases in review, open appeals, and which reviewer is handling each.
 
-The ledger keeps `reviews` in the transaction that changes a case, so the two always agree.
+The ledger updates the table `reviews` in the transaction that changes a case, so the two always agree.
 """
 
 import time
@@ -20,7 +20,8 @@ APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in low
 APPEALS_SHOWN = 10
 
 State = Literal["open", "skipped", "ruled"]
-# A ruling hides its post for as long as it can wait on the bus: if it is lost there, the post comes back.
+# How long each mark lasts. A "ruled" mark hides its post for as long as the ruling can wait on the bus,
+# so that the post returns to the queue if the ruling is lost.
 LASTS_S: dict[State, float] = {"open": 600, "skipped": DAY_S / 2, "ruled": VERDICTS.retention_days * DAY_S}
 
 _r, _m, _a = reviews.c, review_marks.c, reports.c
@@ -96,16 +97,12 @@ class Queue:
             appeals = appeals.where(~_taken(_a.uri, free_for, now))
             others = others.where(~_taken(_r.uri, free_for, now))
         found: list[sa.Row[Any]] = []
-        with self._database.read() as connection:
-            if kind in ("", APPEAL):
-                found += connection.execute(appeals.limit(offset + limit))
-            rest = others.offset(max(offset - len(found), 0))
-            found = found[offset:]
-            found += connection.execute(rest.limit(limit - len(found)))
-        return list(map(Waiting._make, found))
+        for query in (appeals, others) if kind in ("", APPEAL) else (others,):
+            found += self._database.rows(query.limit(offset + limit - len(found)))
+        return list(map(Waiting._make, found[offset:]))
 
     def counts(self) -> dict[str, int]:
-        """How many wait, of each kind that has any."""
+        """The number of waiting posts for each kind that has any."""
         by_kind = sa.select(_r.kind, sa.func.count()).group_by(_r.kind)
         answered = by_kind.where(_r.uri.in_(sa.select(_m.uri)), _ruled(time.time()))
         with self._database.read() as connection:
@@ -116,13 +113,10 @@ class Queue:
 
     def appeals(self, uri: str) -> list[Appeal]:
         query = sa.select(_a.cid, _a.at, _a.reason).where(_a.uri == uri, _OPEN_APPEAL)
-        with self._database.read() as connection:
-            return list(
-                map(Appeal._make, connection.execute(query.order_by(_a.id.desc()).limit(APPEALS_SHOWN)))
-            )
+        return list(map(Appeal._make, self._database.rows(query.order_by(_a.id.desc()).limit(APPEALS_SHOWN))))
 
     def mark(self, uri: str, cid: str, reviewer: str, state: State, at: float | None = None) -> None:
-        """A reviewer has one post open at a time. Looking again does not undo having ruled."""
+        """Record what a reviewer did. Each has one post open at a time, and a "ruled" mark is not undone."""
         now = at or time.time()
         own = _m.reviewer == reviewer
         ruled = sa.exists().where(own, _m.uri == uri, _m.cid == cid, _m.state == "ruled", _m.until > now)
@@ -141,12 +135,11 @@ class Queue:
     def _marks(self, these: sa.ColumnElement[bool]) -> list[Mark]:
         """The newest first."""
         query = review_marks.select().where(these, _m.until > time.time()).order_by(_m.at.desc())
-        with self._database.read() as connection:
-            return list(map(Mark._make, connection.execute(query)))
+        return list(map(Mark._make, self._database.rows(query)))
 
 
 def _ruled(now: float) -> sa.Exists:
-    """A person has ruled on this version, though the ledger has not heard yet."""
+    """True if a reviewer has ruled on this version, though the ledger may not have the ruling yet."""
     return sa.exists().where(_m.uri == _r.uri, _m.cid == _r.cid, _m.state == "ruled", _m.until > now)
 
 
@@ -160,7 +153,7 @@ def _in_review(case: Case | None) -> Decision | None:
 
 
 def _kind(decision: Decision) -> str:
-    """The label that is most suspected, or else why nothing is."""
+    """The suspected label with the highest score, or else the cause of the review."""
     if decision.cause == "unsure" and decision.labels:
         return max(decision.labels, key=lambda label: label.score).val
     return decision.cause or "unsure"

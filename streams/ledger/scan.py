@@ -14,28 +14,23 @@ from streams.storage.schema import archive
 PAGE = 500
 
 _decode = msgspec.msgpack.Decoder(Post).decode
-_from_top = (archive.c.seen_at < sa.bindparam("top")) & (archive.c.seen_at >= sa.bindparam("bottom"))
-_LAST_OF_PAGE = (
-    sa.select(archive.c.seen_at).where(_from_top).order_by(archive.c.seen_at.desc()).offset(PAGE).limit(1)
-)
-_POSTS = sa.select(archive.c.post).where(_from_top)
+_seen_at = archive.c.seen_at
 
 
 def scan(database: Database, since: float = -math.inf) -> Iterator[list[Post]]:
-    """The posts that arrived since then, the newest page first. No transaction outlasts its page."""
+    """Yield the posts that arrived since then in batches, the newest first, each in its own transaction."""
     top = math.inf
     while top > since:
-        with database.read() as connection:
-            last = connection.scalar(_LAST_OF_PAGE, {"top": top, "bottom": since})
-            bottom = since if last is None else last
-            page = connection.scalars(_POSTS, {"top": top, "bottom": bottom}).all()
-        if page:
-            yield list(map(_decode, page))
+        older = sa.select(_seen_at).where(_seen_at < top, _seen_at >= since).order_by(_seen_at.desc())
+        last = database.scalar(older.offset(PAGE).limit(1))
+        bottom = since if last is None else last
+        if rows := database.rows(sa.select(archive.c.post).where(_seen_at < top, _seen_at >= bottom)):
+            yield [_decode(row.post) for row in rows]
         top = bottom
 
 
 def newest(database: Database, since: float, most: int | None, batch: int = PAGE) -> Iterator[list[Post]]:
-    """The same posts in strict order, up to a number of them."""
+    """Like `scan`, but also sorted within each batch, and with at most `most` posts in all."""
     ordered = (
         post for page in scan(database, since) for post in sorted(page, key=lambda post: -post.seen_at)
     )

@@ -1,4 +1,4 @@
-"""The blob store, a folder or S3: media travels between pools as keys into it."""
+"""The blob store, which is a folder or an S3 bucket. Events refer to media by its keys."""
 
 import os
 from collections.abc import Iterator
@@ -16,19 +16,19 @@ ORIGINALS = "skysieve-originals/"  # Our copies of files and uploads, in a folde
 
 
 def derived_folder(sha256: str) -> str:
-    """Where everything made from these bytes is kept: frames, sound and captions."""
+    """The folder for the frames, sound and captions that are derived from the file with this hash."""
     return f"media/{sha256}"
 
 
 def folders_of(media: Media) -> set[str]:
-    """The folders that go with the last post that has this media. An operator's own file is in none."""
+    """The folders to delete once no post uses this media. They never include an operator's own file."""
     ours = media.stored and media.stored.startswith(ORIGINALS)
     folders = {str(media.stored).rpartition("/")[0]} if ours else set()
     return folders | {derived_folder(media.sha256)} if media.sha256 else folders
 
 
 class BlobStore:
-    """Calls block, and raise `Unavailable` while the store is away."""
+    """Every call blocks, and raises `Unavailable` while the store cannot be reached."""
 
     def __init__(self, location: Path | str) -> None:
         self._location = location
@@ -44,38 +44,38 @@ class BlobStore:
             ) from error
 
     def put(self, key: str, content: bytes | Path | IO[bytes]) -> None:
-        with _reaching_store():
+        with _translating_errors():
             try:
                 self.store.put(key, content, max_concurrency=2)
             except FileNotFoundError as error:
                 raise Unavailable("blob store: the bucket or folder does not exist") from error
-        if isinstance(self._location, Path):  # An event is about to promise that it is there.
+        if isinstance(self._location, Path):  # It must be durable before an event refers to it.
             with (self._location / key).open("rb") as file:
                 os.fsync(file)
 
     def get(self, key: str) -> bytes | None:
         """The content, or None if it has expired."""
         try:
-            with _reaching_store():
+            with _translating_errors():
                 return bytes(self.store.get(key).bytes())
         except FileNotFoundError:
             return None
 
     def download(self, key: str, file: IO[bytes]) -> None:
         """Copy the content to `file` in bounded memory. Raises `FileNotFoundError` if it has expired."""
-        with _reaching_store():
+        with _translating_errors():
             file.writelines(self.store.get(key).stream())
 
     def delete_folder(self, folder: str) -> None:
-        with _reaching_store():
+        with _translating_errors():
             self.store.delete([entry["path"] for entry in self.store.list(folder).collect()])
 
 
 @contextmanager
-def _reaching_store() -> Iterator[None]:
+def _translating_errors() -> Iterator[None]:
     try:
         yield
     except BaseError as error:
-        if "NotADirectory" in str(error):  # A key that runs through a file will never be there.
+        if "NotADirectory" in str(error):  # A prefix of the key is a file, so the key cannot exist.
             raise FileNotFoundError from error
         raise Unavailable(f"blob store: {str(error).splitlines()[0]}") from error

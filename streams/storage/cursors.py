@@ -1,4 +1,4 @@
-"""Where each source was last read up to."""
+"""The position up to which each source has been read."""
 
 import sqlalchemy as sa
 
@@ -7,9 +7,8 @@ from streams.storage.schema import cursors
 
 
 def load_cursor(database: Database, name: str) -> int | None:
-    with database.read() as connection:
-        position: int | None = connection.scalar(sa.select(cursors.c.position).where(cursors.c.name == name))
-        return position
+    position: int | None = database.scalar(sa.select(cursors.c.position).where(cursors.c.name == name))
+    return position
 
 
 def save_cursor(database: Database, name: str, position: int) -> None:

@@ -13,16 +13,16 @@ from streams.storage.sqlite import ROWS_AT_ONCE, connect
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 MAX_PARAMETERS = 5000
-FROZEN_MS = 60_000  # After which a writer that has gone silent loses its locks, and its transaction.
+FROZEN_MS = 60_000  # PostgreSQL rolls back a transaction that is idle this long, which frees its locks.
 
 
 class Database:
-    """Calls block, and raise `Unavailable` while the database is away."""
+    """Every call blocks, and raises `Unavailable` while the database cannot be reached."""
 
     def __init__(self, location: Path | str) -> None:
         if isinstance(location, Path):
             self.engine = _sqlite_engine(location)
-            # Writers queue for one connection: its cache stays warm, and SQLite's own waiting can starve one.
+            # Writers share one connection. Its cache stays warm, and SQLite's busy handler is not fair.
             self._writer = _sqlite_engine(location, pool_size=1, max_overflow=0, pool_timeout=None)
             sa.event.listen(self.engine, "engine_disposed", lambda _: self._writer.dispose())
         else:
@@ -43,7 +43,7 @@ class Database:
 
     @contextmanager
     def write(self, locks: Iterable[str] = ()) -> Iterator[sa.Connection]:
-        """One transaction, which no other writer that names one of the same `locks` overlaps."""
+        """Open a transaction that excludes every other writer that names one of the same `locks`."""
         with _transaction(self._writer) as connection:
             if connection.dialect.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -51,6 +51,19 @@ class Database:
                 connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = {FROZEN_MS}")
             lock(connection, locks)
             yield connection
+
+    def rows(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+        with self.read() as connection:
+            return connection.execute(query).all()
+
+    def scalar(self, query: sa.Executable) -> Any:
+        """The first column of the first row, or None."""
+        with self.read() as connection:
+            return connection.scalar(query)
+
+    def delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
+        with self.write() as connection:
+            connection.execute(table.delete().where(*conditions))
 
     def _migrate(self) -> None:
         known = sorted(script.name.partition("_")[0] for script in (MIGRATIONS / "versions").glob("*.py"))
@@ -108,7 +121,7 @@ def lock(connection: sa.Connection, names: Iterable[str]) -> None:
 
 
 def insert_into(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    """An insert that can be told what to do on a conflict."""
+    """An INSERT that supports ON CONFLICT in the connection's dialect."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
@@ -121,12 +134,18 @@ def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[st
 
 
 def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:
-    """`column IN values`, in as many pieces as the limit on a statement's parameters needs."""
+    """Yield `column IN values` in chunks that stay under the limit on a statement's parameters."""
     values = list(values)
     for start in range(0, len(values), MAX_PARAMETERS):
         yield column.in_(values[start : start + MAX_PARAMETERS])
 
 
+def select_among(connection: sa.Connection, column: sa.Column[Any], values: Iterable[Any]) -> Iterator[Any]:
+    """Yield the whole rows whose `column` is one of the values."""
+    for condition in among(column, values):
+        yield from connection.execute(column.table.select().where(condition))
+
+
 def delete_among(connection: sa.Connection, column: sa.Column[Any], values: Iterable[Any]) -> None:
-    for these in among(column, values):
-        connection.execute(column.table.delete().where(these))
+    for condition in among(column, values):
+        connection.execute(column.table.delete().where(condition))

@@ -1,16 +1,17 @@
-"""What processes report of themselves, for `skysieve status`."""
+"""Heartbeats and lost events, which each process reports for `skysieve status`."""
 
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
+import sqlalchemy as sa
 
 from streams.storage.database import Database, upsert
 from streams.storage.schema import heartbeats, losses
 from streams.times import DAY_S
 
-SILENT_S = 10  # After which a process counts as gone.
+SILENT_S = 10  # A process with no heartbeat for this long counts as gone.
 LOSSES_KEPT_S = 30 * DAY_S
 
 
@@ -19,14 +20,14 @@ class ReplicaHeartbeat(msgspec.Struct, frozen=True):
     ready: bool
     taken_per_s: float
     sent_per_s: dict[str, float]  # By topic.
-    capacity_per_s: float | None  # What it would take if it were never idle.
-    delay_s: float | None  # Of its slowest live source.
+    capacity_per_s: float | None  # Events a second that it could process if it were never idle.
+    delay_s: float | None  # How far behind its slowest live source is.
 
 
 class Loss(NamedTuple):
     at: float
     place: str
-    events: int | None  # At most. None where the source's cursor is a time.
+    events: int | None  # An upper bound, or None if the source's cursor is a time.
 
 
 def report(database: Database, process: str, beats: Sequence[ReplicaHeartbeat], lost: Sequence[Loss]) -> None:
@@ -43,10 +44,7 @@ def report(database: Database, process: str, beats: Sequence[ReplicaHeartbeat], 
 
 def reports(database: Database) -> tuple[list[ReplicaHeartbeat], list[Loss]]:
     now = time.time()
-    with database.read() as connection:
-        living = connection.execute(heartbeats.select().where(heartbeats.c.at > now - SILENT_S))
-        beats = [
-            beat for row in living for beat in msgspec.msgpack.decode(row.beats, type=list[ReplicaHeartbeat])
-        ]
-        recent = losses.select().where(losses.c.at > now - LOSSES_KEPT_S).order_by(losses.c.at)
-        return beats, [Loss(*row) for row in connection.execute(recent)]
+    alive = database.rows(sa.select(heartbeats.c.beats).where(heartbeats.c.at > now - SILENT_S))
+    lost = database.rows(losses.select().where(losses.c.at > now - LOSSES_KEPT_S).order_by(losses.c.at))
+    beats = [beat for row in alive for beat in msgspec.msgpack.decode(row.beats, type=list[ReplicaHeartbeat])]
+    return beats, list(map(Loss._make, lost))

@@ -12,8 +12,8 @@ cases = Table(
     Column("origin", Text, nullable=False),
     Column("revision", Integer, nullable=False),
     Column("ever_labelled", Boolean, nullable=False),
-    Column("expires_at", Double, index=True),  # Null: kept for as long as it stands.
-    Column("record", LargeBinary),  # Null: expired, and only the revision is left.
+    Column("expires_at", Double, index=True),  # Null while it has a label or a person's ruling.
+    Column("record", LargeBinary),  # Null once it has expired and only its revision is kept.
 )
 
 archive = Table(
@@ -79,7 +79,7 @@ shared = Table(
     Column("key", Text, primary_key=True),
     Column("version", BigInteger, nullable=False, index=True),
     Column("uri", Text, index=True),
-    Column("value", LargeBinary),  # Null: deleted.
+    Column("value", LargeBinary),  # Null once the key is deleted.
 )
 
 counted = Table(
@@ -137,7 +137,7 @@ matches = Table(
     Column("rev", Text, primary_key=True),
     Column("cid", Text, nullable=False),
     Column("did", Text, nullable=False),
-    Column("revision", BigInteger, nullable=False),  # Of the head.
+    Column("revision", BigInteger, nullable=False),  # The head's revision.
     Column("at", Double, nullable=False),
 )
 
@@ -202,20 +202,22 @@ reviewers = Table(
 logins = Table(
     "logins",
     metadata,
-    Column("token", Text, primary_key=True),  # A digest: the database holds nothing to log in with.
+    Column(
+        "token", Text, primary_key=True
+    ),  # A digest, so that a copy of the table cannot be used to log in.
     Column("reviewer", Text, nullable=False),
     Column("until", Double, nullable=False),
 )
 
 # The labeler's tables are explained in streams/labeler/.
 
-_BYTEWISE = Text().with_variant(Text(collation="C"), "postgresql")  # So that a prefix is a range.
+_BYTEWISE = Text().with_variant(Text(collation="C"), "postgresql")  # Makes a prefix search a range scan.
 
 label_log = Table(
     "label_log",
     metadata,
     Column("seq", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
-    Column("number", BigInteger, nullable=False),  # Counts without gaps, as `seq` does not.
+    Column("number", BigInteger, nullable=False),  # Consecutive, whereas `seq` may have gaps.
     Column("at", Double, nullable=False),
     Column("uri", _BYTEWISE, nullable=False),
     Column("cid", Text),
@@ -223,7 +225,7 @@ label_log = Table(
     Column("neg", Boolean, nullable=False),
     Column("cts", Text, nullable=False),
     Column("revision", Integer, nullable=False),
-    Column("latest", Boolean, nullable=False),  # Of its `uri` and `val`.
+    Column("latest", Boolean, nullable=False),  # Whether it is the newest row for its `uri` and `val`.
     Column("key", Text),
     Column("sig", LargeBinary),
     Index("ix_label_log_at", "at", "number"),
@@ -276,7 +278,7 @@ reports = Table(
     Column("at", Double, nullable=False, index=True),
     Column("appeal", Boolean, nullable=False),
     Column("reason", Text, nullable=False),
-    Column("due_at", Double, index=True),  # Null: dealt with.
+    Column("due_at", Double, index=True),  # Null once it has been handled.
     sqlite_autoincrement=True,
 )
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-ROWS_AT_ONCE = 500  # In one insert. After every statement, a thread must queue for the interpreter again.
+ROWS_AT_ONCE = 500  # Rows in one INSERT. Each statement releases the GIL, and getting it back is slow.
 
 
 def connect(path: Path) -> sqlite3.Connection:

@@ -24,7 +24,7 @@ class Sighting(NamedTuple):
 
 
 def count(database: Database, sightings: Iterable[Sighting]) -> dict[Subject, tuple[int, int]]:
-    """Add the sightings, and give the posts and authors so far of each subject among them."""
+    """Count the occurrences, and return the running totals of posts and authors for their keys."""
     seen = {(subject, digest(uri)): digest(did) for subject, uri, did in sightings}
     if not seen:
         return {}
@@ -50,7 +50,7 @@ def forget_counts(database: Database, before: float) -> None:
 
 
 def _add(connection: sa.Connection, table: sa.Table, rows: list[dict[str, object]]) -> Counter[Subject]:
-    """Insert the rows, and tell how many of each subject were new."""
+    """Insert the rows, and return how many were new for each key."""
     insert = insert_into(connection, table).on_conflict_do_nothing()
     new = connection.execute(insert.returning(*table.c[Subject._fields]), rows)
     return Counter(map(Subject._make, new))

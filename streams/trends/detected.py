@@ -1,4 +1,4 @@
-"""The trends that were discovered, as figures and URIs. Their words are read from the archive when wanted."""
+"""Detected trends, stored as figures and URIs. Their text is read from the archive when it is needed."""
 
 from collections.abc import Iterable
 
@@ -34,16 +34,13 @@ def save_raised(database: Database, trends: Iterable[DetectedTrend]) -> None:
 def raised_since(database: Database, moment: float, limit: int) -> list[DetectedTrend]:
     """The newest first."""
     query = sa.select(bursts.c.record).where(bursts.c.until >= moment).order_by(bursts.c.until.desc())
-    with database.read() as connection:
-        return list(map(_decode, connection.scalars(query.limit(limit))))
+    return [_decode(row.record) for row in database.rows(query.limit(limit))]
 
 
 def find_detected(database: Database, id: str) -> DetectedTrend | None:
-    with database.read() as connection:
-        record = connection.scalar(sa.select(bursts.c.record).where(bursts.c.id == id))
+    record = database.scalar(sa.select(bursts.c.record).where(bursts.c.id == id))
     return _decode(record) if record else None
 
 
 def forget_detected(database: Database, before: float) -> None:
-    with database.write() as connection:
-        connection.execute(bursts.delete().where(bursts.c.until < before))
+    database.delete(bursts, bursts.c.until < before)

@@ -1,4 +1,4 @@
-"""The posts that each head has a claim on, so that it can be withdrawn when the archive has lost them."""
+"""The posts that each trend head matched, so that its claims can be withdrawn after the archive expires."""
 
 import time
 from collections.abc import Sequence
@@ -18,17 +18,14 @@ def note_matches(database: Database, head: str, revision: int, posts: Sequence[P
 
 
 def matched_posts(database: Database, head: str) -> list[Post]:
-    """The newest first, each with only what names its version."""
+    """The head's matches, newest first, as posts that identify a version and have no content."""
     query = matches.select().where(matches.c.head == head).order_by(matches.c.at.desc())
-    with database.read() as connection:
-        rows = connection.execute(query)
-        return [Post(uri=row.uri, cid=row.cid, did=row.did, rev=row.rev, seen_at=row.at) for row in rows]
+    return [Post(uri=r.uri, cid=r.cid, did=r.did, rev=r.rev, seen_at=r.at) for r in database.rows(query)]
 
 
 def count_matches(database: Database) -> dict[str, int]:
     query = sa.select(matches.c.head, sa.func.count(matches.c.uri.distinct())).group_by(matches.c.head)
-    with database.read() as connection:
-        return {head: count for head, count in connection.execute(query)}  # noqa: C416
+    return {head: count for head, count in database.rows(query)}  # noqa: C416
 
 
 def drop_matches(database: Database, head: str, before_revision: int, posts: Sequence[Post]) -> None:
@@ -40,7 +37,6 @@ def drop_matches(database: Database, head: str, before_revision: int, posts: Seq
 
 
 def forget_matches(database: Database, before: float) -> None:
-    """Drop the old ones whose post the ledger no longer holds."""
+    """Delete old matches of posts that the ledger no longer has a case for."""
     held = sa.exists().where(cases.c.uri == matches.c.uri, cases.c.record.is_not(None))
-    with database.write() as connection:
-        connection.execute(matches.delete().where(matches.c.at < before, ~held))
+    database.delete(matches, matches.c.at < before, ~held)

@@ -1,4 +1,4 @@
-"""Discovery's window, kept so that whichever replica takes over sees what the last one saw."""
+"""The vectors of recent posts, stored so that a replica that takes over discovery has the same window."""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,7 +13,7 @@ from streams.topics import SKETCHES
 
 KEPT = 65_536
 KEPT_S = 3600
-PAGE = 4096
+BATCH = 4096
 
 
 class VectorLog:
@@ -21,9 +21,9 @@ class VectorLog:
         self._database, self._read = database, 0
 
     def append(self, batch: Sequence[PostVectors]) -> None:
-        """Leaves out those whose URI is here already, or whose post is deleted."""
+        """Add the vectors, except for posts that are already in the log or are deleted."""
         authors = {name["did"] for each in batch if (name := POST_URI.fullmatch(each.uri))}
-        # In turn, so that numbers appear in order, and so that no delete of these posts is under way.
+        # The locks make row numbers visible in order, and keep out a concurrent delete of these posts.
         with self._database.write(["sketches", *authors]) as connection:
             known = load_cases(connection, cases.c.uri, {each.uri for each in batch})
             rows = [
@@ -35,18 +35,13 @@ class VectorLog:
                 connection.execute(insert_into(connection, sketches).on_conflict_do_nothing(), rows)
 
     def unread(self) -> Iterator[list[PostVectors]]:
-        """What any replica has appended since the last call, and at first all."""
-        while True:
-            query = sketches.select().where(sketches.c.number > self._read).order_by(sketches.c.number)
-            with self._database.read() as connection:
-                rows = connection.execute(query.limit(PAGE)).all()
-            if not rows:
-                return
+        """Yield what any replica has appended since the last call. The first call yields the whole log."""
+        query = sketches.select().order_by(sketches.c.number).limit(BATCH)
+        while rows := self._database.rows(query.where(sketches.c.number > self._read)):
             self._read = rows[-1].number
             yield [SKETCHES.decode(row.sketch) for row in rows]
 
     def expire(self, now: float) -> None:
         newest = sa.select(sa.func.max(sketches.c.number)).scalar_subquery()
-        with self._database.write() as connection:
-            connection.execute(sketches.delete().where(sketches.c.number <= newest - KEPT))
-            connection.execute(sketches.delete().where(sketches.c.seen_at < now - KEPT_S))
+        self._database.delete(sketches, sketches.c.number <= newest - KEPT)
+        self._database.delete(sketches, sketches.c.seen_at < now - KEPT_S)
