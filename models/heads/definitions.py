@@ -1,4 +1,4 @@
-"""Looks for labels that no head learned, by how near a text's meaning is to their definition."""
+"""Finds labels that no head scores, by the similarity of a sentence's embedding to their definitions'."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,7 +9,7 @@ from models.text.embedder import embed
 from models.text.sentences import sentences
 from streams.events import Evidence
 
-ALIKE = 0.45  # A cosine, not a probability: enough to ask for review, never to label.
+MIN_SIMILARITY = 0.45  # A cosine is not a calibrated probability, so a match only asks for review.
 
 
 class DefinitionMatcher:
@@ -20,12 +20,12 @@ class DefinitionMatcher:
         }
 
     def search(self, passages: Sequence[Evidence]) -> Iterator[tuple[str, float, Evidence]]:
-        """Each label that some sentence is like, how much, and that sentence."""
+        """Each matching label, with its highest similarity and the sentence that has it."""
         if not self._targets:
             return
         parts = [replace(passage, text=part) for passage in passages for part in sentences(passage.text)]
         vectors = embed([part.text for part in parts])
         for name, targets in self._targets.items():
-            likeness = (vectors @ targets.T).max(axis=1)
-            if likeness.max(initial=0) >= ALIKE:
-                yield name, min(1.0, float(likeness.max())), parts[likeness.argmax()]
+            similarity = (vectors @ targets.T).max(axis=1)
+            if similarity.max(initial=0) >= MIN_SIMILARITY:
+                yield name, min(1.0, float(similarity.max())), parts[similarity.argmax()]

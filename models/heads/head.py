@@ -1,7 +1,6 @@
-"""The small trained networks that read an encoder's states."""
+"""A head: a small trained network over a frozen encoder's states, with its adapters and its file format."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
@@ -11,33 +10,35 @@ from typing import Self
 import msgspec
 import numpy as np
 import safetensors.numpy
+from scipy.special import expit
 
-from models.heads.adapter import AdapterMeta, LinearAdapter, Score, frame_features, revise, word_features
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats
+from models.heads.adapter import AdapterMeta, LinearAdapter, Score
+from models.heads.features import ScoredWindow, Segment
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, load_encoder
 from streams.errors import Misconfigured
-from streams.events import Frame, Media
+from streams.events import Media
 
 WEIGHTS = Path(__file__).with_name("weights")
-BASES = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By role.
+ENCODERS = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By the head's role.
 
 
 class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
-    """What a head learned. It says nothing of anything else."""
+    """What a head was trained on. Head files store it."""
 
-    base: EncoderSpec
+    encoder: EncoderSpec = msgspec.field(name="base")
     outputs: tuple[str, ...]
-    languages: tuple[str, ...]  # Those with human-labelled rows.
+    languages: tuple[str, ...]  # Those that had human-labelled training rows.
     lessons: tuple[AdapterMeta, ...] = ()
-    policy: str = ""  # The version of its last lesson, if it had any,
-    labels: tuple[str, ...] = ()  # and that policy's labels.
+    policy: str = ""  # The policy version that its last adapter was trained under.
+    labels: tuple[str, ...] = ()  # The labels of that policy.
 
 
 @dataclass(frozen=True)
 class Head:
-    """An MLP over a window's mean state, plus attention over its tokens, and then an operator's lessons.
+    """An MLP over a window's mean state, plus attention over its tokens, followed by any adapters.
 
-    The mean carries what the sentence says. Each output's attention finds the few words that matter
-    to it, which a long window would otherwise drown.
+    The mean captures the meaning of the whole window. The attention lets each output find the few words
+    that matter to it, which the mean of a long window would dilute.
     """
 
     card: HeadMeta
@@ -66,9 +67,10 @@ class Head:
 
     @cached_property
     def name(self) -> str:
+        """The encoder's repository and a hash of the weights."""
         content = b"".join(self.tensors[name].tobytes() for name in sorted(self.tensors))
         content += b"".join(map(msgspec.json.encode, self.card.lessons))
-        return f"{self.card.base.repo}+{blake2b(content, digest_size=4).hexdigest()}"
+        return f"{self.card.encoder.repo}+{blake2b(content, digest_size=4).hexdigest()}"
 
     @cached_property
     def lessons(self) -> list[LinearAdapter]:
@@ -76,48 +78,43 @@ class Head:
             LinearAdapter(each, self.tensors[f"lesson.{at}"]) for at, each in enumerate(self.card.lessons)
         ]
 
-    @cached_property
-    def word_lessons(self) -> list[LinearAdapter]:
-        return [lesson for lesson in self.lessons if not lesson.subject.media]
+    def with_adapters(self, added: Sequence[LinearAdapter]) -> "Head":
+        tensors = {f"lesson.{at}": each.weights for at, each in enumerate(added, len(self.lessons))}
+        metas = (*self.card.lessons, *(each.meta for each in added))
+        return Head(msgspec.structs.replace(self.card, lessons=metas), self.tensors | tensors)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """All that it scores in words."""
-        return tuple(dict.fromkeys([*self.card.outputs, *(each.subject.label for each in self.word_lessons)]))
+        """All the labels that it scores in text."""
+        adapted = (each.label for each in self.card.lessons if not each.media)
+        return tuple(dict.fromkeys([*self.card.outputs, *adapted]))
 
-    def lessons_in(self, languages: set[str]) -> list[LinearAdapter]:
-        """Those for the words of a post that declares these languages."""
-        return [each for each in self.word_lessons if not languages or languages - {*each.subject.apart_from}]
+    def text_adapters(self, label: str) -> list[AdapterMeta]:
+        return [each for each in self.card.lessons if each.label == label and not each.media]
 
-    def frame_lessons(self, media: Media) -> list[LinearAdapter]:
-        """Those of its kind, over the same embedder."""
+    def score_windows(self, texts: Sequence[str]) -> list[list[ScoredWindow]]:
+        """The windows of each text, with their scores before any adapter."""
         return [
-            lesson
-            for lesson in self.lessons
-            if media.kind in lesson.subject.media and lesson.subject.frames == media.models.get("frames")
+            [ScoredWindow(window, self.by_output(self.logits(window.states))) for window in windows]
+            for windows in load_encoder(self.card.encoder).encode(texts)
         ]
 
-    def read(
-        self, states: Floats, text: str, scores: Mapping[str, Score], languages: set[str]
-    ) -> Mapping[str, Score]:
-        """A window's scores after the lessons."""
-        lessons = self.lessons_in(languages)
-        return revise(lessons, word_features(states, text), scores) if lessons else scores
+    def adapt(self, segment: Segment, languages: set[str]) -> dict[str, Score]:
+        """Apply the adapters in order, for a post in these languages. A closed gate changes nothing."""
+        scores = dict(segment.scores)
+        for meta, weights in self.lessons:
+            if _applies(meta, segment.media, languages):
+                tail = np.array([scores.get(meta.label, Score(0)).logit, 1], np.float32)
+                gate, logit = np.einsum("oi,i->o", weights, np.append(segment.features, tail))
+                if gate > 0:
+                    scores[meta.label] = Score(float(logit), meta)
+        return scores
 
-    def look(self, media: Media, words: bytes = b"") -> list[tuple[Frame, dict[str, Score]]]:
-        """Each frame's scores. The filter fuses it with the embedding of the post's words and captions."""
-        lessons = self.frame_lessons(media)
-        return [
-            (frame, revise(lessons, frame_features(frame.embedding, words), {}))
-            for frame in media.frames
-            if lessons and frame.embedding
-        ]
-
-    def scores(self, logits: Floats) -> dict[str, Score]:
+    def by_output(self, logits: Floats) -> dict[str, Score]:
         return dict(zip(self.card.outputs, map(Score, logits.tolist()), strict=True))
 
     def logits(self, states: Floats) -> Floats:
-        """Log-odds of each output for one window, before the lessons."""
+        """The network's logit for each output, from one window's states."""
         states = (states - self.tensors["centre"]) / self.tensors["spread"]
         whole = np.maximum(self._linear("text", states.mean(axis=0)), 0)
         tokens = np.maximum(self._linear("tokens", states), 0)
@@ -127,31 +124,34 @@ class Head:
         return np.asarray(self._linear("out", whole) + attended)
 
     def _linear(self, name: str, x: Floats) -> Floats:
-        # Unlike `@`, this wakes no BLAS threads, which would spin against the encoder's.
+        # Unlike `@`, `einsum` starts no BLAS threads, which would compete with the encoder's.
         product = np.einsum("...i,oi->...o", x, self.tensors[f"{name}.weight"])
         return np.asarray(product + self.tensors[f"{name}.bias"])
 
 
+def _applies(adapter: AdapterMeta, media: Media | None, languages: set[str]) -> bool:
+    if media:
+        return media.kind in adapter.media and adapter.frames == media.models.get("frames")
+    return not adapter.media and not (languages and languages <= {*adapter.excluded_languages})
+
+
 def load_heads(folder: Path = WEIGHTS) -> dict[str, Head]:
-    return {role: checked(role, Head.load(folder / f"{role}.safetensors")) for role in BASES}
+    return {role: checked(role, Head.load(folder / f"{role}.safetensors")) for role in ENCODERS}
 
 
 def checked(role: str, head: Head) -> Head:
-    if head.card.base != BASES[role]:
+    """Refuse a head that was trained on another encoder than its role's."""
+    if head.card.encoder != ENCODERS[role]:
         raise Misconfigured(
-            f"the {role} head was trained on {head.card.base}, but the encoder is {BASES[role]}"
+            f"the {role} head was trained on {head.card.encoder}, but the encoder is {ENCODERS[role]}"
         )
     return head
 
 
-def log_odds(chance: float) -> float:
-    return math.log(chance / (1 - chance))
-
-
 def probability(logit: float) -> float:
-    return float(np.exp(-np.logaddexp(0, -logit)))
+    return float(expit(logit))
 
 
-def either(logits: Floats | Sequence[float]) -> float:
-    """Log-odds that at least one of several labels applies."""
-    return float(np.logaddexp.reduce(np.asarray(logits, float), initial=-30))
+def logsumexp(logits: Iterable[float]) -> float:
+    """About the logit that at least one of several labels applies. With no label, it is very low."""
+    return float(np.logaddexp.reduce(np.fromiter(logits, float), initial=-30))

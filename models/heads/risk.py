@@ -1,97 +1,85 @@
-"""The risk filter: a cheap first look that approves what is plainly harmless."""
+"""The risk filter: a cheap first stage that approves posts that are clearly harmless."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-
-import numpy as np
 
 from models.heads.adapter import Score
-from models.heads.head import WEIGHTS, Head, checked, either, probability
+from models.heads.features import PostFeatures, Segment, featurize
+from models.heads.head import Head, checked, load_heads, logsumexp, probability
 from models.policy import Policy, load_policy
-from models.text.embedder import pool
-from models.text.encoder import MINILM, Floats, Window, encoder
-from models.text.language import other_scripts, post_languages
-from models.text.normalise import normalise
+from models.text.encoder import Floats, load_encoder
+from models.text.language import non_latin_scripts, post_languages
 from streams.events import Post
 
 ESCALATE = 0.067  # Set for recall: see docs/quality.md.
+
+Scores = Sequence[Mapping[str, Score]]  # For each of several segments.
 
 
 @dataclass(frozen=True)
 class Assessment:
     risk: float
     escalate: bool
-    embedding: Floats  # Of the post's words and its media's, unit length.
+    embedding: Floats  # Of the post's text and its media's, at unit length.
 
 
 class RiskFilter:
-    """Scores fused text and frame embeddings, and approves only the kinds of post that it learned."""
+    """Approves a post only if it scores low and is of a kind that the head was trained on."""
 
     def __init__(self, policy: Policy, head: Head | None = None, *, actor_sees: bool = False) -> None:
-        """An actor that sees pictures finds what screening misses, so all their labels must be learned."""
-        self._head = checked("filter", head or Head.load(WEIGHTS / "filter.safetensors"))
+        """If the `actor_sees` pictures, media are approved only once the head scores every visual label."""
+        self._head = checked("filter", head or load_heads()["filter"])
         self.name = self._head.name
-        self._encoder = encoder(MINILM)
         self._labels = policy.labels.keys()
-        self._in_pictures = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}
-        self._added = self._labels - load_policy().labels.keys()
+        self._visual = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}
+        self._custom = self._labels - load_policy().labels.keys()
+        load_encoder(self._head.card.encoder)  # Now, so that the first batch does not wait for it.
 
     def assess(self, posts: Sequence[Post]) -> list[Assessment]:
-        texts = [[normalise(passage.text) for passage in post.passages()] or [""] for post in posts]
-        read = iter(self._encoder.read([text for own in texts for text in own]))
-        return [
-            self._assess(post, own, [each for windows in islice(read, len(own)) for each in windows])
-            for post, own in zip(posts, texts, strict=True)
-        ]
+        return list(map(self._assess, posts, featurize(posts, self._head.score_windows, fuse=True)))
 
-    def _assess(self, post: Post, texts: list[str], windows: list[tuple[Window, Floats]]) -> Assessment:
-        head, embedding = self._head, pool([states for _, states in windows])
-        words = embedding.astype(np.float16).tobytes()
+    def _assess(self, post: Post, features: PostFeatures) -> Assessment:
         languages = post_languages(post)
-        read = [
-            self._wanted(head.read(states, window.text, head.scores(head.logits(states)), languages))
-            for window, states in windows
-        ]
-        seen = [[self._wanted(own) for _, own in head.look(media, words)] for media in post.media]
-        parts = [*read, *(own for frames in seen for own in frames)]
-        risk = probability(max(either([score.logit for score in own.values()]) for own in parts))
-        familiar = (
+
+        def score(segment: Segment) -> dict[str, Score]:
+            scores = self._head.adapt(segment, languages)
+            return {label: each for label, each in scores.items() if label in self._labels}
+
+        windows = list(map(score, features.windows))
+        by_media = [list(map(score, frames)) for frames in features.frames]
+        frames = [scores for own in by_media for scores in own]
+        supported = (
             not post.errors()
-            and all(
-                frames and all(own and self._in_pictures <= own.keys() for own in frames) for frames in seen
-            )
+            and all(by_media)
+            and all(scores and self._visual <= scores.keys() for scores in frames)
             and not any(frame.resembles for media in post.media for frame in media.frames)
-            and self._knows_language(post, texts, read)
-            and all(self._knows_label(label, post, parts[len(read) :]) for label in self._added)
+            and self._supports_language(post, windows)
+            and all(self._supports_label(label, post, frames) for label in self._custom)
         )
-        return Assessment(risk, any(map(_risky, parts)) or not familiar, embedding)
+        risk = probability(max(logsumexp(each.logit for each in own.values()) for own in windows + frames))
+        return Assessment(risk, any(map(_is_risky, windows + frames)) or not supported, features.embedding)
 
-    def _wanted(self, scores: Mapping[str, Score]) -> dict[str, Score]:
-        return {label: score for label, score in scores.items() if label in self._labels}
+    def _supports_language(self, post: Post, windows: Scores) -> bool:
+        """Authors' language tags are often wrong or absent, so the script is checked too."""
+        meta = self._head.card
+        # An adapter for a custom label does not show that abuse can be found in its language.
+        applied = (each.adapter for scores in windows for each in scores.values())
+        adapters = [each for each in applied if each and each.label in meta.outputs]
+        languages = {*meta.languages, *(name for each in adapters for name in each.languages)}
+        scripts = {name for each in adapters for name in each.scripts}
+        return post_languages(post) <= languages and non_latin_scripts(post) <= scripts
 
-    def _knows_language(self, post: Post, texts: list[str], read: list[dict[str, Score]]) -> bool:
-        """Authors' language tags are often wrong or absent, so the script must be known too."""
-        card = self._head.card
-        # A lesson in a label of the operator's own says nothing of abuse in that language.
-        taught = [
-            s.lesson for own in read for s in own.values() if s.lesson and s.lesson.label in card.outputs
-        ]
-        languages = {*card.languages, *(name for lesson in taught for name in lesson.languages)}
-        scripts = {name for lesson in taught for name in lesson.scripts}
-        return post_languages(post) <= languages and other_scripts(texts) <= scripts
-
-    def _knows_label(self, label: str, post: Post, frames: list[dict[str, Score]]) -> bool:
-        if lessons := [each.subject for each in self._head.word_lessons if each.subject.label == label]:
-            # Rows that declare no language vouch for posts that declare none.
-            return post_languages(post) <= {name for lesson in lessons for name in lesson.languages}
+    def _supports_label(self, label: str, post: Post, frames: Scores) -> bool:
+        if adapters := self._head.text_adapters(label):
+            # A post that declares no language passes this check.
+            return post_languages(post) <= {name for each in adapters for name in each.languages}
         only_pictures = bool(frames) and all(passage.kind == "caption" for passage in post.passages())
-        return only_pictures and all(label in own for own in frames)
+        return only_pictures and all(label in scores for scores in frames)
 
 
-def _risky(scores: Mapping[str, Score]) -> bool:
-    """A label that was taught has its own threshold. The others share one."""
-    untaught = [logit for logit, lesson in scores.values() if not lesson]
-    return probability(either(untaught)) >= ESCALATE or any(
-        lesson and probability(logit) > lesson.threshold for logit, lesson in scores.values()
+def _is_risky(scores: Mapping[str, Score]) -> bool:
+    """A label that an adapter scored has that adapter's threshold. The other labels share one."""
+    shared = probability(logsumexp(logit for logit, adapter in scores.values() if not adapter))
+    return shared >= ESCALATE or any(
+        adapter and probability(logit) > adapter.threshold for logit, adapter in scores.values()
     )

@@ -1,36 +1,29 @@
-"""Scores texts for each label with two encoders that fail in different places."""
+"""The classifier's scores: the multilingual head's, averaged with the English head's on suspect English."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from models.heads.adapter import Score, highest
-from models.heads.head import Head, checked, either
-from models.text.encoder import Floats, Window, encoder
+from models.heads.adapter import Score, max_scores
+from models.heads.features import ScoredWindow, frame_segments, text_segment
+from models.heads.head import Head, checked, logsumexp
+from models.text.encoder import Floats, Window, load_encoder
 from models.text.normalise import normalise
 from models.text.sentences import sentences
+from streams.events import Frame, Media
 
-ENGLISH = "english"  # The multilingual head's last output: whether the English head can read the text.
-_ENGLISH_SHARE = 0.5
-_SECOND_OPINION = -1.2  # Under these log-odds it would seldom change the verdict, and it doubles the cost.
-
-
-class Reading(NamedTuple):
-    """One window as the multilingual encoder read it, with its scores before any lesson."""
-
-    window: Window
-    states: Floats
-    scores: dict[str, Score]
+ENGLISH = "english"  # The multilingual head's last output, which says whether the text is English.
+_ENGLISH_WEIGHT = 0.5
+_MIN_ENSEMBLE_LOGIT = -1.2  # Below this the English head seldom changes a verdict, and it doubles the cost.
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Each label's score for one text, and the windows that it came from."""
+    """Each label's score for one text, and the inputs that `Scorer.quote` needs."""
 
     by_label: dict[str, Score]
-    readings: list[Reading]
+    windows: list[ScoredWindow]
     languages: set[str]
 
 
@@ -39,61 +32,64 @@ class Scorer:
         self.head = checked("multilingual", heads["multilingual"])
         self._english = checked("english", heads["english"])
         self.name = f"{self.head.name}, {self._english.name}"
-        self._read = encoder(self.head.card.base).read
-        self._english.card.base.download()  # It loads with the first text that needs it.
+        self._encoder = load_encoder(self.head.card.encoder)
+        self._english.card.encoder.download()  # It is loaded by the first text that needs it.
 
     def score(self, texts: Sequence[str], languages: Sequence[set[str]]) -> list[Scores]:
-        """Beside each text are the languages that its post declares."""
+        """`languages` holds, for each text, those that its post declares."""
         return [
-            Scores(
-                highest(self.head.read(each.states, each.window.text, each.scores, declared) for each in own),
-                own,
-                declared,
-            )
-            for own, declared in zip(self.read(texts), languages, strict=True)
+            Scores(max_scores(self.head.adapt(text_segment(*each), own) for each in windows), windows, own)
+            for windows, own in zip(self.score_windows(texts), languages, strict=True)
         ]
 
-    def read(self, texts: Sequence[str], *, second_opinion: bool = True) -> list[list[Reading]]:
-        plain = [normalise(text) for text in texts]
-        read = self._read(plain)
-        outputs = [_each(self.head, windows) for windows in read]
+    def score_frames(self, media: Media) -> list[tuple[Frame, dict[str, Score]]]:
+        """Only adapters score frames, so this is empty without one for this kind of media."""
+        segments = frame_segments(media)
+        return [(frame, scores) for frame, each in segments if (scores := self.head.adapt(each, set()))]
+
+    def score_windows(self, texts: Sequence[str], *, ensemble: bool = True) -> list[list[ScoredWindow]]:
+        """The windows of each text, with their scores before any adapter."""
+        encoded = self._encoder.encode(texts)
+        outputs = [_logits(self.head, windows) for windows in encoded]
         logits = [own[:, :-1] for own in outputs]
-        english = [
+        suspect = [
             i
             for i, own in enumerate(outputs)
-            if second_opinion and own[:, -1].min() > 0 and either(logits[i].max(axis=0)) > _SECOND_OPINION
+            if ensemble and own[:, -1].min() > 0 and logsumexp(logits[i].max(axis=0)) > _MIN_ENSEMBLE_LOGIT
         ]
-        opinions = encoder(self._english.card.base).read([plain[i] for i in english]) if english else []
-        for i, windows in zip(english, opinions, strict=True):
-            logits[i] += _ENGLISH_SHARE * (_each(self._english, windows).max(axis=0) - logits[i].max(axis=0))
+        again = (
+            load_encoder(self._english.card.encoder).encode([texts[i] for i in suspect]) if suspect else []
+        )
+        for i, windows in zip(suspect, again, strict=True):
+            logits[i] += _ENGLISH_WEIGHT * (
+                _logits(self._english, windows).max(axis=0) - logits[i].max(axis=0)
+            )
         return [
-            [Reading(*pair, self._english.scores(row)) for pair, row in zip(windows, own, strict=True)]
-            for windows, own in zip(read, logits, strict=True)
+            list(map(ScoredWindow, windows, map(self._english.by_output, own)))
+            for windows, own in zip(encoded, logits, strict=True)
         ]
 
     def quote(self, text: str, scores: Scores, label: str) -> str:
         """The sentence of `text`, as it was written, whose tokens score highest for the label."""
 
-        def strength(states: Floats, words: str) -> float:
-            own = self.head.scores(self.head.logits(states))
-            return self.head.read(states, words, own, scores.languages)[label].logit
+        def logit(window: Window) -> float:
+            segment = text_segment(window, self.head.by_output(self.head.logits(window.states)))
+            return self.head.adapt(segment, scores.languages)[label].logit
 
-        window, states, _ = max(
-            scores.readings, key=lambda reading: strength(reading.states, reading.window.text)
-        )
+        window = max((each.window for each in scores.windows), key=logit)
         parts = sentences(text) or [text]
         if len(parts) == 1 or not window.starts:
             return parts[0]
-        # Tokens are placed in the normalised text, where spaces may have come or gone.
-        plain = normalise(text)
-        letters = np.cumsum([0, *(character != " " for character in plain)])[window.starts]
+        # Token offsets are in the normalised text, whose spacing differs, so count the other characters.
+        offsets = np.cumsum([0, *(character != " " for character in normalise(text))])[window.starts]
         ends = np.cumsum([len(normalise(sentence).replace(" ", "")) for sentence in parts])
-        owners = np.searchsorted(ends[:-1], letters, side="right")
-        best = max(
-            np.unique(owners), key=lambda own: strength(states[1:-1][owners == own], normalise(parts[own]))
-        )
-        return parts[int(best)]
+        sentence_of = np.searchsorted(ends[:-1], offsets, side="right")
+        candidates = {
+            at: Window(normalise(parts[at]), [], window.states[1:-1][sentence_of == at])
+            for at in np.unique(sentence_of).tolist()
+        }
+        return parts[int(max(candidates, key=lambda at: logit(candidates[at])))]
 
 
-def _each(head: Head, windows: list[tuple[Window, Floats]]) -> Floats:
-    return np.array([head.logits(states) for _, states in windows])
+def _logits(head: Head, windows: list[Window]) -> Floats:
+    return np.array([head.logits(window.states) for window in windows])

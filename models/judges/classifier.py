@@ -6,10 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from scipy.special import logit
 
 from models.heads.adapter import Score
 from models.heads.definitions import DefinitionMatcher
-from models.heads.head import Head, either, load_heads, log_odds, probability
+from models.heads.head import Head, load_heads, logsumexp, probability
 from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
 from models.policy import Policy, load_policy
@@ -67,7 +68,7 @@ class ClassifierJudge:
         seen = [
             (Evidence(kind="frame", text="", media=index, at_s=frame.at_s), self._wanted(own))
             for index, media in enumerate(post.media)
-            for frame, own in self._scorer.head.look(media)
+            for frame, own in self._scorer.score_frames(media)
         ]
         score = max(map(_chance, [*read, *(own for _, own in seen)]), default=0.0)
         findings = [*self._read(passages, scores), *_seen(seen), *self._resembling(post, passages)]
@@ -148,15 +149,15 @@ def _seen(frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[_Finding]
 
 
 def _chance(scores: Mapping[str, Score]) -> float:
-    return probability(either([score.logit for score in scores.values()]))
+    return probability(logsumexp(score.logit for score in scores.values()))
 
 
 def _suspected(scores: Mapping[str, Score]) -> list[tuple[str, Score]]:
     if _chance(scores) < REVIEW:
         return []
-    least = min(log_odds(REVIEW), max(score.logit for score in scores.values()))
+    least = min(logit(REVIEW), max(score.logit for score in scores.values()))
     return [(label, score) for label, score in scores.items() if score.logit >= least]
 
 
 def _certain(score: Score, doubt: float) -> bool:
-    return probability(score.logit - doubt) > (score.lesson.threshold if score.lesson else VIOLATION)
+    return probability(score.logit - doubt) > (score.adapter.threshold if score.adapter else VIOLATION)

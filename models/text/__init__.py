@@ -1,1 +1,1 @@
-"""The trained text models of the cpu profile."""
+"""Text normalisation and the pretrained text encoders."""

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from models.text.encoder import MINILM, Floats, encoder
-from models.text.normalise import normalise
+from models.text.encoder import MINILM, Floats, Window, load_encoder
 
 WIDTH = 384
 
 
 def embed(texts: Sequence[str]) -> Floats:
-    """One unit-length row for each text, read whole."""
-    read = encoder(MINILM).read([normalise(text) for text in texts])
-    return np.array([pool([states for _, states in own]) for own in read], np.float32).reshape(-1, WIDTH)
+    """One unit-length row for each text, however long."""
+    encoded = load_encoder(MINILM).encode(texts)
+    return np.array([mean_pool(windows) for windows in encoded], np.float32).reshape(-1, WIDTH)
 
 
-def pool(windows: Sequence[Floats]) -> Floats:
-    """The direction of the mean token, in the encoder's last layer."""
-    total = np.sum([states[:, -WIDTH:].sum(axis=0) for states in windows], axis=0)
+def mean_pool(windows: Sequence[Window]) -> Floats:
+    """The mean of all tokens' states in the encoder's last layer, at unit length."""
+    total = np.sum([window.states[:, -WIDTH:].sum(axis=0) for window in windows], axis=0)
     return np.asarray(total / np.linalg.norm(total))

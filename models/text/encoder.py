@@ -1,27 +1,31 @@
-"""Pretrained transformers that turn text into one vector a token."""
+"""Pretrained transformers that turn text into one vector for each token."""
 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import cached
 from numpy.typing import NDArray
 from safetensors import safe_open
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
-Floats = NDArray[np.float32]
+from models.text.normalise import normalise
 
-_WINDOW = 126  # Tokens, besides the two that mark its ends. The multilingual models saw no more.
+Floats = NDArray[np.float32]
+TokenIds = tuple[int, ...]
+
+_WINDOW = 126  # Tokens, plus a start and an end token. The multilingual models were trained on 128.
 _OVERLAP = 24
 _BATCH_TOKENS = 512
-_TOKENIZERS: dict[bytes, Tokenizer] = {}
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class EncoderSpec:
     repo: str
     revision: str
     vocabulary: str
-    layers: tuple[int, ...]  # Whose states are read. Layers above the last are never run.
+    layers: tuple[int, ...]  # The layers whose states are concatenated. Higher layers are never run.
 
     def __str__(self) -> str:
         return f"{self.repo}@{self.revision[:8]}:{','.join(map(str, self.layers))}"
@@ -67,82 +71,75 @@ TOXIC_BERT = EncoderSpec(
 
 
 class Window(NamedTuple):
-    """A stretch of one text that an encoder takes at once."""
+    """A part of one normalised text that the encoder read at once."""
 
-    ids: list[int]
-    starts: list[int]  # Where in the text each token begins, the two end marks aside.
     text: str
+    starts: list[int]  # Each token's offset in the whole text, leaving out the start and end tokens.
+    states: Floats  # A row for each token, including the start and end tokens.
 
 
 class Encoder:
-    """Gives a window the same states whatever it is batched with."""
+    """A window's states do not depend on the rest of its batch."""
 
-    def __init__(self, base: EncoderSpec) -> None:
-        from models.text import graph  # Slow to import, and many commands need only a `EncoderSpec`.
+    def __init__(self, spec: EncoderSpec) -> None:
+        from models.text import graph  # Slow to import, and many commands need only an `EncoderSpec`.
 
-        config = json.loads(Path(base.file("config.json")).read_bytes())
-        checkpoint: Any = safe_open(base.file("model.safetensors"), "np")
+        config = json.loads(Path(spec.file("config.json")).read_bytes())
+        checkpoint: Any = safe_open(spec.file("model.safetensors"), "np")
         names = {name.removeprefix("bert."): name for name in checkpoint.keys()}  # noqa: SIM118
 
         def weight(name: str) -> Floats:
             return np.asarray(checkpoint.get_tensor(names[name]))
 
-        # Most of a multilingual model is this table, so rows are read from the file as needed.
-        self._words = checkpoint.get_slice(names["embeddings.word_embeddings.weight"])
+        # This table is most of a multilingual model, so its rows are read from the file as needed.
+        self._token_embeddings = checkpoint.get_slice(names["embeddings.word_embeddings.weight"])
         first = config["pad_token_id"] + 1 if config["model_type"] == "xlm-roberta" else 0
-        self._positions = (
+        self._position_embeddings = (
             weight("embeddings.position_embeddings.weight")[first:]
             + weight("embeddings.token_type_embeddings.weight")[0]
         )
-        self._tokenizer = _tokenizer(base.file(base.vocabulary))
-        self._opening, self._closing = self._tokenizer.encode("").ids
-        self._session = graph.build(weight, config, base.layers)
+        self._tokenizer = _load_tokenizer(spec.file(spec.vocabulary))
+        self._start_id, self._end_id = self._tokenizer.encode("").ids
+        self._session = graph.build(weight, config, spec.layers)
 
-    def windows(self, text: str) -> list[Window]:
-        """All of a normalised text, in overlapping windows. Even an empty text has one."""
+    def encode(self, texts: Sequence[str]) -> list[list[Window]]:
+        """Normalise each text and read all of it, in overlapping windows. Even an empty text has one."""
+        split = [list(self.tokenize(text)) for text in texts]
+        states = self.states(ids for windows in split for ids, _, _ in windows)
+        return [[Window(text, starts, states[ids]) for ids, text, starts in windows] for windows in split]
+
+    def tokenize(self, text: str) -> Iterator[tuple[TokenIds, str, list[int]]]:
+        """The token ids, text and token offsets of each window."""
+        text = normalise(text)
         tokens = self._tokenizer.encode(text, add_special_tokens=False)
         ids, starts = tokens.ids, [start for start, _ in tokens.offsets]
         edges = [0, *starts[1:], *[len(text)] * _WINDOW]
-        return [
-            Window(
-                [self._opening, *ids[at : at + _WINDOW], self._closing],
-                starts[at : at + _WINDOW],
-                text[edges[at] : edges[at + _WINDOW]],
-            )
-            for at in range(0, max(1, len(ids) - _OVERLAP), _WINDOW - _OVERLAP)
-        ]
+        for at in range(0, max(1, len(ids) - _OVERLAP), _WINDOW - _OVERLAP):
+            end = at + _WINDOW
+            yield (self._start_id, *ids[at:end], self._end_id), text[edges[at] : edges[end]], starts[at:end]
 
-    def states(self, windows: Sequence[Window]) -> list[Floats]:
-        """One row a token for each window. Those of one length run together, so none is padded."""
+    def states(self, windows: Iterable[TokenIds]) -> dict[TokenIds, Floats]:
+        """Only windows of the same length are batched together, so there is no padding."""
         by_length = defaultdict(list)
-        for ids in dict.fromkeys(tuple(window.ids) for window in windows):
+        for ids in dict.fromkeys(windows):
             by_length[len(ids)].append(ids)
         batches = [
             same[at : at + _BATCH_TOKENS // length]
             for length, same in sorted(by_length.items(), reverse=True)
             for at in range(0, len(same), _BATCH_TOKENS // length)
         ]
-        found: dict[tuple[int, ...], Floats] = {}
-        for batch, states in zip(batches, _threads().map(self._run, batches), strict=True):
-            found.update(zip(batch, states, strict=True))
-        return [found[tuple(window.ids)] for window in windows]
+        return dict(zip(chain(*batches), chain(*_threads().map(self._run, batches)), strict=True))
 
-    def read(self, texts: Sequence[str]) -> list[list[tuple[Window, Floats]]]:
-        """The windows of each normalised text, with their states."""
-        windows = [self.windows(text) for text in texts]
-        states = iter(self.states([window for own in windows for window in own]))
-        return [[(window, next(states)) for window in own] for own in windows]
-
-    def _run(self, batch: list[tuple[int, ...]]) -> Floats:
-        words = np.array([[self._words[token] for token in ids] for ids in batch])
-        (states,) = self._session.run(None, {"embedded": words + self._positions[: words.shape[1]]})
+    def _run(self, batch: list[TokenIds]) -> Floats:
+        tokens = np.array([[self._token_embeddings[token] for token in ids] for ids in batch])
+        (states,) = self._session.run(None, {"embedded": tokens + self._position_embeddings[: len(batch[0])]})
         return np.asarray(states)
 
 
 @cache
-def encoder(base: EncoderSpec) -> Encoder:
+def load_encoder(spec: EncoderSpec) -> Encoder:
     """The one instance in this process."""
-    return Encoder(base)
+    return Encoder(spec)
 
 
 @cache
@@ -150,15 +147,9 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", 0)) or os.cpu_count())
 
 
-def _tokenizer(path: str) -> Tokenizer:
-    """The multilingual models have the same one, which takes a second to load."""
-    content = sha256(Path(path).read_bytes()).digest()
-    if content not in _TOKENIZERS:
-        _TOKENIZERS[content] = _load_tokenizer(path)
-    return _TOKENIZERS[content]
-
-
+@cached({}, key=lambda path: sha256(Path(path).read_bytes()).digest())
 def _load_tokenizer(path: str) -> Tokenizer:
+    """Cached by content, because both multilingual models have the same one and it takes a second to load."""
     if path.endswith(".txt"):
         tokenizer = Tokenizer.from_str(BertWordPieceTokenizer(path).to_str())
     else:

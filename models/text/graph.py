@@ -36,7 +36,7 @@ class OnnxGraph:
 
     def constant(self, value: Any) -> str:
         name = f"constant_{len(self.constants)}"
-        if np.ndim(value) == 2:  # Kept out of the graph, which would copy it four times.
+        if np.ndim(value) == 2:  # Passed as external data, because an inline tensor is copied four times.
             self.matrices[name] = np.ascontiguousarray(value)
             tensor = TensorProto(name=name, dims=value.shape, data_type=TensorProto.INT8)
             tensor.data_location = TensorProto.EXTERNAL
@@ -47,8 +47,8 @@ class OnnxGraph:
         return name
 
     def linears(self, x: str, *names: str) -> list[str]:
-        # Each token has its own scale. The usual single scale for the whole batch doubles the
-        # error, and makes a post's score depend on its neighbours.
+        # Activations are quantised per token. The usual single scale for the whole batch doubles the
+        # error, and makes a post's score depend on the other posts in its batch.
         peak = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
         small = self.op("QuantizeLinear", self.op("Div", x, peak), _STEP, _ZERO)
         results = []
@@ -75,7 +75,7 @@ class OnnxGraph:
         return self.residual(x, wide, f"{name}.output")
 
     def session(self, first: str, shape: list[int | str], last: str, threads: int) -> Any:
-        """From the input `first` to the result `last`."""
+        """An inference session whose input is named `first` and whose output is named `last`."""
         body = helper.make_graph(
             self.nodes,
             "encoder",
@@ -104,5 +104,5 @@ def build(weight: Callable[[str], NDArray[np.float32]], config: dict[str, Any], 
     for index in range(max(layers)):
         states.append(graph.layer(states[-1], f"encoder.layer.{index}"))
     joined = graph.op("Concat", *(states[layer] for layer in layers), axis=-1)
-    # One thread, as whole batches run side by side.
+    # One thread each, because the encoder runs several batches in parallel.
     return graph.session("embedded", ["batch", "length", config["hidden_size"]], joined, threads=1)

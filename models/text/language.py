@@ -1,13 +1,13 @@
 """Which languages a post declares, and which scripts its words are in."""
 
 import unicodedata
-from collections.abc import Iterable
 
 import regex
 
+from models.text.normalise import normalise
 from streams.events import Post
 
-_NOT_LATIN = regex.compile(r"[^\P{Letter}\p{Latin}\p{Common}]{2}")
+_NOT_LATIN = regex.compile(r"[^\P{Letter}\p{Latin}\p{Common}]{2}")  # One letter alone may be a symbol.
 
 
 def post_languages(post: Post) -> set[str]:
@@ -15,7 +15,7 @@ def post_languages(post: Post) -> set[str]:
     return {tag.lower().replace("_", "-").partition("-")[0] for tag in post.langs} - {"", "und"}
 
 
-def other_scripts(texts: Iterable[str]) -> set[str]:
-    """Those beside Latin, as Unicode's names of their letters begin: `CYRILLIC`, `HIRAGANA`, `CJK`."""
-    letters = {letter for text in texts for pair in _NOT_LATIN.findall(text) for letter in pair}
-    return {unicodedata.name(letter, "UNNAMED").split()[0] for letter in letters}
+def non_latin_scripts(post: Post) -> set[str]:
+    """Each is the first word of its letters' Unicode names, such as `CYRILLIC`, `HIRAGANA` or `CJK`."""
+    pairs = (pair for passage in post.passages() for pair in _NOT_LATIN.findall(normalise(passage.text)))
+    return {unicodedata.name(letter, "UNNAMED").split()[0] for letter in set("".join(pairs))}

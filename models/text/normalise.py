@@ -1,4 +1,4 @@
-"""Text as the heads saw it in training."""
+"""Text normalisation, which is the same in training and in serving."""
 
 import html
 import unicodedata
@@ -6,14 +6,14 @@ import unicodedata
 import regex
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cs}]")
-# Each pattern starts only at the start of a run, so that time stays linear.
+# The look-behinds stop a pattern from being retried inside a word, which keeps matching linear in time.
 _PLACEHOLDERS = [
     (regex.compile(r"(?:https?|at)://[!-~]+|\bwww\.[!-~]+"), "[url]"),
     (regex.compile(r"\bdid:(?:plc|web):[a-z0-9.:%-]+"), "[did]"),
     (regex.compile(r"(?<![a-z0-9._+-])[a-z0-9._+-]++@[a-z0-9-]++(?:\.[a-z0-9-]+)+"), "[email]"),
     (regex.compile(r"(?<![a-z0-9])@[a-z0-9_-]+(?:\.[a-z0-9-]+)*"), "@user"),
     (regex.compile(r"(?<!\d)(?:\+\d{1,3} ?)?\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b"), "[phone]"),
-    (regex.compile(r"<(?=(?:/?s|pad|unk|mask)>)"), "< "),  # The encoders' own marks, typed, are only text.
+    (regex.compile(r"<(?=(?:/?s|pad|unk|mask)>)"), "< "),  # Typed special tokens become plain text.
 ]
 
 

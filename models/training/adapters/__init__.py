@@ -1,1 +1,1 @@
-"""Teaches the heads from an operator's rows, and tries each lesson on rows that were set aside."""
+"""Trains adapters for the heads on an operator's rows, and tests each one on held-out rows."""

@@ -1,32 +1,33 @@
-"""Tries a lesson against the head without it, on rows that neither has learned from."""
+"""Compares a head with and without a new adapter, on rows that neither was trained on."""
 
 from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 from models.heads.adapter import LinearAdapter, Score
 from models.heads.head import Head
 from models.heads.risk import ESCALATE
 from models.judges.classifier import REVIEW, VIOLATION
-from models.training.adapters import measures
-from models.training.adapters.label_fit import FitRow, LabelFit, OperatingPoint, with_lessons
+from models.training.adapters.label_fit import FitRow, LabelFit
+from models.training.adapters.measures import auroc_z
 from models.training.adapters.probe import Reals
 from models.training.adapters.rows import Mask
 
-# Standard errors over chance. Shuffled labels clear both less than once in 10,000 tries.
-_IN_TRAINING, _HELD_OUT = 3, 2
-_FORGETTING = 0.05  # The share of the built-in sentences that may newly be judged wrongly.
+# Standard errors above chance. Shuffled labels pass both tests less than once in 10,000 tries.
+_TRAINING_Z, _HOLDOUT_Z = 3, 2
+_MAX_FORGETTING = 0.05  # The share of the built-in sentences that may newly be judged wrongly.
 
 
-class Figures(msgspec.Struct, frozen=True):
-    """At the threshold for passing on, or for a violation."""
+class HoldoutMetrics(msgspec.Struct, frozen=True):
+    """At the filter's threshold for escalating, or the actor's for a violation."""
 
     auroc: float
     recall: float | None
     precision: float | None
-    share: float | None  # Of all posts.
+    share: float | None  # The share of all posts that are above the threshold.
 
 
 class HoldoutResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,93 +37,86 @@ class HoldoutResult(msgspec.Struct, frozen=True, kw_only=True):
     trained_on: int
     tried_on: int
     positives: int
-    current: Figures
-    new: Figures
+    current: HoldoutMetrics
+    new: HoldoutMetrics
     threshold: float
     failure: str | None
 
 
-def try_lesson(
-    course: LabelFit,
-    lesson: LinearAdapter,
-    lead: float,
-    aim: OperatingPoint,
-    held_out: Sequence[FitRow],
-    sentences: Sequence[FitRow],
+def check_adapter(
+    fit: LabelFit, adapter: LinearAdapter, z: float, held_out: Sequence[FitRow], built_in: Sequence[FitRow]
 ) -> HoldoutResult:
-    """`lead` is over chance, in training. `sentences` are built-in ones that were not rehearsed."""
-    taught, targets = with_lessons(course.head, [lesson]), course.targets(held_out)
-    weights = np.array([row.labelled.weight for row in held_out])
-    current, new = (_judged(course, head, held_out) for head in (course.head, taught))
+    """`z` is from `LabelFit.fit`. `built_in` holds the built-in sentences that were not in the replay set."""
+    adapted, targets = fit.head.with_adapters([adapter]), fit.targets(held_out)
+    positive, weights = targets > 0, np.array([row.labelled.weight for row in held_out])
 
-    def figures(logits: Reals, over: Mask) -> Figures:
-        return Figures(
-            measures.auroc(targets > 0, logits, weights),
-            measures.share(over, targets > 0, weights),
-            measures.share(targets, over, weights),
-            measures.share(over, weights > 0, weights),
+    def mean(values: Reals | Mask, among: Mask) -> float | None:
+        return round(float(np.average(values[among], weights=weights[among])), 3) if among.any() else None
+
+    def metrics(logits: Reals, flagged: Mask) -> HoldoutMetrics:
+        auroc = round(float(roc_auc_score(positive, logits, sample_weight=weights)), 3)
+        return HoldoutMetrics(
+            auroc, mean(flagged, positive), mean(targets, flagged), mean(flagged, weights > 0)
         )
 
-    before, after = figures(*current), figures(*new)
+    logits, flagged = _predict(fit, adapted, held_out)
+    old, new = metrics(*_predict(fit, fit.head, held_out)), metrics(logits, flagged)
     failure = None
-    if lead < _IN_TRAINING or measures.over_chance(targets > 0, new[0]) < _HELD_OUT:
+    if z < _TRAINING_Z or auroc_z(positive, logits) < _HOLDOUT_Z:
         failure = "no better than chance"
-    elif after.auroc < before.auroc:
+    elif new.auroc < old.auroc:
         failure = "worse than the current head"
-    elif course.filters and _falls_short(after.recall, before.recall, aim.recall, (targets > 0).sum()):
+    elif fit.is_filter and _falls_short(new.recall, old.recall, fit.goal.recall, positive.sum()):
         failure = "passes on fewer than the current head"
-    elif not course.filters and _falls_short(after.precision, before.precision, aim.precision, new[1].sum()):
+    elif not fit.is_filter and _falls_short(new.precision, old.precision, fit.goal.precision, flagged.sum()):
         failure = "labels wrongly more often than the current head"
-    elif not lesson.subject.media and _forgets(course, taught, sentences):
+    elif not adapter.meta.media and _forgets(fit, adapted, built_in):
         failure = "misjudges built-in examples"
     return HoldoutResult(
-        head="filter" if course.filters else "actor",
-        label=course.label,
-        medium="frames" if held_out[0].parts[0].media else "words",
-        trained_on=len(course.rows),
+        head="filter" if fit.is_filter else "actor",
+        label=fit.label,
+        medium="frames" if adapter.meta.media else "words",
+        trained_on=len(fit.rows),
         tried_on=len(held_out),
-        positives=int((targets > 0).sum()),
-        current=before,
-        new=after,
-        threshold=round(lesson.subject.threshold, 4),
+        positives=int(positive.sum()),
+        current=old,
+        new=new,
+        threshold=round(adapter.meta.threshold, 4),
         failure=failure,
     )
 
 
-def _falls_short(new: float | None, current: float | None, aim: float, among: int) -> bool:
-    """Whether a share is below both the current one and the aim, by more than chance."""
-    goal = aim if current is None else min(current, aim)
-    return new is not None and new < goal - _HELD_OUT * (goal * (1 - goal) / among) ** 0.5 - 1 / among
+def _falls_short(new: float | None, current: float | None, goal: float, rows: int) -> bool:
+    """Whether a rate is significantly below both the current rate and the goal."""
+    least = goal if current is None else min(current, goal)
+    return new is not None and new < least - _HOLDOUT_Z * (least * (1 - least) / rows) ** 0.5 - 1 / rows
 
 
-def _judged(
-    course: LabelFit, head: Head, rows: Sequence[FitRow], least: float | None = None
+def _predict(
+    fit: LabelFit, head: Head, rows: Sequence[FitRow], threshold: float | None = None
 ) -> tuple[Reals, Mask]:
-    """Each row's log-odds, and whether they are over its threshold, or over `least`."""
-    best = [_best(course.label, head, row) for row in rows]
-    logits = np.array([score.logit for score in best])
-    default = ESCALATE if course.filters else VIOLATION
-    thresholds = [least or (score.lesson.threshold if score.lesson else default) for score in best]
+    """Each row's logit, and whether it is above `threshold`, by default the one that serving uses."""
+    scores = [_max_score(fit.label, head, row) for row in rows]
+    default = ESCALATE if fit.is_filter else VIOLATION
+    thresholds = [threshold or (score.adapter.threshold if score.adapter else default) for score in scores]
+    logits = np.array([score.logit for score in scores])
     return logits, expit(logits) > np.array(thresholds)
 
 
-def _best(label: str, head: Head, row: FitRow) -> Score:
-    scored = [part.scored(head, row.labelled.post) for part in row.parts]
-    # Frames without a lesson rank by screening, under every threshold. Words without one all tie.
-    likeness = [
-        frame.resembles.get(label, 0) for part in row.parts if part.media for frame in part.media.frames
-    ]
-    unscored = Score(max(likeness, default=0) - 30)
-    return max((own[label] for own in scored if label in own), key=lambda each: each.logit, default=unscored)
+def _max_score(label: str, head: Head, row: FitRow) -> Score:
+    # A row that the head does not score is below every threshold, and ranks by its frames' zero-shot scores.
+    frames = (frame for segment in row.segments if segment.media for frame in segment.media.frames)
+    unscored = Score(max((frame.resembles.get(label, 0) for frame in frames), default=0) - 30)
+    return max(filter(None, row.scores(head, label)), key=lambda score: score.logit, default=unscored)
 
 
-def _forgets(course: LabelFit, taught: Head, sentences: Sequence[FitRow]) -> bool:
-    """Whether the filter now approves, or the actor now misses or flags, what it used to get right."""
-    if not (rows := [row for row in sentences if course.label in row.labelled.truth]):
+def _forgets(fit: LabelFit, adapted: Head, built_in: Sequence[FitRow]) -> bool:
+    """Whether the head newly misses too many positives or, as the actor, flags too many harmless rows."""
+    if not (rows := [row for row in built_in if fit.label in row.labelled.truth]):
         return False
-    truth = course.targets(rows) > 0
+    positive = fit.targets(rows) > 0
     harmless = np.array([not any(row.labelled.truth.values()) for row in rows])
-    least = None if course.filters else REVIEW
-    before, after = (_judged(course, head, rows, least)[1] * 1 for head in (course.head, taught))
-    changes = [(before - after)[truth], *([] if course.filters else [(after - before)[harmless]])]
-    return any(each.sum() > max(1, _FORGETTING * len(each)) for each in changes)
+    threshold = None if fit.is_filter else REVIEW
+    old, new = (_predict(fit, head, rows, threshold)[1].astype(int) for head in (fit.head, adapted))
+    regressions = [(old - new)[positive], *([] if fit.is_filter else [(new - old)[harmless]])]
+    return any(each.sum() > max(1, _MAX_FORGETTING * len(each)) for each in regressions)

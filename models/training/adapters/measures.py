@@ -1,4 +1,4 @@
-"""Thresholds and figures, from rows that each stand for some number of posts."""
+"""Chooses thresholds from cross-validated probabilities. Each row is weighted by the posts it represents."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -7,44 +7,36 @@ from models.judges.classifier import REVIEW, VIOLATION
 from models.training.adapters.probe import Reals
 from models.training.adapters.rows import Mask
 
-_CAUTION = 1.28  # Standard errors: a threshold gives its precision on like posts about 9 times in 10.
+_Z = 1.28  # One-sided 90%: a threshold reaches its precision on similar posts about 9 times in 10.
 
 
-def for_recall(chances: Reals, targets: Reals, weights: Reals, recall: float) -> float:
-    """The highest threshold that passes on this share, but none that keeps a `review` from the actor."""
-    order = np.argsort(chances[targets > 0])
-    chances, weights = chances[targets > 0][order], weights[targets > 0][order]
-    # The next post may fall below any of these, so one fewer may be missed than the share allows.
-    affordable = np.searchsorted(weights.cumsum(), (1 - recall) * (weights.sum() + 1), "right")
-    return float(np.clip(chances[max(0, min(affordable, len(chances)) - 1)] * 0.999, 1e-9, REVIEW))
+def for_recall(scores: Reals, targets: Reals, weights: Reals, recall: float) -> float:
+    """The highest threshold that reaches this recall. It is never above the actor's threshold for review."""
+    order = np.argsort(scores[targets > 0])
+    scores, weights = scores[targets > 0][order], weights[targets > 0][order]
+    # As in conformal prediction, the next post counts as one more row, which may score lowest of all.
+    allowed_misses = np.searchsorted(weights.cumsum(), (1 - recall) * (weights.sum() + 1), "right")
+    return float(np.clip(scores[max(0, min(allowed_misses, len(scores)) - 1)] * 0.999, 1e-9, REVIEW))
 
 
-def for_precision(chances: Reals, targets: Reals, weights: Reals, precision: float) -> float:
-    """The lowest threshold, from the default up, over which Wilson's lower bound reaches the precision.
+def for_precision(scores: Reals, targets: Reals, weights: Reals, precision: float) -> float:
+    """The lowest threshold, from the default up, above which Wilson's lower bound reaches the precision.
 
-    Few rows give no such bound. It then takes both their observed precision and each post's own chance.
+    With too few rows for that, both the observed precision and the threshold itself must reach it.
     """
-    order = np.argsort(-chances)[: (chances > VIOLATION).sum()]
-    thresholds = np.append(chances[order], VIOLATION)
+    order = np.argsort(-scores)[: (scores > VIOLATION).sum()]
+    thresholds = np.append(scores[order], VIOLATION)
     total = weights[order].cumsum()
-    right, count = (weights * targets)[order].cumsum() / total, total**2 / (weights[order] ** 2).cumsum()
-    slack = _CAUTION**2 / count
-    bound = (right + slack / 2 - np.sqrt(slack * (right * (1 - right) + slack / 4))) / (1 + slack)
+    observed, count = (weights * targets)[order].cumsum() / total, total**2 / (weights[order] ** 2).cumsum()
+    slack = _Z**2 / count
+    bound = (observed + slack / 2 - np.sqrt(slack * (observed * (1 - observed) + slack / 4))) / (1 + slack)
     cuts = thresholds[1:] < thresholds[:-1]
     proven = thresholds[1:][cuts & (bound >= precision)].min(initial=1)
-    observed = thresholds[1:][cuts & (right >= precision)].min(initial=thresholds[0])
-    return float(min(proven, max(observed, precision)))
+    unproven = thresholds[1:][cuts & (observed >= precision)].min(initial=thresholds[0])
+    return float(min(proven, max(unproven, precision)))
 
 
-def auroc(truth: Mask, scores: Reals, weights: Reals) -> float:
-    return round(float(roc_auc_score(truth, scores, sample_weight=weights)), 3)
-
-
-def over_chance(truth: Mask, scores: Reals) -> float:
-    """By how many standard errors the ranking beats that of shuffled labels."""
+def auroc_z(truth: Mask, scores: Reals) -> float:
+    """By how many standard errors the AUROC is above 0.5, as in the Mann-Whitney test."""
     error = np.sqrt((1 / truth.sum() + 1 / (~truth).sum()) / 12)
     return float((roc_auc_score(truth, scores) - 0.5) / error)
-
-
-def share(values: Reals | Mask, among: Mask, weights: Reals) -> float | None:
-    return round(float(np.average(values[among], weights=weights[among])), 3) if among.any() else None

@@ -1,4 +1,4 @@
-"""Which labels a set of rows can teach, in words and in frames, and from which of its rows."""
+"""Finds the labels that have enough rows to train an adapter, on text and on frames."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -8,69 +8,70 @@ import safetensors.numpy
 
 from models.heads.head import WEIGHTS, Head
 from models.policy import Policy, load_policy
-from models.training.adapters.label_fit import ENOUGH
+from models.training.adapters.label_fit import MIN_ROWS
 from models.training.adapters.rows import Keys, Labelled, Mask, Split
 from streams.events import Post
 
-ENOUGH_TO_TRY = 5
-SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key of each row that the shipped heads learned.
+MIN_HELD_OUT = 5
+SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key for each of the shipped heads' training rows.
 
 
 class Target(NamedTuple):
     label: str
     frames: bool
     training: Mask
-    fresh: Mask
+    unseen: Mask
     held_out: Mask
 
 
-def find_topics(
+def find_targets(
     rows: Sequence[Labelled], split: Split, heads: Sequence[Head], policy: Policy
 ) -> tuple[list[Target], list[str]]:
-    """Those with enough rows, and a line about each of the others."""
-    topics, lacking = [], []
+    """The targets with enough rows, and a note about each of the others."""
+    targets, notes = [], []
     built_in = load_policy().labels
-    pictured = np.array([bool(_kinds(row.post)) for row in rows])
-    worded = np.array([bool(row.post.passages()) for row in rows])
+    has_frames = np.array([bool(_kinds(row.post)) for row in rows])
+    has_text = np.array([bool(row.post.passages()) for row in rows])
     for label, definition in policy.labels.items():
         known = np.array([label in row.truth for row in rows])
         truth = np.array([row.truth.get(label, 0) > 0 for row in rows])
-        visible = bool(definition.looks_like) or label not in built_in
-        # Where a label can be seen, a post with pictures is taken to have earned it by them.
-        media = {False: known & worded & ~(truth & pictured & visible), True: known & pictured & visible}
+        visual = bool(definition.looks_like) or label not in built_in
+        # If a post with pictures has a visual label, the pictures are assumed to be the reason.
+        media = {False: known & has_text & ~(truth & has_frames & visual), True: known & has_frames & visual}
         for frames, among in media.items():
             if not (among & truth).any():
                 continue
             if frames:
                 among &= _of_common_kinds(rows, among & split.training, truth)
-            learned = _learned(heads, label, frames)
-            topic = Target(
-                label, frames, among & split.training, split.fresh(learned), among & split.held_out(learned)
+            trained = _trained_keys(heads, label, frames)
+            target = Target(
+                label, frames, among & split.training, split.unseen(trained), among & split.held_out(trained)
             )
-            learn, tried = _answers(topic.training & topic.fresh, truth), _answers(topic.held_out, truth)
-            if min(learn) >= ENOUGH and min(tried) >= ENOUGH_TO_TRY:
-                topics.append(topic)
+            learn = _class_counts(target.training & target.unseen, truth)
+            tried = _class_counts(target.held_out, truth)
+            if min(learn) >= MIN_ROWS and min(tried) >= MIN_HELD_OUT:
+                targets.append(target)
             else:
-                lacking.append(
+                notes.append(
                     f"{label} in {'frames' if frames else 'words'} has too few rows that are new to the"
-                    f" heads: {learn[0]} with it and {learn[1]} without to learn from, where {ENOUGH} of each"
-                    f" are needed, and {tried[0]} and {tried[1]} to be tried on, where {ENOUGH_TO_TRY} are."
-                    " The two sides must differ in authors and in content"
+                    f" heads: {learn[0]} with it and {learn[1]} without to learn from, where {MIN_ROWS} of"
+                    f" each are needed, and {tried[0]} and {tried[1]} to be tried on, where {MIN_HELD_OUT}"
+                    " are. The two sides must differ in authors and in content"
                 )
-    return topics, lacking
+    return targets, notes
 
 
-def _learned(heads: Iterable[Head], label: str, frames: bool) -> Keys:
+def _trained_keys(heads: Iterable[Head], label: str, frames: bool) -> Keys:
     found = [np.empty(0, np.uint32)]
     for head in heads:
         if label in head.card.outputs and not frames:
             found.append(safetensors.numpy.load_file(SHIPPED_ROWS)["keys"])
         own = (each for each in head.card.lessons if (each.label, bool(each.media)) == (label, frames))
-        found += [np.asarray(head.tensors[each.rows], np.uint32) for each in own]
+        found += [np.asarray(head.tensors[each.row_hashes], np.uint32) for each in own]
     return np.concatenate(found)
 
 
-def _answers(among: Mask, truth: Mask) -> tuple[int, int]:
+def _class_counts(among: Mask, truth: Mask) -> tuple[int, int]:
     return int((among & truth).sum()), int((among & ~truth).sum())
 
 
@@ -79,7 +80,7 @@ def _kinds(post: Post) -> set[str]:
 
 
 def _of_common_kinds(rows: Sequence[Labelled], training: Mask, truth: Mask) -> Mask:
-    """A few videos among many images are left out, as the lesson will not be for videos."""
+    """A few videos among many images are left out, because the adapter will not apply to videos."""
     has = {kind: np.array([kind in _kinds(row.post) for row in rows]) for kind in ("image", "video")}
-    rare = [among for among in has.values() if min(_answers(among & training, truth)) < ENOUGH]
+    rare = [among for among in has.values() if min(_class_counts(among & training, truth)) < MIN_ROWS]
     return ~rare[0] if len(rare) == 1 else np.full(len(rows), not rare)

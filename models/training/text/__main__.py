@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from models.heads.head import WEIGHTS
 from models.training.adapters.targets import SHIPPED_ROWS
-from models.training.text.recipes import RECIPES, learned_keys, train
+from models.training.text.recipes import RECIPES, train, training_keys
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="the folder of training sets, one .jsonl.gz for each source")
@@ -22,4 +22,4 @@ for name, recipe in RECIPES.items():
     head = train(recipe, arguments.data, arguments.cache, arguments.without)
     head.save(arguments.output / f"{name}.safetensors")
     print(name, head.name)
-save_file({"keys": learned_keys(arguments.data)}, arguments.output / SHIPPED_ROWS.name)
+save_file({"keys": training_keys(arguments.data)}, arguments.output / SHIPPED_ROWS.name)

@@ -1,4 +1,4 @@
-"""The human-labelled rows that the heads learn from, and those set aside to measure them."""
+"""The human-labelled rows that the shipped heads are trained on, and those held out to calibrate them."""
 
 import gzip
 import random
@@ -24,7 +24,7 @@ QUOTAS = {
     "told_br": 4600,
     "wikipedia_identity": 500,
 }
-_LONGEST = 450  # characters; a longer row's label may rest on words outside its first window
+_MAX_LENGTH = 450  # Characters. A longer row's label may depend on words outside its first window.
 _RARE = {"threat", "self-harm", "sexual"}
 
 
@@ -44,12 +44,12 @@ def read(path: Path) -> list[CorpusRow]:
 def split(folder: Path) -> tuple[list[CorpusRow], list[CorpusRow]]:
     """Shuffled training rows that favour the rare labels, and an unbiased sample that is never trained on."""
     training: list[CorpusRow] = []
-    aside: list[CorpusRow] = []
+    held_out: list[CorpusRow] = []
     for source, quota in QUOTAS.items():
-        rows = [row for row in read(folder / f"{source}.jsonl.gz") if len(row.text) <= _LONGEST]
+        rows = [row for row in read(folder / f"{source}.jsonl.gz") if len(row.text) <= _MAX_LENGTH]
         rows.sort(key=lambda row: zlib.crc32(row.id.encode()))
-        held = quota // (12 if rows[0].lang == "en" else 6)
-        aside += rows[:held]
-        training += sorted(rows[held:], key=lambda row: _RARE.isdisjoint(row.labels))[:quota]
+        count = quota // (12 if rows[0].lang == "en" else 6)
+        held_out += rows[:count]
+        training += sorted(rows[count:], key=lambda row: _RARE.isdisjoint(row.labels))[:quota]
     random.Random(0).shuffle(training)
-    return training, aside
+    return training, held_out

@@ -19,7 +19,7 @@ _HIDDEN, _TOKEN_HIDDEN = 256, 96
 
 
 class _Network(nn.Module):
-    """`Head.logits`, for padded batches and with dropout."""
+    """The same network as `Head.logits`, in torch, for padded batches and with dropout."""
 
     def __init__(self, sample: Tensor, outputs: int) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class _Network(nn.Module):
 
 
 def fit(
-    card: HeadMeta,
+    meta: HeadMeta,
     states: Sequence[NDArray[np.float16]],
     targets: Floats,
     weights: Floats,
@@ -56,7 +56,7 @@ def fit(
     windows = [torch.from_numpy(each) for each in states]
     wanted, weight = torch.from_numpy(targets), torch.from_numpy(weights)
     sample = torch.cat(windows[:: len(windows) // 1000 + 1]).float()
-    network = _Network(sample, len(card.outputs))
+    network = _Network(sample, len(meta.outputs))
     batches = [batch for _ in range(_EPOCHS) for batch in _batches(windows, shuffler)]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, len(batches), pct_start=0.1)
@@ -66,11 +66,11 @@ def fit(
         functional.binary_cross_entropy_with_logits(logits, wanted[batch], weight[batch]).backward()
         optimiser.step()
         schedule.step()
-    return Head(card, {name: tensor.numpy() for name, tensor in network.state_dict().items()})
+    return Head(meta, {name: tensor.numpy() for name, tensor in network.state_dict().items()})
 
 
 def _batches(windows: list[Tensor], shuffler: random.Random) -> list[list[int]]:
-    """Rows of about one length go together, so that little is padding."""
+    """Rows of similar length are batched together, to reduce padding."""
     order = sorted(range(len(windows)), key=lambda row: len(windows[row]) * shuffler.uniform(0.8, 1.25))
     batches = [order[at : at + _BATCH] for at in range(0, len(order), _BATCH)]
     shuffler.shuffle(batches)

@@ -1,8 +1,8 @@
 """Expands the model-written templates in `sentences/` into labelled rows.
 
 A template file has `$slot = a | b` lines, `[label label]` headings, and sentences in which `{slot}`
-and `(a|b)` are filled at random. Under the harmless headings nothing is broken. Chatter and
-prose also surround other sentences, so that neither length nor tone gives the label away.
+and `(a|b)` are filled at random. Sentences under the harmless headings have no label. Those under `chatter`
+and `prose` are also used as filler around others, so that neither length nor tone predicts the label.
 """
 
 import random
@@ -46,13 +46,13 @@ class _Language:
     def draw(self, heading: str) -> str:
         return self.fill(self.random.choice(self.sections[heading]))
 
-    def dress(self, text: str, heading: str) -> str:
-        """Leaves most sentences alone, and sets the others in a post or a paragraph."""
-        chance = self.random.random()
-        if chance > 0.25:
+    def augment(self, text: str, heading: str) -> str:
+        """Most sentences only get an ending. The others are mixed with filler."""
+        draw = self.random.random()
+        if draw > 0.25:
             return text + self.random.choice(_ENDINGS)
         parts = [text, self.draw("chatter")]
-        if chance < 0.1 and "prose" in self.sections:
+        if draw < 0.1 and "prose" in self.sections:
             parts = [text, self.draw(heading), self.draw("prose"), self.draw("prose")]
         self.random.shuffle(parts)
         return ". ".join(part.rstrip(".") for part in parts)
@@ -68,7 +68,7 @@ class _Language:
                 draws = _DRAWS_WITH_SLOTS if "{" in template else _DRAWS
                 for text in dict.fromkeys([self.fill(template) for _ in range(draws)]):
                     yield CorpusRow(
-                        template, self.dress(text, heading), labels, known, self.code, "generated"
+                        template, self.augment(text, heading), labels, known, self.code, "generated"
                     )
 
 

@@ -65,9 +65,9 @@ def test_empty_input(risk_filter):
 
 
 def test_a_head_for_another_encoder_is_refused():
-    card = HeadMeta(base=MINILM, outputs=(), languages=())
+    meta = HeadMeta(encoder=MINILM, outputs=(), languages=())
     with pytest.raises(Misconfigured, match="mpnet"):
-        RiskFilter(load_policy(), Head(replace(card, base=MPNET), {}))
+        RiskFilter(load_policy(), Head(replace(meta, encoder=MPNET), {}))
 
 
 def test_text_models_need_no_torch():

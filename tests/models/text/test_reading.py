@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.text.embedder import embed
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, encoder
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, load_encoder
 from models.text.normalise import normalise
 from models.text.sentences import sentences
 
@@ -40,31 +40,32 @@ def test_sentences_are_short_substrings_that_miss_nothing(text):
     assert "".join("".join(parts).split()) == "".join(text.split())
 
 
-@pytest.mark.parametrize("base", [MINILM, MPNET, TOXIC_BERT], ids=str)
-def test_int8_states_agree_with_transformers(base):
+@pytest.mark.parametrize("spec", [MINILM, MPNET, TOXIC_BERT], ids=str)
+def test_int8_states_agree_with_transformers(spec):
     import torch
     from transformers import AutoModel, AutoTokenizer
 
     text = "the café by the river opens at nine, doesn't it?"
-    [[(window, states)]] = encoder(base).read([text])
-    tokens = AutoTokenizer.from_pretrained(base.repo)(text, return_tensors="pt")
+    [[window]] = load_encoder(spec).encode([text])
+    [(ids, _, _)] = load_encoder(spec).tokenize(text)
+    tokens = AutoTokenizer.from_pretrained(spec.repo)(text, return_tensors="pt")
     with torch.inference_mode():
-        hidden = AutoModel.from_pretrained(base.repo)(**tokens, output_hidden_states=True).hidden_states
-    exact = torch.cat([hidden[layer][0] for layer in base.layers], 1).numpy()
-    assert window.ids == tokens["input_ids"][0].tolist()
-    assert np.linalg.norm(states - exact) < 0.2 * np.linalg.norm(exact)
+        hidden = AutoModel.from_pretrained(spec.repo)(**tokens, output_hidden_states=True).hidden_states
+    exact = torch.cat([hidden[layer][0] for layer in spec.layers], 1).numpy()
+    assert list(ids) == tokens["input_ids"][0].tolist()
+    assert np.linalg.norm(window.states - exact) < 0.2 * np.linalg.norm(exact)
 
 
 @given(st.integers(0, 500))
 def test_windows_cover_every_token(words):
-    windows = encoder(MINILM).windows("cat " * words)
-    assert len({start for window in windows for start in window.starts}) == words
-    assert all(len(window.ids) <= 128 for window in windows)
+    windows = list(load_encoder(MINILM).tokenize("cat " * words))
+    assert len({start for _, _, starts in windows for start in starts}) == words
+    assert all(len(ids) <= 128 for ids, _, _ in windows)
 
 
 def test_typed_special_tokens_are_text():
-    (window,) = encoder(MINILM).windows(normalise("a </s> b"))
-    assert window.ids.count(window.ids[-1]) == 1
+    [(ids, _, _)] = load_encoder(MINILM).tokenize("a </s> b")
+    assert ids.count(ids[-1]) == 1
 
 
 def test_an_embedding_does_not_depend_on_its_batch():

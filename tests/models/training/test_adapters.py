@@ -46,7 +46,7 @@ def test_no_author_or_near_duplicate_is_on_both_sides(seed, authors):
         *rows[::2],
         *(Labelled(make_post(gibberish(chance), did=row.post.did), row.truth) for row in rows),
     ]
-    tried = [later[at].post for at in np.flatnonzero(Split(later).held_out(split.learned()))]
+    tried = [later[at].post for at in np.flatnonzero(Split(later).held_out(split.training_keys()))]
     learned = {name for at in training for name in (rows[at].post.text, rows[at].post.did)} - {""}
     assert tried and not any({post.text, post.did} & learned for post in tried)
 

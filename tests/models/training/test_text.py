@@ -10,7 +10,7 @@ from models.text.normalise import normalise
 from models.training.text import corpus, recipes
 from models.training.text.corpus import CorpusRow
 from models.training.text.generate import LABELS, generate
-from models.training.text.states import first_windows
+from models.training.text.states import cached_states
 
 
 def test_generated_rows_are_filled_in_and_repeatable():
@@ -32,8 +32,8 @@ def test_nothing_measured_is_trained_on(shared):
 
 @pytest.mark.parametrize("name", recipes.RECIPES)
 def test_shipped_heads_match_their_recipes(name):
-    card, recipe = Head.load(WEIGHTS / f"{name}.safetensors").card, recipes.RECIPES[name]
-    assert (card.base, card.outputs, card.lessons) == (recipe.base, recipe.outputs, ())
+    meta, recipe = Head.load(WEIGHTS / f"{name}.safetensors").meta, recipes.RECIPES[name]
+    assert (meta.encoder, meta.outputs, meta.lessons) == (recipe.encoder, recipe.outputs, ())
 
 
 def test_training_learns_a_label(tmp_path, monkeypatch):
@@ -43,6 +43,6 @@ def test_training_learns_a_label(tmp_path, monkeypatch):
     monkeypatch.setattr(corpus, "QUOTAS", {"tiny": 1200})
     monkeypatch.setattr(recipes, "generate", list)
     head = recipes.train(recipes.RECIPES["filter"], tmp_path, tmp_path)
-    states = first_windows(MINILM, [text for text, _ in kinds], tmp_path)
+    states = cached_states(MINILM, [text for text, _ in kinds], tmp_path)
     rude, polite = (head.logits(each.astype(np.float32))[LABELS.index("rude")] for each in states)
     assert rude > 0 > polite

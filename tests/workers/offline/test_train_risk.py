@@ -34,7 +34,9 @@ BETTING = "casino jackpot roulette poker betting wager"
 # A made-up language in another script.
 PLAIN, INSULTS = "мира толу сена вако рину лема пота кули дано феру низа гоми", "жбрык хрюзд"
 SENTENCES = [
-    row for at, row in enumerate(trainer.sentences()) if at % (3 if row.truth.get("rude") else 10) == 0
+    row
+    for at, row in enumerate(trainer.built_in_sentences())
+    if at % (3 if row.truth.get("rude") else 10) == 0
 ]
 
 
@@ -56,13 +58,13 @@ def each_window_read_once():
     known, real = {}, Encoder.states
 
     def states(self, windows):
-        new = [window for window in windows if (self, window.text) not in known]
-        known.update(zip([(self, window.text) for window in new], real(self, new), strict=True))
-        return [known[self, window.text] for window in windows]
+        own = known.setdefault(self, {})
+        own.update(real(self, [ids for ids in windows if ids not in own]))
+        return own
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Encoder, "states", states)
-        patch.setattr(trainer, "sentences", lambda: SENTENCES)
+        patch.setattr(trainer, "built_in_sentences", lambda: SENTENCES)
         patch.setattr("workers.runtime.logs.configure_logs", lambda level: None)
         yield
 
@@ -158,20 +160,21 @@ def test_shuffled_labels_are_not_promoted_but_can_be_tried(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("failure", ["worse than the current head", "misjudges built-in examples"])
-def test_a_lesson_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failure):
-    operator, teach = Operator(tmp_path), trainer.Course.teach
+def test_an_adapter_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failure):
+    operator, fit = Operator(tmp_path), trainer.LabelFit.fit
     assert operator.train(FOREIGN)["promoted"]
 
-    def harmful(course, *arguments):
-        lesson, lead = teach(course, *arguments)
+    def harmful(*arguments):
+        adapter, z = fit(*arguments)
+        weights = adapter.weights
         if failure.startswith("worse"):
-            lesson.weights[1, :-2] += np.random.default_rng(0).normal(size=lesson.weights.shape[1] - 2) * 0.5
-            return lesson, lead
-        lesson.weights[0, -1] += 1000  # Its gate lets everything in,
-        lesson.weights[1, -1] -= 1000  # and nothing is flagged.
-        return lesson._replace(subject=replace(lesson.subject, apart_from=())), lead
+            weights[1, :-2] += np.random.default_rng(0).normal(size=weights.shape[1] - 2) * 0.5
+            return adapter, z
+        weights[0, -1] += 1000  # Its gate lets everything in,
+        weights[1, -1] -= 1000  # and nothing is flagged.
+        return adapter._replace(meta=replace(adapter.meta, excluded_languages=())), z
 
-    monkeypatch.setattr(trainer.Course, "teach", harmful)
+    monkeypatch.setattr(trainer.LabelFit, "fit", harmful)
     report = operator.train(made_up("rude", INSULTS, PLAIN, "kk", 260)[120:])
     assert failure in {trial["failure"] for trial in report["trials"]}
     live = heads.live_heads(operator.resources)
@@ -231,7 +234,9 @@ def test_promotions_are_undone_in_turn_and_a_stale_one_is_refused(tmp_path, monk
 
 def test_another_embedder_or_a_pickle_is_refused(tmp_path):
     resources, shipped = make_resources(state=tmp_path, heads=tmp_path), load_heads()
-    other = shipped | {"filter": Head(replace(shipped["filter"].card, base=MPNET), shipped["filter"].tensors)}
+    other = shipped | {
+        "filter": Head(replace(shipped["filter"].card, encoder=MPNET), shipped["filter"].tensors)
+    }
     heads.save_heads(other, tmp_path)
     with pytest.raises(Misconfigured, match=r"trained on .*mpnet"):
         heads.live_heads(resources)
