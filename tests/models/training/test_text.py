@@ -32,7 +32,7 @@ def test_nothing_measured_is_trained_on(shared):
 
 @pytest.mark.parametrize("name", recipes.RECIPES)
 def test_shipped_heads_match_their_recipes(name):
-    meta, recipe = Head.load(WEIGHTS / f"{name}.safetensors").meta, recipes.RECIPES[name]
+    meta, recipe = Head.load(WEIGHTS / f"{name}.safetensors").card, recipes.RECIPES[name]
     assert (meta.encoder, meta.outputs, meta.lessons) == (recipe.encoder, recipe.outputs, ())
 
 
