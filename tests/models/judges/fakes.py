@@ -84,7 +84,7 @@ def completion(content, top=None, **choice):
     """`top` gives each token's probability at the first position."""
     if top:
         listed = [{"token": token, "logprob": math.log(share)} for token, share in top.items()]
-        choice["logprobs"] = {"content": [{"token": content, "logprob": 0, "top_logprobs": listed}]}
+        choice["logprobs"] = {"content": [{"token": content or "", "logprob": 0, "top_logprobs": listed}]}
     return {"choices": [{"message": {"content": content}, "finish_reason": "stop", **choice}]}
 
 

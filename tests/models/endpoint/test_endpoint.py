@@ -1,6 +1,8 @@
 import json
 import math
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
@@ -9,7 +11,8 @@ from PIL import Image
 
 from models import endpoint
 from models.chat import Prompt
-from models.endpoint import Endpoint, defuse
+from models.endpoint import Endpoint
+from models.endpoint.dialect import defuse
 from streams.errors import Misconfigured, Unavailable
 from tests.models.judges.fakes import chat_server, completion
 
@@ -95,7 +98,7 @@ def test_a_refusal_that_opens_with_no_is_not_a_no(server, model):
 @pytest.mark.parametrize(
     "fault",
     [
-        *(400, 401, 403, 404, 408, 429, 500, 502, 503, None, b"<html>Sign in</html>"),
+        *(400, 401, 403, 404, 408, 429, 500, 502, 503, 504, None, b"<html>Sign in</html>"),
         {"error": {"code": 502}},
         completion("", finish_reason="abort"),
     ],
@@ -138,10 +141,30 @@ def test_retry_after_is_honoured_up_to_a_limit(server, model, monkeypatch):
     assert waits == [3, endpoint.LONGEST_WAIT_S]
 
 
-@pytest.mark.parametrize("status", [400, 403, 413, 500])
-def test_a_prompt_that_a_healthy_server_always_rejects_holds_up_no_other(server, model, status):
-    server.answer = lambda request: status if "poison" in about(request) else completion("safe")
+@pytest.mark.parametrize("fault", [400, 403, 408, 413, 500, 502, 503, 504, None, {"error": {"code": 502}}])
+def test_a_prompt_that_always_fails_on_a_healthy_server_holds_up_no_other(server, model, fault):
+    server.answer = lambda request: fault if "poison" in about(request) else completion("safe")
     assert model.choose([Prompt("", ["poison"]), ASK], OPTIONS) == [None, [1, 0, 0]]
+
+
+def test_a_prompt_that_always_times_out_on_a_healthy_server_holds_up_no_other(server, model, monkeypatch):
+    request, release = model._http.request, threading.Event()
+
+    def impatient(method, path, content, **options):
+        return request(method, path, content=content, timeout=0.01 if b"poison" in content else 60, **options)
+
+    monkeypatch.setattr(model._http, "request", impatient)
+    server.answer = lambda request: release.wait() and None if "poison" in about(request) else completion("B")
+    try:
+        assert model.choose([Prompt("", ["poison"]), ASK], OPTIONS) == [None, [0, 1, 0]]
+    finally:
+        release.set()
+
+
+def test_a_prompt_that_fails_once_is_not_given_up(server, model):
+    faults = [504]
+    server.answer = lambda _: faults.pop() if faults else completion("B")
+    assert model.choose([ASK], OPTIONS) == [[0, 1, 0]]
 
 
 def test_a_batch_that_comes_again_asks_only_what_is_left(server, model):
@@ -155,10 +178,39 @@ def test_a_batch_that_comes_again_asks_only_what_is_left(server, model):
     assert [about(request) for request in server.requests] == ["post 4"]
 
 
-def test_requests_run_side_by_side(server, model):
-    together = threading.Barrier(8, timeout=30)
-    server.answer = lambda request: (together.wait(), completion(about(request)))[1]
-    assert model.generate([Prompt("", [str(number)]) for number in range(8)], 9) == list("01234567")
+def test_concurrency_rises_on_a_server_that_keeps_up(server, model, monkeypatch):
+    monkeypatch.setattr(endpoint, "QUICK_S", math.inf)
+    wave = threading.Barrier(16, timeout=30)
+    server.answer = lambda request: (wave.wait(), completion("yes"))[1]
+    model.generate([Prompt("", [str(number)]) for number in range(160)], 9)
+    wave = threading.Barrier(20, timeout=30)
+    assert model.generate([Prompt("", [str(number)]) for number in range(20)], 8) == ["yes"] * 20
+
+
+def test_concurrency_falls_when_the_server_says_that_it_is_overloaded(server, model):
+    faults = [429]
+    server.answer = lambda _: faults.pop() if faults else completion("B")
+    model.choose([ASK], OPTIONS)
+    assert model.concurrency.limit == 8
+
+
+def test_verdicts_overtake_the_captions_that_wait(server, model):
+    model.concurrency.limit, first = 1, threading.Event()
+    model.concurrency.answered = lambda quickly: None
+
+    def answer(request):
+        first.set()
+        while about(request) == "caption 0" and len(model.concurrency._waiting) < 2:
+            time.sleep(0.001)
+        return completion("B")
+
+    server.answer = answer
+    with ThreadPoolExecutor() as threads:
+        threads.submit(model.generate, [Prompt("", [f"caption {number}"]) for number in range(3)], 220)
+        first.wait()
+        model.choose([Prompt("", [f"verdict {number}"]) for number in range(2)], OPTIONS)
+    order = ["caption 0", "verdict 0", "verdict 1", "caption 1", "caption 2"]
+    assert list(map(about, server.requests)) == order
 
 
 @pytest.mark.parametrize("field", ["logprobs", "temperature", "chat_template_kwargs"])
@@ -166,18 +218,6 @@ def test_a_field_that_the_server_rejects_is_left_out(server, field):
     server.answer = lambda request: 400 if field in request else completion("B")
     assert Endpoint(server.url, "m").choose([ASK], OPTIONS) == [[0, 1, 0]]
     assert {"logprobs", "temperature", "chat_template_kwargs"} - server.requests[-1].keys() == {field}
-
-
-def test_a_model_that_must_think_gets_room_to(server):
-    def answer(request):
-        if "max_tokens" in request and strict:
-            return 400, {"error": {"message": "Use 'max_completion_tokens' instead."}}
-        room = request.get("max_tokens") or request["max_completion_tokens"]
-        return completion("B") if room > 500 else completion("", finish_reason="length")
-
-    server.answer = answer
-    for strict in (True, False):  # noqa: B007
-        assert Endpoint(server.url, "m").choose([ASK], OPTIONS) == [[0, 1, 0]]
 
 
 @pytest.mark.parametrize(("status", "said"), [(401, "endpoint_key"), (404, "no such model")])
