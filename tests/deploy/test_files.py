@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tomllib
@@ -46,13 +47,33 @@ def assert_is_a_command(words):
     assert command.make_context("skysieve", words).params.get("pool", "ingest") in POOLS
 
 
-@pytest.mark.parametrize("overlay", ["base", "gpu"])
-def test_the_manifests_build_fit_kubernetes_and_refer_to_each_other(overlay):
+def build_manifests(overlay):
     found = {}
     for each in yaml.safe_load_all(run("kustomize", "build", DEPLOY / "kubernetes" / overlay)):
         found.setdefault(each["kind"], {})[each["metadata"]["name"]] = each
         if "." not in each["apiVersion"]:
             kubernetes_validate.validate(each, "1.34", strict=True)
+    return found
+
+
+def test_caption_and_actor_can_share_one_vllm_server():
+    found = build_manifests("vllm")
+    containers = {
+        name: each["spec"]["template"]["spec"]["containers"][0] for name, each in found["Deployment"].items()
+    }
+    assert [name for name, each in containers.items() if "nvidia.com/gpu" in str(each)] == ["vllm"]
+    (settings,) = (each["data"] for name, each in found["ConfigMap"].items() if name.startswith("settings"))
+    (port,) = found["Service"]["vllm"]["spec"]["ports"]
+    assert settings["SKYSIEVE_PROFILE"] == "endpoint"
+    assert settings["SKYSIEVE_ENDPOINT"] == f"http://vllm.skysieve.svc:{port['port']}/v1"
+    recipe = re.search(r"^vllm serve (.*?)\n```", (ROOT / "docs/judges.md").read_text(), re.M | re.S)[1]
+    assert shlex.split(recipe.replace("\\\n", "")) == containers["vllm"]["args"]
+    assert settings["SKYSIEVE_MODEL"] == containers["vllm"]["args"][0]
+
+
+@pytest.mark.parametrize("overlay", ["base", "gpu"])
+def test_the_manifests_build_fit_kubernetes_and_refer_to_each_other(overlay):
+    found = build_manifests(overlay)
     assert found["Deployment"].keys() == {*POOLS, "labeler", "console", "admin"}
     scaled = {each["spec"]["scaleTargetRef"]["name"] for each in found["ScaledObject"].values()}
     assert scaled == set(POOLS) - {"ingest"}
