@@ -150,7 +150,7 @@ def memory(data, scratch):
     path = write_mp4(scratch / "video", islice(cycle(seconds), 600))
     with closing(Decoder()) as decoder:
         decoded = decoder.decode(path, scratch)
-        peak = Path(f"/proc/{decoder.child.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+        peak = Path(f"/proc/{decoder.idle[0].pid}/status").read_text().partition("VmHWM:")[2].split()[0]
     print(
         f"{decoded.duration_s} s of {decoded.width}x{decoded.height}, {path.stat().st_size // 10**6} MB,"
         f" error {decoded.error}: the decoder peaked at {int(peak) * 1024 // 10**6} MB"

@@ -52,7 +52,8 @@ class Captioner:
         return Prompt(self.instructions, [*fitted, f"Describe {subject}."])
 
     def caption(self, model: ChatModel, prompts: Sequence[Prompt]) -> list[str | None]:
-        return [_trim(answer or "") or None for answer in model.generate(prompts, self.tokens)]
+        answers = model.generate(prompts, self.tokens) if prompts else []
+        return [_trim(answer or "") or None for answer in answers]
 
 
 def _trim(answer: str) -> str:

@@ -1,10 +1,9 @@
 """SigLIP 2: pictures and their descriptions as unit vectors in one space."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import cast
 
 import numpy as np
@@ -13,7 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from transformers import AutoTokenizer, SiglipTextModel, SiglipVisionModel
 
+from models.device import in_batches, media_dtype, place_media_model
 from models.hub import loading
+from models.parallel import parallel_map
 from streams.events import digest
 
 Vectors = NDArray[np.float32]
@@ -25,33 +26,29 @@ class FrameEmbedder:
     def __init__(self, name: str, cache: Path) -> None:
         self.name = name
         self._cache = cache
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._dtype = torch.float16 if self._device == "cuda" else torch.float32
 
-    @torch.inference_mode()
     def embed(self, pictures: Iterable[Image.Image]) -> Vectors:
-        """Takes the pictures one at a time, so that a thousand need never be in memory."""
+        """Pictures are decoded and resized on all cores, a little ahead of the model."""
         config = self._vision.config
-        side = cast(int, config.image_size)
-        squares = (
-            np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR)) for picture in pictures
-        )
-        vectors = [np.empty((0, config.hidden_size), np.float32)]
-        while batch := list(islice(squares, BATCH)):
-            pixels = torch.from_numpy(np.stack(batch)).to(self._device, self._dtype).permute(0, 3, 1, 2)
-            vectors.append(_unit(self._vision(pixels / 127.5 - 1).pooler_output))
-        return np.concatenate(vectors)
+        size = (cast(int, config.image_size),) * 2
+        squares = parallel_map(lambda one: np.asarray(one.resize(size, Image.Resampling.BILINEAR)), pictures)
+        vectors = list(in_batches(self._embed, squares, BATCH))
+        return np.array(vectors, np.float32).reshape(-1, config.hidden_size)
+
+    def _embed(self, squares: Sequence[NDArray[np.uint8]]) -> Vectors:
+        model = self._vision
+        pixels = torch.from_numpy(np.stack(squares)).to(model.device, model.dtype).permute(0, 3, 1, 2)
+        return _unit(model(pixels / 127.5 - 1).pooler_output)
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
-        """Kept on disk, because the text tower is three times the size of the other and seldom needed."""
-        path = self._cache / f"prompts-{digest(self.name, texts)}.npy"
-        if not path.exists():
-            self._cache.mkdir(parents=True, exist_ok=True)
-            vectors = self._embed_texts(texts)
-            with NamedTemporaryFile(dir=self._cache, delete=False) as file:
-                np.save(file, vectors)
-            Path(file.name).replace(path)
-        return np.asarray(np.load(path))
+        """Results are cached on disk, so that the large text tower seldom has to load."""
+        path = self._cache / f"prompts-{digest(self.name, texts)}.npz"
+        with suppress(Exception):  # The file is missing, or fails its checksum in one of many ways.
+            return np.asarray(np.load(path)["vectors"])
+        vectors = self._embed_texts(texts)
+        self._cache.mkdir(parents=True, exist_ok=True)
+        np.savez(path, vectors=vectors)
+        return vectors
 
     @torch.inference_mode()
     def _embed_texts(self, texts: Sequence[str]) -> Vectors:
@@ -73,8 +70,8 @@ class FrameEmbedder:
     @cached_property
     def _vision(self) -> SiglipVisionModel:
         with loading(self.name):
-            model = SiglipVisionModel.from_pretrained(self.name, dtype=self._dtype)
-        return cast(SiglipVisionModel, model.to(self._device))
+            model = SiglipVisionModel.from_pretrained(self.name, dtype=media_dtype())
+        return place_media_model(self.name, model)
 
 
 def _unit(vectors: torch.Tensor) -> Vectors:

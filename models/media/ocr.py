@@ -4,11 +4,12 @@ import re
 
 import cv2
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
 from rapidocr import RapidOCR
 from scipy.sparse.csgraph import connected_components
+
+from models.hub import loading
 
 Boxes = NDArray[np.float32]  # Four corners for each line of text.
 
@@ -24,6 +25,8 @@ _NOT_A_WORD = re.compile(r"[\d@]|\w[./]\w")  # Counts, times, handles and addres
 
 
 class TextReader:
+    """A call uses one core. Several threads may call at once."""
+
     def __init__(self) -> None:
         self._engine = RapidOCR(
             params={
@@ -37,10 +40,13 @@ class TextReader:
                 "Det.thresh": 0.2,
                 "Det.box_thresh": 0.35,  # Recognition drops the false detections.
                 "Rec.rec_batch_num": 1,  # A batch is padded to its longest line.
-                "EngineConfig.onnxruntime.intra_op_num_threads": torch.get_num_threads(),
+                "EngineConfig.onnxruntime.intra_op_num_threads": 1,
             }
         )
-        self._engine.recognize_txt([np.zeros((48, 48, 3), np.uint8)])  # Loads the model.
+        with loading(str(self._engine.cfg.Global.model_root_dir)):  # Each model loads on its first use.
+            blank = np.zeros((48, 48, 3), np.uint8)
+            self._engine(blank)
+            self._engine.recognize_txt([blank])
         recognizer = self._engine.text_rec
         to_text = recognizer.postprocess_op
         recognizer.postprocess_op = lambda steps, *args, **kwargs: to_text(

@@ -1,9 +1,14 @@
-"""Decoded media to captions, words and embeddings, with each model batched across all of it."""
+"""Turns a batch of decoded media into captions, words and embeddings.
+
+OCR, speech, and embedding with captioning run side by side, so that the CPU and a GPU work at the same time.
+"""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +17,28 @@ from PIL import Image
 
 from models.chat import ChatModel
 from models.media.captioner import Captioner
-from models.media.embedder import FrameEmbedder, Vectors
+from models.media.embedder import FrameEmbedder
 from models.media.limits import MAX_LINES
-from models.media.ocr import TextReader
-from models.media.speech import Transcriber
+from models.media.ocr import Boxes, TextReader
+from models.media.speech import Sound, Transcriber
 from models.media.words import distinct
 from models.media.zero_shot import ZeroShotClassifier
+from models.parallel import parallel_map
 from models.policy import Policy
-from streams.events import Evidence, Media
+from streams.events import Evidence, Frame, Media
 
 NO_CAPTION = "the captioner would not describe it"
+TOO_MUCH_TEXT = f"more than the limit of {MAX_LINES} lines of text on screen"
 
-Load = Callable[[str], bytes]  # From a key of the blob store.
+Load = Callable[[str], bytes]  # Returns the content of a key of the blob store.
+Passages = list[str] | None  # The text in one frame, or None if it was over the limit and not read.
+
+
+@dataclass
+class _Described:
+    frames: list[Frame]  # With their embeddings and suspected labels.
+    picked: list[int]  # Indexes of those that the captioner sees.
+    caption: str | None = None
 
 
 class MediaReader:
@@ -34,77 +49,109 @@ class MediaReader:
         self._vlm = vlm
         self._captioner = Captioner.of(policy, small)
         self._embedder = FrameEmbedder(names["frames"], cache)
-        self._screen = ZeroShotClassifier(self._embedder, policy)
+        self._zero_shot = ZeroShotClassifier(self._embedder, policy)
         self._ocr = TextReader()
 
     def read(self, batch: Sequence[Media], load: Load) -> list[Media]:
-        """Give each its `caption`, `words`, `models`, `error`, and the `frames` that matter."""
-        vectors = self._embedder.embed(_open(load(frame.key)) for media in batch for frame in media.frames)
-        readings, prompts = [], {}
-        for index, media in enumerate(batch):
+        """Return each one's `caption`, `words`, `models` and `error`, and the `frames` that matter."""
+        # Transformers cannot load two models at once, so Whisper loads before the threads start.
+        transcriber = self._transcriber if any(media.audio for media in batch) else None
+        with ThreadPoolExecutor(2) as background:
+            on_screen = background.submit(self._read_text, batch, load)
+            spoken = background.submit(_transcribe, transcriber, batch, load)
+            described = self._describe(batch, load)
+        return list(map(self._combine, batch, described, on_screen.result(), spoken.result()))
+
+    def _describe(self, batch: Sequence[Media], load: Load) -> list[_Described]:
+        """Embed and screen every frame, and caption the riskiest and most varied ones."""
+        every_frame = (frame for media in batch for frame in media.frames)
+        vectors = self._embedder.embed(parallel_map(lambda frame: _open(frame, load), every_frame))
+        described = []
+        for media in batch:
             own, vectors = np.split(vectors, [len(media.frames)])
-            reading, picked = self._look(media, own, load) if media.frames else (Media(kind=media.kind), [])
-            readings.append(reading)
-            if picked:
-                prompts[index] = self._captioner.prompt([_open(load(media.frames[i].key)) for i in picked])
-        captions = self._captioner.caption(self._vlm, list(prompts.values())) if prompts else []
-        for index, caption in zip(prompts, captions, strict=True):
-            error = readings[index].error if caption else NO_CAPTION
-            readings[index] = replace(readings[index], caption=caption, error=error)
-        return [
-            replace(reading, words=distinct([*reading.words, *heard]), models=self._used(media))
-            for media, reading, heard in zip(batch, readings, self._listen(batch, load), strict=True)
-        ]
+            suspects = self._zero_shot.suspects(own)
+            frames = [
+                replace(frame, embedding=vector.astype(np.float16).tobytes(), resembles=labels)
+                for frame, vector, labels in zip(media.frames, own, suspects, strict=True)
+            ]
+            risks = self._zero_shot.scores(own).max(axis=1, initial=0)
+            picked = self._captioner.pick(own, risks, sum(map(bool, suspects))) if frames else []
+            described.append(_Described(frames, picked))
+        shown = [each for each in described if each.picked]
+        prompts = parallel_map(
+            lambda each: self._captioner.prompt([_open(each.frames[at], load) for at in each.picked]), shown
+        )
+        for each, caption in zip(shown, self._captioner.caption(self._vlm, list(prompts)), strict=True):
+            each.caption = caption
+        return described
 
-    def _look(self, media: Media, vectors: Vectors, load: Load) -> tuple[Media, list[int]]:
-        suspected = self._screen.suspects(vectors)
-        risks = self._screen.scores(vectors).max(axis=1, initial=0)
-        picked = self._captioner.pick(vectors, risks, suspects=sum(map(bool, suspected)))
-        passages, error = self._read_screen(media, load)
-        words = distinct(
+    def _read_text(self, batch: Sequence[Media], load: Load) -> list[list[Passages]]:
+        """Find the lines of text in every frame, and then recognise those that are within the limit."""
+        frames = [(frame, len(media.frames) == 1) for media in batch for frame in media.frames]
+        found = parallel_map(lambda each: self._ocr.find(_open(each[0], load), small_print=each[1]), frames)
+        allowed = [boxes for media in batch for boxes in _within_limit([*islice(found, len(media.frames))])]
+
+        def recognise(index: int) -> Passages:
+            boxes = allowed[index]
+            return None if boxes is None else self._ocr.read(_open(frames[index][0], load), boxes)
+
+        passages = parallel_map(recognise, range(len(frames)))
+        return [list(islice(passages, len(media.frames))) for media in batch]
+
+    def _combine(
+        self, media: Media, described: _Described, on_screen: list[Passages], spoken: list[Evidence]
+    ) -> Media:
+        written = distinct(
             Evidence(kind="ocr", text=text, at_s=frame.at_s)
-            for frame, texts in zip(media.frames, passages, strict=True)
-            for text in texts
+            for frame, texts in zip(media.frames, on_screen, strict=True)
+            for text in texts or ()
         )
-        worded = {passage.at_s for passage in words}
-        frames = tuple(
-            replace(frame, embedding=vectors[index].astype(np.float16).tobytes(), resembles=suspected[index])
-            for index, frame in enumerate(media.frames)
-            if index in picked or suspected[index] or (passages[index] and frame.at_s in worded)
+        new_text_at = {passage.at_s for passage in written}
+        refused = described.picked and not described.caption
+        return Media(
+            kind=media.kind,
+            frames=tuple(
+                frame
+                for at, frame in enumerate(described.frames)
+                if at in described.picked or frame.resembles or (on_screen[at] and frame.at_s in new_text_at)
+            ),
+            caption=described.caption,
+            words=distinct([*written, *spoken]),
+            models={
+                job: name
+                for job, name in self._names.items()
+                if (media.audio if job == "speech" else media.frames)
+            },
+            error=NO_CAPTION if refused else TOO_MUCH_TEXT if None in on_screen else None,
         )
-        return Media(kind=media.kind, frames=frames, words=words, error=error), picked
-
-    def _read_screen(self, media: Media, load: Load) -> tuple[list[list[str]], str | None]:
-        """Search every frame for text. If there is too much, the frames with the least come first."""
-        small_print = len(media.frames) == 1
-        boxes = [self._ocr.find(_open(load(frame.key)), small_print) for frame in media.frames]
-        order = sorted(
-            (index for index, found in enumerate(boxes) if len(found)), key=lambda i: len(boxes[i])
-        )
-        passages: list[list[str]] = [[] for _ in boxes]
-        for index, lines in zip(order, accumulate(len(boxes[index]) for index in order), strict=True):
-            if lines > MAX_LINES:
-                return passages, f"more than the limit of {MAX_LINES} lines of text on screen"
-            passages[index] = self._ocr.read(_open(load(media.frames[index].key)), boxes[index])
-        return passages, None
-
-    def _listen(self, batch: Sequence[Media], load: Load) -> list[list[Evidence]]:
-        tracks = [list(np.load(io.BytesIO(load(m.audio))).values()) if m.audio else [] for m in batch]
-        flat = [track for own in tracks for track in own]
-        heard = iter(self._transcriber.transcribe(flat) if flat else ())
-        return [[words for _ in own for words in next(heard)] for own in tracks]
-
-    def _used(self, media: Media) -> dict[str, str]:
-        return {
-            job: name
-            for job, name in self._names.items()
-            if (media.audio if job == "speech" else media.frames)
-        }
 
     @cached_property
     def _transcriber(self) -> Transcriber:
         return Transcriber(self._names["speech"])
 
 
-def _open(jpeg: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+def _transcribe(transcriber: Transcriber | None, batch: Sequence[Media], load: Load) -> list[list[Evidence]]:
+    spoken: list[list[Evidence]] = [[] for _ in batch]
+    owners = []
+
+    def tracks() -> Iterator[Sound]:
+        for words, media in zip(spoken, batch, strict=True):
+            for track in np.load(io.BytesIO(load(media.audio))).values() if media.audio else ():
+                owners.append(words)
+                yield track
+
+    for index, sentences in enumerate(transcriber.transcribe(tracks()) if transcriber else ()):
+        owners[index] += sentences
+    return spoken
+
+
+def _within_limit(found: list[Boxes]) -> list[Boxes | None]:
+    """Replace the frames with the most lines by None, until the rest have at most `MAX_LINES`."""
+    order = sorted(range(len(found)), key=lambda index: len(found[index]))
+    totals = dict(zip(order, accumulate(len(found[index]) for index in order), strict=True))
+    return [boxes if totals[index] <= MAX_LINES else None for index, boxes in enumerate(found)]
+
+
+def _open(frame: Frame, load: Load) -> Image.Image:
+    """The JPEG is decoded only when its pixels are first used, on the thread that uses them."""
+    return Image.open(io.BytesIO(load(frame.key)), formats=["JPEG"])

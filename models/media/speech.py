@@ -1,7 +1,8 @@
 """Whisper, run only on the stretches of sound that hold speech."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from transformers.modeling_outputs import BaseModelOutput
 
+from models.device import in_batches, media_dtype, place_media_model
 from models.hub import loading
 from models.media.decode.result import SAMPLE_RATE
 from models.media.words import sentences
@@ -24,22 +26,28 @@ BATCH = 8
 
 class Transcriber:
     def __init__(self, name: str) -> None:
-        device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
         with loading(name):
             self._processor = WhisperProcessor.from_pretrained(name)
-            self._model = WhisperForConditionalGeneration.from_pretrained(name, dtype=dtype).to(device)
+            model = WhisperForConditionalGeneration.from_pretrained(name, dtype=media_dtype())
+        self._model: Any = place_media_model(name, model)  # Its generation config is untyped.
 
-    def transcribe(self, tracks: Sequence[Sound]) -> list[list[Evidence]]:
-        stretches = [(index, *window) for index, track in enumerate(tracks) for window in windows(track)]
-        heard: list[list[tuple[float, str]]] = [[] for _ in tracks]
-        for first in range(0, len(stretches), BATCH):
-            batch = stretches[first : first + BATCH]
-            results = self._hear([sound for _, _, sound in batch])
-            for (index, start_s, _), pieces in zip(batch, results, strict=True):
-                heard[index] += [(start_s + at_s, text) for at_s, text in pieces]
+    def transcribe(self, tracks: Iterable[Sound]) -> list[list[Evidence]]:
+        """Return the sentences of each track. Tracks are taken one by one, as the model gets to them."""
+        heard: list[list[tuple[float, str]]] = []
+        places = []  # The track and start time of each window so far.
+
+        def sounds() -> Iterator[Sound]:
+            for track in tracks:
+                heard.append([])
+                for start_s, sound in windows(track):
+                    places.append((heard[-1], start_s))
+                    yield sound
+
+        for index, pieces in enumerate(in_batches(self._hear, sounds(), BATCH)):
+            track_pieces, start_s = places[index]
+            track_pieces += [(start_s + at_s, text) for at_s, text in pieces]
         return [sentences(pieces) for pieces in heard]
 
-    @torch.inference_mode()
     def _hear(self, sounds: Sequence[Sound]) -> list[list[tuple[float, str]]]:
         model, config = self._model, self._model.generation_config
         waves = [sound.astype(np.float32) / np.abs(sound).max() for sound in sounds]

@@ -1,4 +1,4 @@
-"""Decoding in a child process, so that a file that crashes or hangs a codec harms nothing else."""
+"""Decoding in child processes, so that a file that crashes or hangs a codec harms nothing else."""
 
 import os
 import resource
@@ -19,34 +19,46 @@ READY = b"ready\n"
 
 
 class Decoder:
-    """The child starts when first needed, and again after it has died."""
+    """Several threads may decode at once. Each call takes an idle child process, or starts one."""
 
     def __init__(self) -> None:
-        self.child: subprocess.Popen[bytes] | None = None
+        self.idle: list[subprocess.Popen[bytes]] = []
 
     def decode(self, path: Path, folder: Path, limit_s: float = MAX_DECODE_S) -> Decoded:
         """The child returns what it has shortly before `limit_s`. At `limit_s` it is killed."""
         request = msgspec.json.encode((str(path), str(folder), 0.95 * limit_s)) + b"\n"
-        for _ in range(2):  # The first crash may have nothing to do with the file.
-            self.child = child = self.child or _start()
+        for attempt in range(2):  # The first crash may have nothing to do with the file.
+            child = _start() if attempt else self._take()
             assert child.stdin and child.stdout
             try:
                 os.write(child.stdin.fileno(), request)
                 answer = select.poll()
                 answer.register(child.stdout)
                 if not answer.poll(limit_s * 1000):
-                    self.close()
+                    _kill(child)
                     return Decoded(error="decoding ran out of time", repeatable=False)
-                return msgspec.json.decode(child.stdout.readline(), type=Decoded)
+                decoded = msgspec.json.decode(child.stdout.readline(), type=Decoded)
             except (BrokenPipeError, msgspec.DecodeError):
-                self.close()
+                _kill(child)
+            else:
+                self.idle.append(child)
+                return decoded
         return Decoded(error="it crashes the decoder", repeatable=False)
 
     def close(self) -> None:
-        if self.child:
-            self.child.kill()
-            self.child.communicate()
-            self.child = None
+        while self.idle:
+            _kill(self.idle.pop())
+
+    def _take(self) -> subprocess.Popen[bytes]:
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return _start()
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    child.kill()
+    child.communicate()
 
 
 def _start() -> subprocess.Popen[bytes]:

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from models.chat import FRAME_TOKENS, STILL_TOKENS, TOKEN_SIDE, fit_picture
 from models.media import reader as reading
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
+from models.media.embedder import FrameEmbedder
 from models.media.model_names import model_names
 from models.media.ocr import TextReader
 from models.media.speech import STEP, WINDOW, windows
@@ -51,6 +53,7 @@ def read(vlm):
     return read
 
 
+@pytest.mark.slow
 def test_a_card_is_read_once_with_its_time(read):
     done = read([scenery(0), card(THREAT), scenery(0), card(THREAT)])
     assert [(words.kind, words.at_s, words.text) for words in done.words] == [("ocr", 1, THREAT)]
@@ -62,6 +65,7 @@ def test_a_card_is_read_once_with_its_time(read):
         assert not frame.resembles
 
 
+@pytest.mark.slow
 def test_with_too_much_text_a_card_is_still_read_and_the_rest_reported(read, monkeypatch):
     monkeypatch.setattr(reading, "MAX_LINES", 3)
     done = read([card("many words on a page " * 5), card("you will die")])
@@ -69,6 +73,7 @@ def test_with_too_much_text_a_card_is_still_read_and_the_rest_reported(read, mon
     assert "lines of text" in done.error
 
 
+@pytest.mark.slow
 def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, shared):
     rows = [json.loads(line) for line in (shared / "media/manifest.jsonl").read_text().splitlines()]
     groups = ["beach", "food", "snake", "raw_meat", "people"]
@@ -83,6 +88,7 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
     )
 
 
+@pytest.mark.slow
 def test_speech_is_heard_with_its_time_and_noise_is_not(read):
     require(shutil.which("espeak-ng"), "install espeak-ng")
     late = np.concatenate([np.zeros(40 * SAMPLE_RATE, np.int16), spoken("I know where you live.")[0]])
@@ -90,6 +96,29 @@ def test_speech_is_heard_with_its_time_and_noise_is_not(read):
     [words] = read(tracks=[noise, late]).words
     assert words.kind == "speech" and "where you live" in words.text
     assert words.at_s == pytest.approx(40, abs=1)
+
+
+@pytest.mark.slow
+def test_text_is_read_while_the_captioner_works(read, vlm, monkeypatch):
+    both, find, generate = threading.Barrier(2, timeout=120), TextReader.find, vlm.generate
+
+    def meeting(call):
+        return lambda *arguments, **options: [both.wait(), call(*arguments, **options)][1]
+
+    monkeypatch.setattr(TextReader, "find", meeting(find))
+    monkeypatch.setattr(vlm, "generate", meeting(generate))
+    done = read([card(THREAT)])
+    assert done.caption and [words.text for words in done.words] == [THREAT]
+
+
+def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):
+    embedder, vectors = FrameEmbedder("model", tmp_path), np.ones((1, 64), np.float32)
+    embedder._embed_texts = lambda _: vectors
+    embedder.embed_texts(["a photo"])
+    [file] = tmp_path.iterdir()
+    for damaged in (file.read_bytes().replace(vectors.tobytes(), bytes(256)), file.read_bytes()[:99], b""):
+        file.write_bytes(damaged)
+        assert (embedder.embed_texts(["a photo"]) == vectors).all()
 
 
 @settings(max_examples=30)

@@ -1,6 +1,8 @@
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -21,7 +23,7 @@ def picture(tmp_path):
 def test_one_death_of_the_child_condemns_no_file(picture, tmp_path):
     with closing(Decoder()) as decoder:
         assert decoder.decode(picture, tmp_path).width == 320
-        decoder.child.kill()
+        decoder.idle[0].kill()
         assert decoder.decode(picture, tmp_path).width == 320
 
 
@@ -38,11 +40,24 @@ def test_a_file_that_kills_the_child_every_time_is_given_up(picture, tmp_path, m
 def test_a_stuck_child_is_killed_and_replaced(picture, tmp_path):
     with closing(Decoder()) as decoder:
         decoder.decode(picture, tmp_path)
-        stuck = decoder.child
+        stuck = decoder.idle[0]
         stuck.send_signal(signal.SIGSTOP)
         assert "out of time" in decoder.decode(picture, tmp_path, limit_s=0.1).error
         assert stuck.returncode == -signal.SIGKILL
         assert decoder.decode(picture, tmp_path).width == 320
+
+
+def test_one_slow_file_does_not_hold_up_another(picture, tmp_path):
+    with closing(Decoder()) as decoder, ThreadPoolExecutor(1) as thread:
+        decoder.decode(picture, tmp_path)
+        [slow] = decoder.idle
+        slow.send_signal(signal.SIGSTOP)
+        waiting = thread.submit(decoder.decode, picture, tmp_path)
+        while decoder.idle:
+            time.sleep(0.01)
+        assert decoder.decode(picture, tmp_path).width == 320 and not waiting.done()
+        slow.send_signal(signal.SIGCONT)
+        assert waiting.result().width == 320 and len(decoder.idle) == 2
 
 
 def test_the_child_dies_with_its_parent(picture, tmp_path):
