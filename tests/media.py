@@ -78,6 +78,26 @@ def video(*tracks, sound=None, fps=FPS, times=None, format="mp4", prepare=None):
     return file.getvalue()
 
 
+def subtitled(content, codec, cues, format="matroska"):
+    """Copy a video, adding a subtitle track. Each cue is a time and a packet in the codec's own format."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(content)) as source, av.open(file, "w", format) as container:
+        footage, track = (
+            container.add_stream_from_template(source.streams[0]),
+            container.add_mux_stream(codec),
+        )
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = footage
+                container.mux(packet)
+        for at_s, cue in cues:
+            packet = av.Packet(cue)
+            packet.stream, packet.time_base, packet.duration = track, Fraction(1, 1000), 100
+            packet.pts = packet.dts = round(1000 * at_s)
+            container.mux(packet)
+    return file.getvalue()
+
+
 def samples(wav):
     resampler = av.AudioResampler("s16", "mono", 16_000)
     with av.open(io.BytesIO(wav)) as container:

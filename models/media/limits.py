@@ -8,4 +8,4 @@ MAX_FRAMES = 1000  # Keyframes of one video.
 MAX_LINES = 4000  # Lines of on-screen text in one video.
 MAX_DECODE_S = 600
 MAX_DECODE_MEMORY = 4 * 1024**3
-MAX_SUBTITLE_BYTES = 50_000
+MAX_SUBTITLE_BYTES = 50_000  # Of one file or track.

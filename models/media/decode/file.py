@@ -1,5 +1,6 @@
 """Decodes one file into keyframes and sound in this process. Use `sandbox` for untrusted files."""
 
+import errno
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,7 +29,8 @@ def decode(path: Path, folder: Path, limit_s: float = MAX_DECODE_S) -> Decoded:
         decoded.error, decoded.repeatable = "decoding it takes too much memory", False
     except Exception as error:  # Parsers of broken files raise nearly anything.
         decoded.error = f"damaged or cut off: {getattr(error, 'strerror', None) or error}"
-        decoded.repeatable = False  # It might as well be a full disk.
+        decoded.disk_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        decoded.repeatable = False
     if not decoded.frames:
         decoded.error = decoded.error or "it holds no picture"
     decoded.duration_s = decoded.duration_s and round(decoded.duration_s, 3)

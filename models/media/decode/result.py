@@ -18,5 +18,7 @@ class Decoded(msgspec.Struct, kw_only=True):
     duration_s: float | None = None
     frames: list[tuple[str, float | None]] = []  # Names of JPEG files and their times, in time order.
     sound: str | None = None  # The name of a NumPy archive of 16-bit mono tracks.
+    subtitles: dict[int, list[tuple[float, str]]] = {}  # The times and texts of the cues, by track.
     error: str | None = None
+    disk_full: bool = False  # The error is the machine's, and says nothing about the file.
     repeatable: bool = True  # False if another try may do better, so the result must not be cached.

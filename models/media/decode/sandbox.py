@@ -13,7 +13,7 @@ import msgspec
 
 from models.media.decode.result import Decoded
 from models.media.limits import MAX_DECODE_MEMORY, MAX_DECODE_S
-from streams.errors import Misconfigured
+from streams.errors import Misconfigured, Unavailable
 
 READY = b"ready\n"
 
@@ -42,6 +42,8 @@ class Decoder:
                 _kill(child)
             else:
                 self.idle.append(child)
+                if decoded.disk_full:
+                    raise Unavailable(f"this machine: the disk is full at {folder.parent}")
                 return decoded
         return Decoded(error="it crashes the decoder", repeatable=False)
 

@@ -1,14 +1,16 @@
-"""Decodes every track of a video: each frame as a player displays it, and the sound."""
+"""Decodes every track of a video: each frame as a player displays it, the sound and the subtitles."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.subtitles.subtitle import AssSubtitle
 from av.video.reformatter import VideoReformatter
 from cv2.typing import MatLike
 from numpy.typing import NDArray
@@ -17,7 +19,7 @@ from PIL import Image
 from models.media.decode.images import FRAME_PIXELS, check_size, fit
 from models.media.decode.keyframes import SAMPLES, Candidate, signature
 from models.media.decode.result import SAMPLE_RATE, Decoded, Unreadable
-from models.media.limits import MAX_DURATION_S, MAX_TRACKS, MAX_VIDEO_PIXELS
+from models.media.limits import MAX_DURATION_S, MAX_SUBTITLE_BYTES, MAX_TRACKS, MAX_VIDEO_PIXELS
 
 Decodable = av.VideoFrame | av.AudioFrame
 
@@ -29,6 +31,7 @@ WHITELISTS = {
 # Deblocking is a sixth of the work, and leaving it out is invisible (about 40 dB).
 DECODING = {"max_pixels": str(MAX_VIDEO_PIXELS), "skip_loop_filter": "all", "threads": "1"}
 SILENT = 100  # A track whose peak is no higher than this, out of 32,768, is dropped.
+UNSUPPORTED_SUBTITLES = "a subtitle track is made of pictures, or is in an unsupported format"
 TOO_LONG = f"longer than the limit of {MAX_DURATION_S // 60} minutes"
 
 
@@ -55,11 +58,12 @@ class Video:
         self._decoded = decoded
         self._start_s = (container.start_time or 0) / av.time_base
         self._sounds: dict[int, _AudioTrack] = {}
+        self._subtitle_bytes = Counter[int]()
 
     def frames(self) -> Iterator[tuple[int, Candidate]]:
         """Yield each frame with the index of its track."""
         streams, decoded = self._container.streams, self._decoded
-        if max(len(streams.video), len(streams.audio)) > MAX_TRACKS:
+        if max(len(streams.video), len(streams.audio), len(streams.subtitles)) > MAX_TRACKS:
             raise Unreadable(f"more than the limit of {MAX_TRACKS} tracks")
         if (self._container.duration or 0) / av.time_base > MAX_DURATION_S + max(self._start_s, 0):
             raise Unreadable(TOO_LONG)
@@ -93,6 +97,10 @@ class Video:
             track = packet.stream.index
             if packet.pts is not None:
                 reached_s = max(reached_s, (packet.pts + (packet.duration or 0)) * tick_s[track])
+            if packet.size and packet.stream.type in ("subtitle", "data"):
+                at_s = max(0.0, (packet.pts or 0) * tick_s[track] - self._start_s)
+                error = self._read_cue(packet, at_s)
+                self._decoded.error = self._decoded.error or error
             if track not in tracks:
                 continue
             try:
@@ -105,6 +113,24 @@ class Video:
         declared_s = (self._container.duration or 0) / av.time_base
         if reached_s < declared_s - 0.5:
             raise Unreadable(f"cut off after {reached_s:.1f} of {declared_s:.1f} s")
+
+    def _read_cue(self, packet: "av.Packet[Any]", at_s: float) -> str | None:
+        """Add a packet's subtitles to the result, or return why they cannot be read."""
+        stream = packet.stream
+        if stream.type == "data":
+            # FFmpeg presents WebVTT in MP4 as plain data. ISO 14496-30 puts its text in these two boxes.
+            return UNSUPPORTED_SUBTITLES if b"vttc" in bytes(packet) and b"payl" in bytes(packet) else None
+        if not (stream.codec_context and stream.codec_context.codec.text_sub):
+            return UNSUPPORTED_SUBTITLES
+        self._subtitle_bytes[stream.index] += packet.size
+        if self._subtitle_bytes[stream.index] > MAX_SUBTITLE_BYTES:
+            return f"a subtitle track is over the limit of {MAX_SUBTITLE_BYTES // 1000} kB"
+        try:
+            texts = [cue.dialogue.decode() for cue in cast(list[AssSubtitle], packet.decode())]
+        except (av.FFmpegError, UnicodeDecodeError):
+            return f"a subtitle track is damaged at {at_s:.1f} s"
+        self._decoded.subtitles.setdefault(stream.index, []).extend((at_s, text) for text in texts)
+        return None
 
 
 class _VideoTrack:

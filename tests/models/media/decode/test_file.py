@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 from models.media.decode import file, images
 from models.media.decode import video as videos
-from tests.media import THREAT, card, encoded, lettered, pan, scenery, video
+from tests.media import THREAT, card, encoded, lettered, pan, scenery, subtitled, video
 from tests.servers import Server
 
 TONE = (np.sin(np.arange(32_000) / 5) * 8000).astype(np.int16)
@@ -123,6 +123,39 @@ def test_every_track_is_looked_at():
 def test_sound_is_kept(sound):
     _, _, [track] = decode(video([scenery(0)] * 50, sound=sound))
     assert len(track) == pytest.approx(len(TONE), abs=4000) and track.max() > 3000
+
+
+@pytest.mark.parametrize(
+    ("codec", "format", "cue"),
+    [
+        ("subrip", "matroska", b"go <b>away</b>"),
+        ("webvtt", "matroska", b"go <b>away</b>"),
+        ("ass", "matroska", b"0,0,Default,,0,0,0,,go {\\b1}away"),
+        ("mov_text", "mp4", b"\0\7go away"),
+    ],
+)
+def test_a_subtitle_track_is_read_with_its_times(codec, format, cue):
+    decoded, _, _ = decode(subtitled(CLIP, codec, [(1.5, cue)], format))
+    assert (decoded.subtitles, decoded.error) == ({1: [(1.5, "go away")]}, None)
+
+
+WVTT = subtitled(CLIP, "mov_text", [(1, b"\0\0\0\x12vttc\0\0\0\x0apaylhi")], "mp4")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (subtitled(CLIP, "dvd_subtitle", [(1, b"a picture of words")]), "made of pictures"),
+        (subtitled(CLIP, "ttml", [(1, b"words")], "mp4"), "unsupported"),
+        (WVTT.replace(b"tx3g", b"wvtt").replace(b"sbtl", b"text"), "unsupported"),
+        (subtitled(CLIP, "subrip", [(1, b"\xff not UTF-8")]), "damaged at 1.0 s"),
+        (subtitled(CLIP, "subrip", [(at / 10, b"word " * 1000) for at in range(11)]), "over the limit"),
+    ],
+    ids=["bitmap", "ttml", "wvtt", "damaged", "long"],
+)
+def test_a_subtitle_track_that_cannot_be_read_is_an_error_and_the_frames_are_kept(content, cause):
+    decoded, pictures, _ = decode(content)
+    assert "subtitle" in decoded.error and cause in decoded.error and len(pictures) >= 3
 
 
 def test_silence_is_not_kept():

@@ -9,7 +9,8 @@ import pytest
 
 from models.media.decode import sandbox
 from models.media.decode.sandbox import Decoder
-from tests.media import encoded, scenery
+from streams.errors import Unavailable
+from tests.media import encoded, scenery, video
 from tests.support import ROOT
 
 
@@ -76,3 +77,20 @@ def test_the_child_needs_no_model_library():
         "import sys, models.media.decode.file, models.media.decode.sandbox; sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(
+    ("content", "output"),
+    [
+        (encoded(scenery(0)), "0.jpg"),
+        (video([scenery(0)] * 5), "0.jpg"),
+        (video([scenery(0)] * 5, sound=[[8000, -8000, 0, 0] * 1000]), "sound.npz"),
+    ],
+    ids=["still", "frame", "sound"],
+)
+def test_a_full_disk_is_an_outage_and_no_fault_of_the_file(tmp_path, content, output):
+    (tmp_path / "original").write_bytes(content)
+    (tmp_path / output).symlink_to("/dev/full")
+    with closing(Decoder()) as decoder, pytest.raises(Unavailable, match="disk is full"):
+        decoder.decode(tmp_path / "original", tmp_path)
