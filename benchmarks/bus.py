@@ -21,19 +21,19 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from streams.events import Post
 from streams.topics import ESCALATIONS, POSTS
+from workers.resources import Resources
 from workers.runtime.loop import Worker
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
+from workers.runtime.stage import Stage
 from workers.settings import load_settings
 
 EVENTS, BATCH, ROUNDS = 100_000, 1000, 5
 
 
-class PassThrough(Pool):
+class PassThrough(Stage):
     batch_size = BATCH
 
-    def process(self, posts):
+    def __call__(self, posts, now):
         return [ESCALATIONS.message(post) for post in posts]
 
 
@@ -62,7 +62,7 @@ async def ours(resources, bus):
         if meter.count >= EVENTS:
             stop.request()
 
-    await Worker("risk", resources, bus, stop, build=PassThrough, observe=observe).run()
+    await Worker("risk", PassThrough, resources.snapshot, bus, stop, observe=observe).run()
     return meter.rate
 
 

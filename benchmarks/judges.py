@@ -24,7 +24,7 @@ from models.judges.rag import Rag
 from models.text.embedder import embed
 from streams.events import Post
 from streams.sources.files import read_files
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.settings import load_settings
 
 DATA = Path(__file__).parents[2] / "shared/data/text/dev/openai_moderation.jsonl.gz"
@@ -126,7 +126,7 @@ def main():
     )
     arguments = parser.parse_args()
     resources = Resources(load_settings(detail=arguments.detail))
-    model = resources.chat(arguments.model)
+    model = resources.models.chat(arguments.model)
     compare(model, resources.policy, arguments.detail, arguments.posts, arguments.judges)
 
 

@@ -25,7 +25,7 @@ from models.media.embedder import FrameEmbedder
 from models.media.speech import Transcriber
 from models.text.encoder import EncoderSpec
 from tests.models.engine.families import TEXT, build, byte_tokenizer, qwen3_vl
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 VOCABULARY = 32_000
 WORDS = startup_check.FILLER.split()

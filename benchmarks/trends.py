@@ -32,14 +32,14 @@ from models.trends.window import WINDOW_S
 from streams.events import Frame, Media, Post, digest
 from streams.storage.database import upsert
 from streams.storage.schema import archive
-from streams.topics import EMBEDDINGS, TRENDS
+from streams.topics import EMBEDDINGS
 from streams.trends.detected import find_detected
 from streams.trends.vectors import VectorLog
 from workers.offline.few_shot import teach_head
 from workers.offline.sweep import sweep
-from workers.pools.discovery import Discovery
-from workers.pools.trend import sketch
-from workers.runtime.resources import Resources
+from workers.pools import discovery
+from workers.pools.trend import vectors_of
+from workers.resources import Resources
 from workers.settings import load_settings
 
 DATA, CACHE = map(Path, sys.argv[1:3])
@@ -159,10 +159,10 @@ def store(resources, posts):
 
 def replay(posts, resources):
     """When each trend was first raised, and its posts then. Batches are two seconds of arrivals."""
-    lane, raised = Discovery(resources), {}
+    lane, raised = discovery.build(resources), {}
     for tick, batch in itertools.groupby(posts, lambda each: each.seen_at // 2):
-        for message in lane.process(list(map(sketch, batch))):
-            id = TRENDS.decode(message.value).id
+        for _, trend in lane(list(map(vectors_of, batch)), resources.snapshot()):
+            id = trend.id
             raised.setdefault(id, (2 * tick + 2, find_detected(resources.database, id).members))
     return raised
 
@@ -272,14 +272,14 @@ def timed(call, *arguments):
 def stream():
     """Every post enters the window, as after a rebalance. The last two batches of each window are timed."""
     resources = fresh()
-    lane, posts = Discovery(resources), map(sketch, traffic(10 * WINDOW_S, start=time.time()))
+    lane, posts = discovery.build(resources), map(vectors_of, traffic(10 * WINDOW_S, start=time.time()))
     for window in range(1, 11):
         own = list(itertools.islice(posts, RATE * WINDOW_S))
         size = lane.batch_size
         VectorLog(resources.database).append(own[: -3 * size])
-        lane.process(own[-3 * size : -2 * size])
+        lane(own[-3 * size : -2 * size], None)
         lane.maintain()
-        seconds = sum(timed(lane.process, batch)[1] for batch in (own[-2 * size : -size], own[-size:]))
+        seconds = sum(timed(lane, batch, None)[1] for batch in (own[-2 * size : -size], own[-size:]))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
         print(f"Discovery, window {window}: {2 * size / seconds:,.0f} posts/s, peak {peak} MB", flush=True)
 

@@ -70,13 +70,14 @@ def _scaler(pool: str, lag: int) -> dict[str, object]:
                 "bootstrapServers": BROKERS,
                 "sasl": "scram_sha512",
                 "tls": "enable",
-                "consumerGroup": pool,
+                "consumerGroup": reader,
                 "topic": topic.name,
                 "offsetResetPolicy": "earliest",
                 "lagThreshold": str(lag),
             },
         }
-        for topic in READERS[pool]
+        for reader in (pool, *(["vision"] if pool == "actor" else []))
+        for topic in READERS[reader]
     ]
     # Each change is a rebalance, and each new replica loads its models.
     behavior = {

@@ -2,15 +2,14 @@
 
 from typing import NamedTuple
 
-from streams.topics import READERS, TOPICS
-from workers.pools import LANES
+from streams.topics import LANES, READERS, TOPICS
 
 # Whoever runs the worker loop may give an event up, and then sends its post to review.
 _GIVING_UP = {"dead-letters", "verdicts"}
 _OUTPUTS = {
     "decode": {"media", "retry", "frames", "posts"},
     "caption": {"media", "posts"},
-    "risk": {"embeddings", "escalations"},
+    "risk": {"embeddings", "escalations", "media-escalations"},
     "actor": set(),
     "trend": {"sketches", "trends"},
     "ledger": {"labels", "justifications"},

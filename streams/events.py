@@ -7,7 +7,7 @@ import msgspec
 
 Verdict = Literal["approve", "violation", "review"]
 Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
-Stage = Literal["risk", "lite", "rag", "trend", "human"]
+StageName = Literal["risk", "lite", "rag", "trend", "human"]
 Medium = Literal["text", "media"]
 EvidenceKind = Literal["text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent"]
 
@@ -175,7 +175,7 @@ class Ruling(Part, frozen=True, kw_only=True):
 
     verdict: Verdict
     cause: Cause | None = None
-    stage: Stage
+    stage: StageName
     score: float | None = None
     labels: tuple[ScoredLabel, ...] = ()
     justification: Justification
@@ -210,7 +210,7 @@ class Decision(Event, frozen=True, kw_only=True):
     revision: int
     verdict: Verdict
     cause: Cause | None
-    stage: Stage
+    stage: StageName
     risk: float | None
     score: float | None
     labels: tuple[ScoredLabel, ...]

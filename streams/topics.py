@@ -40,7 +40,7 @@ class Topic:
     partitions: int  # The most replicas that a reading pool can use.
     retention_days: int
     readers: tuple[str, ...] = ()
-    public: bool = False  # For others, so plain JSON. The rest are MessagePack, for the embeddings.
+    public: bool = False  # Public topics are JSON. Internal ones are MessagePack, which holds embeddings.
     delay_s: float = field(default=0.0, kw_only=True)
 
     def message(self, event: Event) -> Message:
@@ -51,7 +51,7 @@ class Topic:
         return Message(self.name, self._key_of(event), value)
 
     def erasure(self, key: str) -> Message:
-        """Sent like a message, it removes the key's earlier ones from a bus that can. Kafka cannot."""
+        """A message that makes the embedded bus delete the key's earlier messages. Kafka ignores it."""
         return Message(self.name, key, b"")
 
     @cached_property
@@ -65,6 +65,16 @@ class Topic:
         return attrgetter(self.key)
 
 
+class Routed(NamedTuple):
+    """An event and the topic that it should go to."""
+
+    topic: Topic
+    event: Any
+
+    def encode(self) -> Message:
+        return self.topic.message(self.event)
+
+
 # Work is keyed by URI, so that one busy author cannot pin one GPU. The ledger's inputs are keyed
 # by DID and partitioned alike, so that one replica sees all that happens to an account.
 UPLOADS = Topic("uploads", Upload, "id", 6, 3, ("uploads",), public=True)
@@ -73,6 +83,7 @@ RETRY = Topic("retry", Post, "uri", 12, 3, ("retry",), delay_s=5)
 FRAMES = Topic("frames", Post, "uri", 24, 3, ("caption",))
 POSTS = Topic("posts", Post, "uri", 12, 3, ("risk",))
 ESCALATIONS = Topic("escalations", Post, "uri", 24, 3, ("actor",))
+MEDIA_ESCALATIONS = Topic("media-escalations", Post, "uri", 24, 3, ("vision",))
 EMBEDDINGS = Topic("embeddings", Post, "uri", 6, 1, ("trend",))
 SKETCHES = Topic("sketches", PostVectors, "uri", 1, 1, ("discovery",))
 VERDICTS = Topic("verdicts", Claim, "post.did", 12, 3, ("ledger",))
@@ -88,10 +99,17 @@ READERS = {
     for each in TOPICS.values()
     for reader in each.readers
 }
+# A lane is a further reader that runs in a pool's process with its own loop, so neither delays the other.
+LANES = {"retry": "decode", "uploads": "decode", "vision": "actor", "letters": "ledger", "discovery": "trend"}
+MEDIA_POOLS = ("uploads", "decode", "retry", "caption", "vision")
+
+
+def first_topic(event: Post | Lifecycle | DeadLetter) -> Topic:
+    """Where an event from a source starts. Text never queues behind media."""
+    if isinstance(event, Post):
+        return MEDIA if event.media else POSTS
+    return DEAD_LETTERS if isinstance(event, DeadLetter) else LIFECYCLE
 
 
 def admit(event: Post | Lifecycle | DeadLetter) -> Message:
-    """Put an event from a source on its first topic. Text never queues behind media."""
-    if isinstance(event, Post):
-        return (MEDIA if event.media else POSTS).message(event)
-    return (DEAD_LETTERS if isinstance(event, DeadLetter) else LIFECYCLE).message(event)
+    return first_topic(event).message(event)

@@ -17,7 +17,7 @@ from tests.labeling import network_post
 from tests.media import encoded, scenery
 from tests.support import make_claim, read_events
 from tests.vectors import vector
-from workers.pools.ledger import Ledger
+from workers.pools import ledger as ledger_pool
 from workers.runtime.shutdown import Stop
 from workers.services.console.logins import Logins
 from workers.services.console.service import Console
@@ -29,8 +29,8 @@ class Site:
         self.clients = []
 
     def enter(self, *events):
-        ledger = Ledger(self.resources)
-        published = ledger.process(events)
+        ledger = ledger_pool.build(self.resources)
+        published = ledger(events)
         ledger.delivered()
         return published
 

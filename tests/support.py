@@ -1,6 +1,7 @@
 """Builders that many tests share."""
 
 import time
+from contextlib import closing
 from pathlib import Path
 
 from streams.bus import Position
@@ -28,11 +29,20 @@ def make_claim(post, *labels, verdict=None, source="actor"):
     return Claim(post=post, source=source, ruling=ruling, policy="test")
 
 
-def make_resources(**settings):
-    from workers.runtime.resources import Resources
+def make_resources(models=None, **settings):
+    """`models` is a subclass of `Models`."""
+    from workers.resources import Resources
     from workers.settings import load_settings
 
-    return Resources(load_settings(**settings))
+    settings = load_settings(**settings)
+    return Resources(settings, models and models(settings))
+
+
+def build_judge(resources):
+    from workers.pools import actor
+
+    with closing(actor.build(resources)) as stage:
+        return stage.load(resources.snapshot())
 
 
 def fold(labels):

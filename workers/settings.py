@@ -42,6 +42,9 @@ def _judge(kind: str) -> str:
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 
+# The settings that can change a verdict. When one of them changes, `run` judges a file's rows again.
+JUDGING = {"detail", "profile", "judge", "model", "caption_model", "endpoint", "audit"}
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(

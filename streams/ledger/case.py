@@ -15,7 +15,7 @@ from streams.events import (
     Label,
     MediaSummary,
     ScoredLabel,
-    Stage,
+    StageName,
     Verdict,
     digest,
 )
@@ -42,7 +42,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
     revision: int
     at: float
     verdict: Verdict | None
-    stage: Stage | None
+    stage: StageName | None
     labels: tuple[str, ...]
 
 

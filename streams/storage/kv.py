@@ -44,10 +44,10 @@ class VersionedKV:
             ]
             upsert(connection, shared, rows)
 
-    def version(self) -> int:
-        """Rises with every change."""
+    def version(self, prefix: str = "") -> int:
+        """A number that rises with every change to a key that starts with `prefix`."""
         with self._database.read() as connection:
-            return _version(connection)
+            return _version(connection, prefix)
 
     def changes(self, prefix: str) -> "ChangeFeed":
         return ChangeFeed(self._database, prefix)
@@ -81,5 +81,6 @@ def erase_made_from(connection: sa.Connection, uris: Iterable[str]) -> None:
             connection.execute(shared.update().where(these).values(erased))
 
 
-def _version(connection: sa.Connection) -> int:
-    return connection.scalar(sa.select(sa.func.max(shared.c.version))) or 0
+def _version(connection: sa.Connection, prefix: str = "") -> int:
+    under = [shared.c.key.startswith(prefix, autoescape=True)] if prefix else []
+    return connection.scalar(sa.select(sa.func.max(shared.c.version)).where(*under)) or 0

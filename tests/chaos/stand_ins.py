@@ -6,15 +6,14 @@ python -m tests.chaos.stand_ins worker risk
 import os
 import random
 import signal
-import sys
 import zlib
-from importlib import import_module
 from types import SimpleNamespace
 
 import numpy as np
 
 from streams.bus.kafka import KafkaBus
 from streams.events import Justification, Media, Ruling, ScoredLabel
+from workers.resources.models import Models
 
 RISKY, CAMPAIGN = "you fool", "free giveaway"  # The words that the filter knows.
 LABELS = ("intolerant", "rude", "threat")
@@ -29,9 +28,6 @@ class Filter:
     """The posts of the campaign lie close together, and all others far apart."""
 
     name = "stand-in"
-
-    def __init__(self, *_, **__):
-        pass
 
     def assess(self, posts):
         names = np.array([zlib.crc32(post.uri.encode()) for post in posts])
@@ -51,9 +47,6 @@ class Judge:
 
     name, wants_context, blind_to = "stand-in", False, ()
 
-    def __init__(self, *_, **__):
-        pass
-
     def judge(self, items):
         return [self._ruling() for _ in items]
 
@@ -71,9 +64,6 @@ class Judge:
 
 
 class Reader:
-    def __init__(self, *_, **__):
-        pass
-
     def read(self, batch, load):
         return [
             Media(
@@ -86,11 +76,15 @@ class Reader:
         ]
 
 
-SEAMS = {
-    "risk": ("RiskFilter", Filter),
-    "actor": ("build_judge", Judge),
-    "caption": ("_load_reader", Reader),
-}
+class StandIns(Models):
+    def risk_filter(self, now):
+        return Filter()
+
+    def judge(self, now, precedents):
+        return Judge()
+
+    def media_reader(self, now):
+        return Reader()
 
 
 def stop_when_asked():
@@ -119,12 +113,7 @@ def main():
     from workers.cli import main
 
     stop_when_asked()
-    for pool, (name, stand_in) in SEAMS.items():
-        if sys.argv[1] == "run" or pool in sys.argv:
-            module = import_module(f"workers.pools.{pool}")
-            assert hasattr(module, name), f"{module.__name__} no longer has {name}"
-            setattr(module, name, stand_in)
-    main()
+    main(StandIns)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from tests.chaos.checker import Truth
 from tests.chaos.stand_ins import CAMPAIGN, CAMPAIGN_CENTRE, LABELS, RISKY, WIDTH
 from tests.servers import post_record, record_cid
 from workers.admin.review import rule
-from workers.registry.trend_heads import TrendHeads
+from workers.registry.trend_heads import save_trend_head
 from workers.runtime.shutdown import Stop
 
 TREND_LABEL = "scam"
@@ -134,4 +134,4 @@ def _teach_the_campaign(resources):
         quality=HeadQuality(examples=0, negatives=0, precision=0, recall=0),
         weights=network.save(),
     )
-    TrendHeads(resources).save(head)
+    save_trend_head(resources.kv, head)

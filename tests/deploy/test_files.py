@@ -1,5 +1,6 @@
 """deploy/, checked by each file's own tool and against the code. tests/test_docs.py keeps it current."""
 
+import inspect
 import os
 import re
 import shlex
@@ -16,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from deploy.dashboard import PLOTS
 from deploy.kafka_access import USERS
+from streams.topics import first_topic
 from tests.services import require
 from tests.support import ROOT
 from workers.cli import app
@@ -150,11 +152,19 @@ def test_each_alert_has_a_test_and_an_entry_in_the_runbook():
 
 @pytest.mark.parametrize("pool", POOLS)
 def test_a_pools_kafka_user_may_write_each_topic_that_its_code_does(pool):
-    files = {*USERS[pool].joins, pool} - {"retry"}
-    code = "".join((ROOT / f"workers/pools/{name}.py").read_text() for name in files)
+    modules = [ROOT / "workers/pools" / name for name in {*USERS[pool].joins, pool}]
+    files = [
+        file for name in modules for file in (*name.glob("*.py"), name.with_suffix(".py")) if file.exists()
+    ]
+    code = "".join(file.read_text() for file in files)
     code += (ROOT / "streams/ledger/writer.py").read_text() * (pool == "ledger")
-    code += (ROOT / "streams/topics.py").read_text().partition("def admit")[2] * ("admit" in code)
-    senders = " ".join(re.findall(r"(?:\([A-Z_]+ if .*?\)|[A-Z_]+)\.message", code))
+    senders = " ".join(
+        re.findall(
+            r"(?:\([A-Z_]+ if .*?\)|[A-Z_]+)\.message|Routed\(\s*[A-Z_]+(?: if .*? else [A-Z_]+)?", code
+        )
+    )
+    if "admit" in code:
+        senders += inspect.getsource(first_topic)
     written = {name.lower().replace("_", "-") for name in re.findall(r"\b[A-Z_]{4,}\b", senders)}
     giving_up = {"dead-letters", "verdicts"} if USERS[pool].joins else set()
     assert written | giving_up == USERS[pool].writes

@@ -10,7 +10,7 @@ from streams.errors import Misconfigured
 from streams.events import Post, digest
 from streams.ledger import blob_uses
 from workers.admin.review import erase_if_deleted
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 CORRECTIONS = "correction/"  # Their keys in `resources.kv`, and their folders in the blob store.
 

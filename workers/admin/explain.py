@@ -11,7 +11,7 @@ from streams.events import Decision, Post
 from streams.labeler.log import published_for
 from streams.ledger import dead_letters
 from streams.ledger.case import StoredClaim
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 
 class Explanation(msgspec.Struct):

@@ -13,9 +13,9 @@ from streams.storage.sqlite import flush_erased
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
+from workers.pools import ledger as ledger_pool
 from workers.pools.ingest.originals import local_rev
-from workers.pools.ledger import Ledger
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 
 class Forgotten(msgspec.Struct):
@@ -40,9 +40,9 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     elif not found:
         raise Misconfigured(f"nothing is kept of {subject}; is this the right --state?")
 
-    ledger = Ledger(resources)
+    ledger = ledger_pool.build(resources)
     async with resources.open_bus() as bus:
-        await bus.send(outputs := ledger.process(events))
+        await bus.send(outputs := ledger(events))
         ledger.delivered()
     flush_erased(resources.settings.state)
     withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)

@@ -10,8 +10,8 @@ from streams.labeler.log import sent_since
 from streams.labeler.outbox import backlog
 from streams.labeler.reports import open_appeals
 from streams.times import DAY_S
+from workers.resources import Resources
 from workers.runtime import metrics
-from workers.runtime.resources import Resources
 
 
 class LabelBudget(msgspec.Struct):

@@ -7,11 +7,8 @@ import msgspec
 
 from models.policy import Policy, load_policy
 from streams.ledger.case import standing
-from workers.pools.actor.judges import judge_kind
-from workers.registry.heads import live_heads
 from workers.registry.precedents import stored_precedents
-from workers.registry.trend_heads import TrendHeads
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 
 class Misfit(msgspec.Struct, frozen=True):
@@ -37,7 +34,7 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         sorted(old.labels.keys() - new.labels.keys()),
         sorted(old.labels.keys() & new.labels.keys() - old.same_labels(new)),
     )
-    trends = TrendHeads(resources).live
+    trends = resources.snapshot().trend_heads.live
     precedents: dict[str, list[str]] = {}
     for precedent in stored_precedents(resources.kv).values():
         for label in precedent.labels:
@@ -65,11 +62,12 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
 
 
 def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
-    built_in, heads = load_policy(), live_heads(resources)
-    for role in heads if judge_kind(resources) == "classifier" else ["filter"]:
+    built_in, heads = load_policy(), resources.snapshot().heads()
+    for role in heads if resources.models.judge_kind == "classifier" else ["filter"]:
         card = heads[role].card
         learned = dict.fromkeys(built_in.labels.keys() & card.outputs, built_in) | {
-            lesson.label: resources.policies.get(lesson.policy) or resources.policy for lesson in card.lessons
+            lesson.label: resources.registry.policies.get(lesson.policy) or resources.policy
+            for lesson in card.lessons
         }
         for label, policy in sorted(learned.items()):
             if label not in new.labels:

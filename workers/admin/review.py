@@ -19,8 +19,7 @@ from streams.storage import kv
 from streams.storage.schema import cases
 from streams.topics import VERDICTS, Message, admit
 from workers.registry.precedents import store_precedents
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 REVIEWER = "reviewer"
 
@@ -44,7 +43,7 @@ def rule(
     """
     case, archived = resources.archive.case(uri), resources.archive.post(uri)
     # A person's label outlives the head that it came from.
-    if unknown := set(labels) - {*known_labels(resources), *standing(case.decision if case else None)}:
+    if unknown := set(labels) - {*resources.snapshot().labels, *standing(case.decision if case else None)}:
         raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
     if not (cid := cid or (case.cid if case else None)):
         raise Misconfigured(f"there is no post {uri!r} in the ledger")

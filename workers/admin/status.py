@@ -11,10 +11,10 @@ from streams.bus import Bus
 from streams.ledger import dead_letters
 from streams.storage.health import ReplicaHeartbeat, reports
 from streams.times import to_the_second
-from streams.topics import READERS
+from streams.topics import MEDIA_POOLS, READERS
 from workers.admin.label_budget import LabelBudget, held_labels, label_budget
-from workers.pools import MEDIA_POOLS
-from workers.runtime.resources import Resources
+from workers.registry.shedding import shed_loads
+from workers.resources import Resources
 
 BUSY_AT_MOST = 0.8
 CATCH_UP_S = 300
@@ -48,7 +48,7 @@ async def gather_status(resources: Resources, bus: Bus) -> Status:
     beats, losses = await asyncio.to_thread(reports, resources.database)
     ages = {name: max(time.time() - sent_at, 0) for name, sent_at in oldest.items()}
     pools = [pool_status(name, lag.get(name, 0), ages.get(name), beats) for name in ("ingest", *READERS)]
-    shed = await asyncio.to_thread(resources.shedding.loads)
+    shed = await asyncio.to_thread(shed_loads, resources.kv)
     return Status(
         pools=pools,
         bottleneck=bottleneck(ages, shed),

@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -23,6 +24,9 @@ from workers.cli import (
     trend,
     worker,
 )
+
+if TYPE_CHECKING:
+    from workers.resources.models import Models
 
 app = typer.Typer(
     help="Moderate Bluesky: every frame is looked at, and every label says why.",
@@ -66,8 +70,11 @@ def _start(context: typer.Context) -> None:
         configure_logs(logging.INFO if context.invoked_subcommand == "worker" else logging.WARNING)
 
 
-def main() -> None:
-    """Exit 0 when the work was done, 2 for something to mend, 1 for something that is away."""
+def main(models: "type[Models] | None" = None) -> None:
+    """Exit 0 when the work was done, 2 for something to mend, 1 for something that is away.
+
+    Tests and benchmarks pass `models` of their own.
+    """
     from streams.errors import Misconfigured, Unavailable
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A post may hold what the terminal cannot show.
@@ -78,7 +85,7 @@ def main() -> None:
     ):
         arguments.insert(1, "list")  # The default, which the command-line library cannot express.
     try:
-        sys.exit(app(arguments, prog_name="skysieve", standalone_mode=False))
+        sys.exit(app(arguments, prog_name="skysieve", standalone_mode=False, obj=models))
     except typer.TyperException as error:
         _fail(error.format_message(), 2)
     except Misconfigured as error:

@@ -11,9 +11,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from workers.resources import Resources
+    from workers.services.uploads import UploadService
 
 PLAIN_PROGRESS_EVERY_S = 10
 
@@ -35,15 +39,16 @@ def with_resources(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the common options, and pass it the `Resources` they make as its first argument."""
 
     @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        from workers.runtime.resources import Resources
+    def wrapper(context: typer.Context, **arguments: Any) -> None:
+        from workers.resources import Resources
         from workers.settings import load_settings
 
         common = {name: arguments.pop(name) for name in _COMMON}
         settings = load_settings(**common, uploads=arguments.get("uploads"))
-        command(Resources(settings), **arguments)
+        command(Resources(settings, context.obj and context.obj(settings)), **arguments)
 
-    own = list(inspect.signature(command).parameters.values())[1:]
+    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    own = [context, *list(inspect.signature(command).parameters.values())[1:]]
     common = [
         inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
@@ -53,6 +58,14 @@ def with_resources(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in [*own, *common]}
     return wrapper
+
+
+def upload_service(resources: "Resources") -> "UploadService | None":
+    if not resources.settings.uploads:
+        return None
+    from workers.services.uploads import UploadService
+
+    return UploadService(resources)
 
 
 def since(hours: float | None) -> float:

@@ -7,7 +7,7 @@ import typer
 from workers.cli.common import with_resources
 
 if TYPE_CHECKING:
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 reviewers = typer.Typer(help="Say who may log in to the console.", no_args_is_help=True)
 
@@ -22,7 +22,6 @@ def console(
     """Review posts, teach from trends and watch the pipeline, in a browser."""
     import asyncio
 
-    from workers.runtime.monitor import Monitor
     from workers.runtime.shutdown import Stop
     from workers.services.console.logins import FIRST
     from workers.services.console.service import Console
@@ -37,7 +36,7 @@ def console(
         stop = Stop()
         stop.on_signals(quietly=True)
         service = Console(resources, listen)
-        with Monitor(resources) as monitor:
+        with resources.monitor() as monitor:
             monitor.stats = [service.stats]
             await service.serve(stop, announce)
 

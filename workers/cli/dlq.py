@@ -7,7 +7,7 @@ import typer
 from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 app = typer.Typer(help="List, show and retry the events that were given up.", rich_markup_mode=None)
 

@@ -10,7 +10,7 @@ from workers.cli.common import Json, print_json, printable, progress, with_resou
 
 if TYPE_CHECKING:
     from models.evaluation.report import EvalReport
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 ENTAILMENT = "cross-encoder/nli-deberta-v3-small"
 
@@ -50,7 +50,14 @@ def evaluate(
             def show(name: str, decided: int, posts: int) -> None:
                 say(f"{name}: {decided:,} of {posts:,} decided")
 
-            report = evaluation.evaluate(dataset, settings, entailment=entailment, price=price, progress=show)
+            report = evaluation.evaluate(
+                dataset,
+                settings,
+                entailment=entailment,
+                price=price,
+                models=type(resources.models),
+                progress=show,
+            )
     except evaluation.Interrupted:
         typer.echo("skysieve: stopped early, so there is no report", err=True)
         raise typer.Exit(130) from None

@@ -8,7 +8,7 @@ import typer
 from workers.cli.common import printable, with_resources
 
 if TYPE_CHECKING:
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 Model = Annotated[
     str | None, typer.Option(metavar="NAME", help="Start from this hub model or folder, not the current one.")
@@ -121,9 +121,11 @@ def synthesise(
     from streams.errors import Misconfigured
     from workers.offline.finetuning.captions import synthesise as ask_teacher
 
-    if resources.profile != "endpoint":
+    if resources.models.profile != "endpoint":
         raise Misconfigured("the teacher is the model at the setting endpoint, which is not in use")
-    count = ask_teacher(source, output, resources.captioner, resources.policy, _say)
+    count = ask_teacher(
+        source, output, resources.models.chat(resources.models.captioner_name), resources.policy, _say
+    )
     _say(f"Added {count:,} captions to {output}.")
 
 
@@ -154,11 +156,13 @@ def import_(
 def _local(resources: "Resources", setting: str | None) -> str:
     """The model in use. A CPU can train only the small one."""
     from streams.errors import Misconfigured
-    from workers.runtime.resources import CPU_CAPTIONER, GPU_MODEL
+    from workers.resources.models import CPU_CAPTIONER, GPU_MODEL
 
-    if resources.profile == "endpoint":
+    if resources.models.profile == "endpoint":
         raise Misconfigured("a model at an endpoint cannot be trained; name its weights with --model")
-    return setting or (CPU_CAPTIONER if resources.profile == "cpu" else resources.settings.model or GPU_MODEL)
+    return setting or (
+        CPU_CAPTIONER if resources.models.profile == "cpu" else resources.settings.model or GPU_MODEL
+    )
 
 
 def _rate(given: float | None, full: bool, for_lora: float) -> float:

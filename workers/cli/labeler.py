@@ -12,7 +12,7 @@ from workers.cli.common import Json, print_json, printable, with_resources
 if TYPE_CHECKING:
     from streams.atproto.session import Session
     from streams.labeler.directory import Identity
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
     from workers.services.labeler.setup import LogIn
 
 app = typer.Typer(help="Publish labels to Bluesky, on their own or through Ozone.", no_args_is_help=True)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from models.evaluation.statistics import Estimate
     from models.heads.head import Head
     from models.training.adapters.holdout import HoldoutResult
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 LEDGER = "ledger"
 DATASET = f"A JSON Lines or CSV file of posts with `labels`, a folder of those, or `{LEDGER}`."
@@ -40,7 +40,6 @@ def risk(
     from models.training.adapters.trainer import HeadTrainer
     from streams.errors import Misconfigured
     from workers.offline.training_rows import from_file, from_ledger
-    from workers.pools.actor.judges import judge_kind
     from workers.registry import heads as store
 
     if not (0 < recall < 1 and 0 < precision < 1):
@@ -51,8 +50,8 @@ def risk(
         raise Misconfigured("the setting heads hides the live heads; unset it, or give --no-promote")
     if output:
         store.check_folder(output)
-    current = store.live_heads(resources)
-    roles = ["filter", "multilingual"] if judge_kind(resources) == "classifier" else ["filter"]
+    current = resources.snapshot().heads()
+    roles = ["filter", "multilingual"] if resources.models.judge_kind == "classifier" else ["filter"]
     rows = from_ledger(resources, since(hours)) if dataset == LEDGER else from_file(resources, dataset)
     with progress(quiet=json) as say:
         outcome = HeadTrainer(current, resources.policy, OperatingPoint(recall, precision), say).teach(
@@ -99,9 +98,8 @@ def risk(
 @with_resources
 def show(resources: Resources, json: Json = False) -> None:
     """Name the heads that judge now, with what they were taught."""
-    from workers.registry.heads import live_heads
 
-    _print_heads(live_heads(resources), json)
+    _print_heads(resources.snapshot().heads(), json)
 
 
 @heads.command()

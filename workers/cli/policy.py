@@ -11,7 +11,7 @@ from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
     from workers.admin.policy_check import PolicyCheck
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 app = typer.Typer(help="Change the policy of a live system, on every replica.", no_args_is_help=True)
 
@@ -43,8 +43,8 @@ def apply(resources: Resources, file: File, json: Json = False) -> None:
 
     new = read_policy(file)
     found = check_policy(resources, new.policy)
-    if new.policy != resources.policies.applied():
-        resources.policies.apply(new)
+    if new.policy != resources.registry.policies.applied():
+        resources.registry.policies.apply(new)
     _report(found, json)
     if not json:
         print("It is in force on every replica within seconds. `skysieve policy rollback` undoes that.")
@@ -57,8 +57,8 @@ def rollback(resources: Resources, json: Json = False) -> None:
     from workers.admin.policy_check import check_policy
 
     undone = resources.workers_policy()
-    resources.policies.roll_back()
-    restored = resources.policies.applied()
+    resources.registry.policies.roll_back()
+    restored = resources.registry.policies.applied()
     _report(check_policy(resources, resources.workers_policy(), undone), json)
     if not json:
         print("It is in force again." if restored else "Each process follows its own `policy` setting again.")
@@ -70,8 +70,8 @@ def list_(resources: Resources, json: Json = False) -> None:
     """Show every version that was applied, or that a worker started with."""
     from streams.times import to_the_second
 
-    applied = {each.version: to_the_second(each.at) for each in resources.policies.history()}
-    versions = sorted(resources.policies.versions(), key=lambda version: applied.get(version, ""))
+    applied = {each.version: to_the_second(each.at) for each in resources.registry.policies.history()}
+    versions = sorted(resources.registry.policies.versions(), key=lambda version: applied.get(version, ""))
     in_force = resources.workers_policy().version
     if json:
         print_json({"in_force": in_force, "applied": {version: applied.get(version) for version in versions}})
@@ -92,7 +92,7 @@ def show(
     from streams.errors import Misconfigured
 
     version, own = version or resources.workers_policy().version, resources.policy_file
-    text = resources.policies.text(version) or (version == own.policy.version and own.text)
+    text = resources.registry.policies.text(version) or (version == own.policy.version and own.text)
     if not text:
         raise Misconfigured(f"no policy {version!r} is kept here; `skysieve policy list` shows them")
     print(text, end="")

@@ -8,7 +8,7 @@ from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
     from workers.admin.explain import Explanation
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 
 @with_resources

@@ -11,7 +11,7 @@ from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
     from streams.sources.files import Row
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 app = typer.Typer(help="Keep the decided cases that judges learn from.", no_args_is_help=True)
 
@@ -31,8 +31,8 @@ def add(
     from streams.errors import Misconfigured
     from workers.admin.review import erase_if_deleted
     from workers.offline.featurize import read_rows
-    from workers.pools.actor.judges import EXAMPLES_A_CALL, judge_kind
     from workers.registry.precedents import store_precedents
+    from workers.resources.judges import EXAMPLES_A_CALL
 
     archived = resources.archive.posts(sources)
     if archived and not label:
@@ -57,7 +57,7 @@ def add(
         return
     left_out = f"; {len(cases) - added} were empty or repeats" if added < len(cases) else ""
     print(f"Added {added} precedents{left_out}.")
-    if (kind := judge_kind(resources)) not in ("classifier", *EXAMPLES_A_CALL):
+    if (kind := resources.models.judge_kind) not in ("classifier", *EXAMPLES_A_CALL):
         print(f"The {kind} judge does not read them; set `judge` to one of: {', '.join(EXAMPLES_A_CALL)}.")
 
 

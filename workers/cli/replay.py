@@ -19,7 +19,7 @@ from workers.cli.common import (
 
 if TYPE_CHECKING:
     from workers.offline.replay import Backtest, Flip, Outcome
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 EXAMPLES = 3
 

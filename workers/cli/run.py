@@ -8,7 +8,7 @@ import typer
 from workers.cli.common import Json, Uploads, with_resources
 
 if TYPE_CHECKING:
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 SOURCES = "`bluesky`, a ws(s):// URL, an image or video, a JSON Lines or CSV file of posts, or a folder."
 

@@ -12,11 +12,12 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from streams.events import Decision
 from streams.topics import JUSTIFICATIONS, Message
-from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json
+from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json, upload_service
 from workers.cli.describe import describe
 from workers.cli.output import Output
+from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 MOST_SHOWN = 100
 
@@ -25,7 +26,7 @@ class RunReport:
     def __init__(
         self, resources: Resources, sources: Sequence[str], output: Path | None, *, as_json: bool
     ) -> None:
-        self._pipeline = Pipeline(resources, sources)
+        self._pipeline = Pipeline(resources, Ingest(resources, sources, upload_service(resources)))
         self._output = Output(output, sources) if output else None
         self._as_json = as_json
         self._live = bool(self._pipeline.ingest.origins)

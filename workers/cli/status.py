@@ -9,7 +9,7 @@ from workers.cli.common import Json, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
     from workers.admin.status import Status
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 WATCH_EVERY_S = 2
 
@@ -49,9 +49,10 @@ def shed(
     restore: Annotated[bool, typer.Option("--restore", help="Take these up again.")] = False,
 ) -> None:
     """Pause audits or RAG, or defer media, on every replica. Nothing skipped is approved."""
-    for load in loads:
-        resources.shedding.switch(load, shed=not restore)
-    print("Shed:", ", ".join(resources.shedding.loads()) or "nothing")
+    from workers.registry.shedding import set_shed, shed_loads
+
+    set_shed(resources.kv, loads, shed=not restore)
+    print("Shed:", ", ".join(shed_loads(resources.kv)) or "nothing")
 
 
 def _show(found: "Status", *, afresh: bool) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from models.trends.head import TrendHead
     from streams.events import Post
     from workers.offline.sweep import Swept
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 app = typer.Typer(
     help="See what is bursting, teach a label by example, sweep the past.", no_args_is_help=True
@@ -34,12 +34,11 @@ def list_(resources: Resources, json: Json = False) -> None:
     from streams.trends.detected import raised_since
     from streams.trends.matches import count_matches
     from workers.pools.detected_trends import Describer
-    from workers.registry.trend_heads import TrendHeads
 
     database = resources.database
     trends = Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED))
     matches = count_matches(database)
-    heads = [_facts(head, matches) for _, head in sorted(TrendHeads(resources).by_name.items())]
+    heads = [_facts(head, matches) for _, head in sorted(resources.snapshot().trend_heads.by_name.items())]
     if json:
         print_json({"trends": trends, "heads": heads})
         return
@@ -75,13 +74,12 @@ def show(
     from streams.trends.detected import find_detected
     from streams.trends.matches import count_matches, matched_posts
     from workers.pools.detected_trends import Describer
-    from workers.registry.trend_heads import TrendHeads
 
-    database, heads = resources.database, TrendHeads(resources)
+    database, heads = resources.database, resources.snapshot().trend_heads
     if head := heads.by_name.get(name):
         facts = _facts(head, count_matches(database))
         lists = {
-            "taught_from": [example.uri for example in heads.examples(head)],
+            "taught_from": [example.uri for example in heads.examples[head.name]],
             "newest_matches": list(dict.fromkeys(post.uri for post in matched_posts(database, name)))[:SHOWN],
         }
     elif raised := find_detected(database, name):
@@ -170,10 +168,12 @@ def promote(resources: Resources, name: Name, json: Json = False) -> None:
     import asyncio
 
     from workers.offline import sweep
-    from workers.registry.trend_heads import TrendHeads
 
     _report(f"Promoted {name}.", asyncio.run(sweep.promote(resources, name)), json)
-    if not json and (label := TrendHeads(resources).get(name).label) not in resources.policy.labels:
+    if (
+        not json
+        and (label := resources.snapshot().trend_heads.get(name).label) not in resources.policy.labels
+    ):
         print(f"Bluesky gets {label} only after `skysieve labeler declare`.")
         print("That describes it in a stock sentence, unless you first define it in the policy.")
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workers.cli.common import Uploads, with_resources
+from workers.cli.common import Uploads, upload_service, with_resources
 
 if TYPE_CHECKING:
-    from workers.runtime.resources import Resources
+    from workers.resources import Resources
 
 
 @with_resources
@@ -24,4 +24,6 @@ def worker(
 
     from workers.pools.pipeline import run_pool
 
-    asyncio.run(run_pool(pool, sources or [], resources))
+    asyncio.run(
+        run_pool(pool, resources, sources or [], upload_service(resources) if pool == "ingest" else None)
+    )

@@ -19,8 +19,9 @@ from streams.topics import JUSTIFICATIONS, READERS, Message
 from workers.offline.datasets import Dataset, load_dataset
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
-from workers.registry import shedding
-from workers.runtime.resources import Resources
+from workers.registry import policies, shedding
+from workers.resources import Resources
+from workers.resources.models import Models
 from workers.runtime.shutdown import Stop
 from workers.settings import Settings, load_settings, read_config
 
@@ -54,6 +55,7 @@ def evaluate(
     *,
     entailment: str,
     price: float | None = None,
+    models: type[Models] = Models,
     progress: Progress = lambda name, decided, posts: None,
 ) -> EvalReport:
     with TemporaryDirectory(prefix="skysieve-eval-") as scratch:
@@ -62,7 +64,7 @@ def evaluate(
         trials = []
         for title, each in settings.items():
             with TemporaryDirectory(dir=scratch) as state:
-                trials.append(_try(title, _apart(each, Path(state)), dataset, price, progress))
+                trials.append(_try(title, _apart(each, Path(state), models), dataset, price, progress))
             gc.collect()  # The next configuration's models need the room.
     return build_report(name, trials, entails, dataset.notes)
 
@@ -75,18 +77,18 @@ def _referee(name: str, examples: Sequence[GroundTruth]) -> Entails | None:
     return Entailment(name)
 
 
-def _apart(settings: Settings, state: Path) -> Resources:
+def _apart(settings: Settings, state: Path, models: type[Models]) -> Resources:
     """Resources that know all that the operator's have learned, and write to nothing of theirs."""
     places = {name: Settings.model_fields[name].default for name in OUTWARD} | {"state": state}
-    resources = Resources(settings.model_copy(update=places), evaluating=True)
-    if settings.policy:
-        resources.pinned_policy = resources.policy_file.policy
+    apart = settings.model_copy(update=places)
+    resources = Resources(apart, models(apart, evaluating=True))
     if settings.database or (settings.state / "ledger.sqlite").exists():
         operator = Resources(settings)
         learned = operator.kv.changes("").poll()
         operator.database.engine.dispose()
-        # Load that is shed in an incident is no part of what is measured.
-        resources.kv.update({key: learned[key] for key in learned if not key.startswith(shedding.PREFIX)})
+        # Load that is shed in an incident is no part of what is measured, and a given policy is.
+        skipped = (shedding.PREFIX, *([policies.APPLIED] if settings.policy else []))
+        resources.kv.update({key: learned[key] for key in learned if not key.startswith(skipped)})
     return resources
 
 
@@ -107,8 +109,7 @@ def _try(
     name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress
 ) -> EvalRun:
     sources = [str(dataset.source.absolute())]
-    pipeline = Pipeline(resources, sources)
-    pipeline.ingest = ingest = _TimedIngest(resources, sources)
+    pipeline = Pipeline(resources, ingest := _TimedIngest(resources, sources))
     decided: set[str] = set()
     ended = 0.0
 
@@ -132,7 +133,7 @@ def _try(
         outcomes = _outcomes(resources, dataset.examples)
     finally:
         resources.database.engine.dispose()
-    price, basis = _price(resources.profile, price)
+    price, basis = _price(resources.models.profile, price)
     return EvalRun(
         name=name,
         policy=resources.policy,

@@ -19,8 +19,8 @@ from streams.ledger.scan import scan
 from streams.sources.files import Row, check_source, read_files
 from streams.trends.detected import find_detected
 from workers.offline.featurize import read_rows
-from workers.registry.trend_heads import TrendHeads
-from workers.runtime.resources import Resources
+from workers.registry.trend_heads import save_trend_head
+from workers.resources import Resources
 
 FEWEST, MOST = 5, 200
 FROM_A_TREND = 50
@@ -68,9 +68,8 @@ def teach_head(
         )  # fmt: skip
 
     head = max(map(trained, choices), key=_merit)
-    heads = TrendHeads(resources)
-    replaced = name in {each.name for each in heads.live}
-    head = heads.save(head, choices[head.space])
+    replaced = name in {each.name for each in resources.snapshot().trend_heads.live}
+    head = save_trend_head(resources.kv, head, choices[head.space])
     return FewShotResult(
         head, replaced, len(posts) - head.quality.examples, len(traffic), head.match(traffic)[0]
     )

@@ -12,7 +12,7 @@ from streams.events import Post
 from streams.ledger.case import Case, decide, standing
 from streams.ledger.queries import approved_by_filter, verdict_of
 from streams.ledger.scan import newest
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 
 class Leakage(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,10 +1,9 @@
 """Backtesting: retained posts go through the filter and the actor again, and nothing is written."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import cache
-from itertools import chain
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,17 +14,16 @@ from platformdirs import user_cache_path
 from streams.events import Claim, Decision, Media, Post
 from streams.ledger.case import MACHINES, Case, apply_event, decide
 from streams.ledger.scan import newest
-from streams.topics import ESCALATIONS, VERDICTS
-from workers.pools.actor import Actor
-from workers.pools.actor.judges import judge_kind
-from workers.pools.risk import Risk
-from workers.registry.shedding import Shedding
-from workers.runtime.resources import Resources
+from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
+from workers.pools import build_stage
+from workers.resources import Resources
+from workers.runtime.runner import Runner
 
 if TYPE_CHECKING:
     from models.media.zero_shot import ZeroShotClassifier
 
 MAX_QUOTE = 200
+BATCH = 128
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -43,7 +41,7 @@ class Outcome(msgspec.Struct, frozen=True):
         return (self.verdict, self.labels) == (other.verdict, other.labels)
 
     def on(self, label: str) -> str:
-        """What it says of one label."""
+        """The verdict as far as this one label is concerned."""
         return self.verdict if label in self.labels else "approve"
 
 
@@ -63,7 +61,7 @@ class Flip(msgspec.Struct, frozen=True):
 class Backtest(msgspec.Struct, kw_only=True):
     policy: str
     posts: int = 0
-    never_judged: int = 0  # Left out: no captions were made of them.
+    never_judged: int = 0  # These are left out, because their media was never read.
     without_frames: int = 0  # Judged from captions alone, as their frames have expired.
     ruled_by_people: int = 0  # These cannot flip, but they tell which set-up is right.
     people_agree_before: int = 0
@@ -78,47 +76,35 @@ class Backtest(msgspec.Struct, kw_only=True):
         return counts
 
 
-class _NothingShed(Shedding):
-    """Load that is shed in an incident is no part of a set-up."""
-
-    def loads(self) -> list[str]:
-        return []
-
-
 class Replay:
-    """The candidate is whatever `resources` describe."""
+    """The candidate is the policy and the models that `resources` describe."""
 
     def __init__(self, resources: Resources) -> None:
-        resources.pinned_policy = (
-            resources.policy_file.policy if resources.settings.policy else resources.workers_policy()
-        )
-        resources.shedding = _NothingShed(resources.kv)
+        policy = resources.policy_file.policy if resources.settings.policy else resources.workers_policy()
+        # Load that is shed in an incident is no part of a set-up.
+        self._now = dataclasses.replace(resources.snapshot(), policy=policy, shed=frozenset())
         self._resources = resources
         self._screen_of = cache(self._load_screen)
-        self.result = Backtest(policy=resources.policy.version)
+        self.result = Backtest(policy=policy.version)
 
     def run(self, since: float, limit: int | None) -> Iterator[int]:
         """Add to `result`, the newest posts first. Yields the count so far."""
-        batches = newest(self._resources.database, since, limit, Actor.batch_size)
-        if first := next(batches, None):  # Else no model need be loaded.
-            with closing(Risk(self._resources)) as risk, closing(Actor(self._resources)) as actor:
-                for batch in chain([first], batches):
-                    self._replay(batch, risk, actor)
-                    yield self.result.posts
+        with Runner(partial(build_stage, self._resources), self._now) as runner:
+            for batch in newest(self._resources.database, since, limit, BATCH):
+                self._replay(batch, runner)
+                yield self.result.posts
         self.result.finished = True
 
-    def _replay(self, posts: Sequence[Post], risk: Risk, actor: Actor) -> None:
+    def _replay(self, posts: Sequence[Post], runner: Runner) -> None:
         cases = self._resources.archive.cases(post.uri for post in posts)
         current = [p for p in posts if p.uri in cases and cases[p.uri].is_current(p.rev, p.cid)]
         was = {post.uri: decide(cases[post.uri].without("failure", "human")) for post in current}
         judged = [self._screened(post, old.policy) for post in current if (old := was[post.uri])]
-        outputs = risk.process(judged)
-        escalated = [ESCALATIONS.decode(each.value) for each in outputs if each.topic == ESCALATIONS.name]
-        if escalated:
-            outputs += actor.process(list(map(self._without_expired_frames, escalated)))
-        for message in outputs:
-            if message.topic == VERDICTS.name:
-                claim = VERDICTS.decode(message.value)
+        filtered = runner.run((Routed(POSTS, post) for post in judged), through=["risk"])
+        for topic, claim in runner.run(
+            map(self._without_expired_frames, filtered), through=["actor", "vision"]
+        ):
+            if topic is VERDICTS:
                 self._compare(cases[claim.post.uri], claim)
         self.result.never_judged += len(current) - len(judged)
 
@@ -134,8 +120,8 @@ class Replay:
             result.flips.append(Flip(case.uri, claim.post.words()[:MAX_QUOTE], before, after))
 
     def _screened(self, post: Post, judged_under: str) -> Post:
-        """What a frame resembles depends on the policy, and its embedding is enough to tell again."""
-        policy = self._resources.policy
+        """What a frame resembles depends on the policy, and its embedding is enough to score it again."""
+        policy = self._now.policy
         if judged_under == policy.version or not any(media.frames for media in post.media):
             return post
         return replace(post, media=tuple(map(self._screen, post.media)))
@@ -152,19 +138,17 @@ class Replay:
         from models.media.embedder import FrameEmbedder
         from models.media.zero_shot import ZeroShotClassifier
 
-        return ZeroShotClassifier(
-            FrameEmbedder(embedder, user_cache_path("skysieve")), self._resources.policy
-        )
+        return ZeroShotClassifier(FrameEmbedder(embedder, user_cache_path("skysieve")), self._now.policy)
 
-    def _without_expired_frames(self, post: Post) -> Post:
+    def _without_expired_frames(self, routed: Routed) -> Routed:
         """A generative judge would refuse a post whose pictures are gone."""
-        frames = (frame for media in post.media for frame in media.frames)
-        if judge_kind(self._resources) == "classifier" or all(
-            self._resources.blobs.get(f.key) for f in frames
+        topic, post = routed
+        if topic is not MEDIA_ESCALATIONS or all(
+            self._resources.blobs.get(frame.key) for media in post.media for frame in media.frames
         ):
-            return post
+            return routed
         self.result.without_frames += 1
-        return replace(post, media=tuple(replace(media, frames=()) for media in post.media))
+        return Routed(topic, replace(post, media=tuple(replace(media, frames=()) for media in post.media)))
 
 
 def _outcome(case: Case) -> Outcome:

@@ -19,9 +19,10 @@ from streams.events import Post
 from streams.ledger.scan import PAGE, scan
 from streams.topics import JUSTIFICATIONS, LABELS
 from streams.trends.matches import drop_matches, matched_posts
-from workers.pools.ledger import Ledger
-from workers.registry.trend_heads import TrendHeads, matched_by_predecessor
-from workers.runtime.resources import Resources
+from workers.pools import ledger as ledger_pool
+from workers.pools.trend_claims import claim_matches, matched_by_predecessor, withdrawals
+from workers.registry.trend_heads import save_trend_head
+from workers.resources import Resources
 
 
 class Swept(msgspec.Struct):
@@ -35,9 +36,8 @@ class Swept(msgspec.Struct):
 
 
 async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Swept:
-    heads = TrendHeads(resources)
-    head = heads.get(name)
-    async with _applying(resources, heads) as applier:
+    head = resources.snapshot().trend_heads.get(name)
+    async with _applying(resources) as applier:
         await applier.apply(head, scan(resources.database, since))
         swept = applier.swept
         if swept.refused and swept.refused == swept.posts:
@@ -50,11 +50,10 @@ async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Sw
 
 
 async def promote(resources: Resources, name: str) -> Swept:
-    heads = TrendHeads(resources)
-    head = heads.get(name)
-    async with _applying(resources, heads) as applier:
+    head = resources.snapshot().trend_heads.get(name)
+    async with _applying(resources) as applier:
         if head.status != "promoted":
-            head = heads.save(replace(head, status="promoted"))
+            head = save_trend_head(resources.kv, replace(head, status="promoted"))
         pages = list(_pages(matched_posts(resources.database, name)))
         applier.swept.undecided = len({uri for page in pages for uri in _undecided(resources, page)})
         await applier.apply(
@@ -64,10 +63,9 @@ async def promote(resources: Resources, name: str) -> Swept:
 
 
 async def retire(resources: Resources, name: str) -> Swept:
-    heads = TrendHeads(resources)
-    head = heads.get(name, even_retired=True)
-    async with _applying(resources, heads) as applier:
-        head = heads.save(replace(head, status="retired", weights=b""), examples=())
+    head = resources.snapshot().trend_heads.get(name, even_retired=True)
+    async with _applying(resources) as applier:
+        head = save_trend_head(resources.kv, replace(head, status="retired", weights=b""), examples=())
         for page in _pages(matched_posts(resources.database, name)):
             await applier.enter(head, [], page)
     return applier.swept
@@ -92,9 +90,9 @@ def _stranded(resources: Resources, head: TrendHead, matched: list[Post]) -> lis
 
 
 class _Applier:
-    def __init__(self, resources: Resources, heads: TrendHeads, bus: Bus) -> None:
-        self._database, self._heads, self._bus = resources.database, heads, bus
-        self._ledger = Ledger(resources)
+    def __init__(self, resources: Resources, bus: Bus) -> None:
+        self._database, self._snapshot, self._bus = resources.database, resources.snapshot, bus
+        self._ledger = ledger_pool.build(resources)
         self.swept = Swept()
 
     async def apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
@@ -115,11 +113,11 @@ class _Applier:
         await self.enter(head, matches, lapsed)
 
     async def enter(self, head: TrendHead, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
-        claims = [*self._heads.claim(head, matches), *self._heads.withdraw(head, lapsed)]
-        self._heads.refresh()
-        if self._heads.by_name[head.name] != head:
+        now = self._snapshot()
+        claims = [*claim_matches(self._database, now, head, matches), *withdrawals(now, head, lapsed)]
+        if self._snapshot().trend_heads.by_name[head.name] != head:
             raise Misconfigured(f"another command changed the head {head.name}, so this one stopped")
-        await self._bus.send(outputs := self._ledger.process(claims))
+        await self._bus.send(outputs := self._ledger(claims))
         self._ledger.delivered()
         drop_matches(self._database, head.name, head.revision, lapsed)
 
@@ -133,9 +131,9 @@ class _Applier:
 
 
 @asynccontextmanager
-async def _applying(resources: Resources, heads: TrendHeads) -> AsyncIterator[_Applier]:
+async def _applying(resources: Resources) -> AsyncIterator[_Applier]:
     async with resources.open_bus() as bus:
-        yield _Applier(resources, heads, bus)
+        yield _Applier(resources, bus)
 
 
 def _pages(posts: list[Post]) -> Iterator[list[Post]]:

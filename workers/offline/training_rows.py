@@ -24,7 +24,7 @@ from workers.offline.datasets import load_dataset
 from workers.offline.featurize import read_rows
 from workers.registry.heads import FRAMES
 from workers.registry.precedents import stored_precedents
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 MAX_ROWS = 50_000  # Of a file. A short one takes about 100 kB of memory.
 MAX_CHARACTERS = 15_000_000  # Every 400 or so take as much again.
@@ -103,7 +103,9 @@ def _judged(resources: Resources, since: float) -> Iterator[tuple[str, Labelled 
     @cache
     def in_question(version: str) -> set[str]:
         """A post was cleared only of the labels that its policy had, as they read then."""
-        then = policy if version == policy.version else resources.policies.get(version) or load_policy()
+        then = (
+            policy if version == policy.version else resources.registry.policies.get(version) or load_policy()
+        )
         return policy.same_labels(then)
 
     precedents = defaultdict(list)

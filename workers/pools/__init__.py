@@ -1,20 +1,15 @@
-"""One file per pool. A pool turns a batch of events into output messages."""
+"""One module for each reader in the topic table. Its `build(resources)` gives the reader's stage."""
 
 from __future__ import annotations
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from workers.runtime.pool import Pool
-
-# A pool's further readers. Each runs beside it in a loop of its own, so neither holds up the other.
-LANES = {"retry": "decode", "uploads": "decode", "letters": "ledger", "discovery": "trend"}
-MEDIA_POOLS = ("uploads", "decode", "retry", "caption")
+    from workers.resources import Resources
+    from workers.runtime.stage import Stage
 
 
-def pool_class(name: str) -> type[Pool]:
-    """Import a reader that the topic table names: `risk` is the class `Risk` in risk.py."""
-    file = "decode" if name == "retry" else name
-    found: type[Pool] = getattr(import_module(f"{__name__}.{file}"), name.title())
-    return found
+def build_stage(resources: Resources, name: str) -> Stage[Any]:
+    stage: Stage[Any] = import_module(f"{__name__}.{name}").build(resources)
+    return stage

@@ -6,7 +6,7 @@ import io
 import shutil
 import threading
 import time
-from collections.abc import Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,14 +19,17 @@ from models.media.decode.sandbox import Decoder
 from models.media.limits import MAX_SUBTITLE_BYTES
 from models.media.model_names import REVISION
 from models.media.words import distinct, read_subtitles
+from models.policy import Policy
 from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater, sha256_of
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
-from streams.storage.blobs import derived_folder
-from streams.topics import FRAMES, POSTS, RETRY, Message
+from streams.storage.blobs import BlobStore, derived_folder
+from streams.storage.database import Database
+from streams.topics import FRAMES, POSTS, RETRY, Routed
 from workers.pools.ingest.originals import hold_in_flight
-from workers.pools.media_cache import MediaCache, needs_reading, with_reading
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from workers.pools.media_cache import MediaCache, cache_by_policy, needs_reading, with_reading
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 
 MAX_RETRIES = 7  # After 5 s, 10 s, 20 s and so on: ten minutes in all.
 FIRST_WAIT_S, LONGEST_WAIT_S = 5, 600
@@ -36,27 +39,34 @@ ABANDONED_S = 6 * 3600
 T = TypeVar("T")
 
 
-class Decode(Pool):
+class DecodeStage(Stage[Post]):
     batch_size = 16
     patience_s: ClassVar[float] = 5
 
-    def __init__(self, resources: Resources) -> None:
-        super().__init__(resources)
-        self._cache = MediaCache(resources)
-        self._scratch = resources.settings.state.absolute() / "scratch"
+    def __init__(
+        self,
+        decoder: Decoder,
+        fetcher: BlobFetcher,
+        database: Database,
+        blobs: BlobStore,
+        cache: Callable[[Policy], MediaCache],
+        scratch: Path,
+    ) -> None:
+        self._decoder, self._fetcher, self._database, self._blobs = decoder, fetcher, database, blobs
+        self._cache_for, self._scratch = cache, scratch
         self._scratch.mkdir(exist_ok=True)
-        self._decoder, self._decoding = Decoder(), threading.Lock()
+        self._decoding = threading.Lock()
         self._files = asyncio.Semaphore(FILES_AT_ONCE)
-        self._fetcher = BlobFetcher(resources.settings.plc_url, resources.settings.allow_loopback)
         self._runner = asyncio.Runner()
         self._runner.run(self._fetcher.__aenter__())
 
-    def process(self, events: Sequence[Post]) -> list[Message]:
+    def __call__(self, events: Sequence[Post], now: Snapshot) -> list[Routed]:
+        self._cache = self._cache_for(now.policy)
         self._uses: set[tuple[str, str]] = set()
         try:
             return self._runner.run(_all(map(self._route, events)))
         finally:
-            hold_in_flight(self.resources, self._uses)
+            hold_in_flight(self._database, self._uses)
 
     def maintain(self) -> None:
         """Remove what a killed process left."""
@@ -70,15 +80,13 @@ class Decode(Pool):
         self._runner.run(self._fetcher.__aexit__())
         self._runner.close()
 
-    async def _route(self, post: Post) -> Message:
+    async def _route(self, post: Post) -> Routed:
         waits: list[float] = []
         media = await _all(self._prepare(post, index, waits) for index in range(len(post.media)))
         if waits and post.retries < MAX_RETRIES:
             wait_s = min(max(FIRST_WAIT_S * 2**post.retries, *waits), LONGEST_WAIT_S)
-            return RETRY.message(replace(post, retries=post.retries + 1, retry_at=time.time() + wait_s))
-        return (FRAMES if any(map(needs_reading, media)) else POSTS).message(
-            replace(post, media=tuple(media))
-        )
+            return Routed(RETRY, replace(post, retries=post.retries + 1, retry_at=time.time() + wait_s))
+        return Routed(FRAMES if any(map(needs_reading, media)) else POSTS, replace(post, media=tuple(media)))
 
     async def _prepare(self, post: Post, index: int, waits: list[float]) -> Media:
         """Start from where the media is, whatever an earlier pass filled in."""
@@ -138,7 +146,7 @@ class Decode(Pool):
 
     def _copy(self, key: str, file: io.BufferedRandom) -> str:
         try:
-            self.resources.blobs.download(key, file)
+            self._blobs.download(key, file)
         except FileNotFoundError:
             raise Unreadable("the file is no longer in the blob store") from None
         if file.tell() > MAX_MEDIA_BYTES:
@@ -159,7 +167,7 @@ class Decode(Pool):
 
             def store(name: str) -> str:
                 key = f"{derived_folder(sha256)}/{REVISION}-{name}"
-                self.resources.blobs.put(key, path.with_name(name))
+                self._blobs.put(key, path.with_name(name))
                 return key
 
             media = Media(
@@ -177,13 +185,13 @@ class Decode(Pool):
             return media
 
 
-class Retry(Decode):
-    """The lane for slow and absent blobs, in which only they wait for each other."""
-
-    patience_s = 180
-
-    async def _route(self, post: Post) -> Message:
-        return RETRY.message(post) if post.retry_at > time.time() else await super()._route(post)
+def build(resources: Resources, stage: type[DecodeStage] = DecodeStage) -> DecodeStage:
+    settings = resources.settings
+    fetcher, scratch = (
+        BlobFetcher(settings.plc_url, settings.allow_loopback),
+        settings.state.absolute() / "scratch",
+    )
+    return stage(Decoder(), fetcher, resources.database, resources.blobs, cache_by_policy(resources), scratch)
 
 
 async def _all(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -21,7 +21,7 @@ OPEN_AT_ONCE = 500
 USUAL_POSTS = 2000
 
 
-def raise_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list[DetectedTrend]:
+def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list[DetectedTrend]:
     """A burst that shares a third of its posts with a recent trend, in any medium, is that trend."""
     if not bursts:
         return []

@@ -12,29 +12,30 @@ from streams.events import Claim, Lifecycle
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import MACHINES
 from streams.ledger.writer import LedgerWriter
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database
 from streams.topics import JUSTIFICATIONS, Message
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
 from workers.runtime import metrics
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from workers.runtime.stage import Stage
 
 log = structlog.get_logger()
 
 CHORE_S = 10
 
 
-class Ledger(Pool):
+class LedgerStage(Stage[Claim | Lifecycle]):
     batch_size = 3000
 
-    def __init__(self, resources: Resources) -> None:
-        super().__init__(resources)
-        settings = resources.settings
-        self._book = LedgerWriter(resources.database, settings.archive_s, settings.media_hours * 3600)
+    def __init__(self, writer: LedgerWriter, database: Database, blobs: BlobStore) -> None:
+        self._writer, self._database, self._blobs = writer, database, blobs
         self._unsent: dict[int, Message] = {}
         self._arrivals: dict[str, float] = {}
         self._may_have_freed = self._blobs_away = False
 
-    def process(self, events: Sequence[Claim | Lifecycle]) -> list[Message]:
-        self._unsent = self._book.apply(events)
+    def __call__(self, events: Sequence[Claim | Lifecycle], now: Snapshot | None = None) -> list[Message]:
+        self._unsent = self._writer.apply(events)
         self._arrivals = {
             event.post.uri: event.post.seen_at
             for event in events
@@ -44,14 +45,14 @@ class Ledger(Pool):
         return list(self._unsent.values())
 
     def delivered(self) -> None:
-        self._book.sent(self._unsent)
+        self._writer.sent(self._unsent)
         self._measure()
         if self._may_have_freed and not self._blobs_away:
             self._sweep()
 
     def maintain(self) -> None:
         """Goes on while more is due, so that the stores keep to their retention at any rate of posts."""
-        for chore in (partial(self._book.expire, time.time()), self._sweep):
+        for chore in (partial(self._writer.expire, time.time()), self._sweep):
             deadline = time.monotonic() + CHORE_S
             while chore() and time.monotonic() < deadline:
                 pass
@@ -72,8 +73,15 @@ class Ledger(Pool):
         """Labels do not wait for the blob store: while it is away, only `tidy` tries it."""
         try:
             self._blobs_away = False
-            return sweep(self.resources.database, self.resources.blobs, time.time())
+            return sweep(self._database, self._blobs, time.time())
         except Unavailable as error:
             self._blobs_away = True
             log.warning("old media not yet deleted", cause=str(error))
             return False
+
+
+def build(resources: Resources) -> LedgerStage:
+    writer = LedgerWriter(
+        resources.database, resources.settings.archive_s, resources.settings.media_hours * 3600
+    )
+    return LedgerStage(writer, resources.database, resources.blobs)

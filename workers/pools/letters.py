@@ -5,14 +5,24 @@ from collections.abc import Sequence
 
 from streams.events import DeadLetter
 from streams.ledger import dead_letters
-from streams.topics import Message
-from workers.runtime.pool import Pool
+from streams.storage.database import Database
+from streams.topics import Routed
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 
 
-class Letters(Pool):
-    def process(self, events: Sequence[DeadLetter]) -> list[Message]:
-        dead_letters.file(self.resources.database, events)
+class DeadLetterStage(Stage[DeadLetter]):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __call__(self, events: Sequence[DeadLetter], now: Snapshot) -> list[Routed]:
+        dead_letters.file(self._database, events)
         return []
 
     def maintain(self) -> None:
-        dead_letters.expire(self.resources.database, time.time())
+        dead_letters.expire(self._database, time.time())
+
+
+def build(resources: Resources) -> DeadLetterStage:
+    return DeadLetterStage(resources.database)

@@ -3,20 +3,23 @@
 Only what follows from the bytes is kept here, never anything of the post around them.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 
-from models.media.model_names import REVISION, model_names
+from models.media.model_names import REVISION
+from models.policy import Policy
 from streams.events import Media, digest
-from streams.storage.blobs import derived_folder
-from workers.runtime.resources import Resources
+from streams.storage.blobs import BlobStore, derived_folder
+from workers.resources import Resources
 
 
 class MediaCache:
-    def __init__(self, resources: Resources) -> None:
-        self.models = model_names(resources.profile, resources.captioner_name)
-        self._blobs = resources.blobs
-        self._setup = (REVISION, self.models, resources.profile, resources.policy.version)
+    def __init__(self, blobs: BlobStore, models: dict[str, str], profile: str, policy: Policy) -> None:
+        self._blobs = blobs
+        self._setup = (REVISION, models, profile, policy.version)
 
     def decoded_key(self, sha256: str) -> str:
         return f"{derived_folder(sha256)}/decoded-{REVISION}"
@@ -32,6 +35,10 @@ class MediaCache:
 
     def put(self, key: str, media: Media | None) -> None:
         self._blobs.put(key, msgspec.msgpack.encode(media) if media else b"")
+
+
+def cache_by_policy(resources: Resources) -> Callable[[Policy], MediaCache]:
+    return partial(MediaCache, resources.blobs, resources.models.media_models, resources.models.profile)
 
 
 def needs_reading(media: Media) -> bool:

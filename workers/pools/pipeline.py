@@ -1,8 +1,9 @@
 """Running pools in this process: all of them for `run`, or one for `worker`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -10,23 +11,24 @@ from filelock import FileLock, Timeout
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Decision
-from streams.topics import READERS, Message
-from workers.pools import LANES, MEDIA_POOLS
-from workers.pools.ingest.reader import Ingest
+from streams.topics import LANES, MEDIA_POOLS, READERS, Message
+from workers.pools import build_stage
+from workers.pools.ingest.reader import Ingest, UploadServer
+from workers.resources import Resources
 from workers.runtime.loop import Worker
-from workers.runtime.monitor import Monitor
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 
 POOLS = ["ingest", *(name for name in READERS if name not in LANES)]
 LOOK_EVERY_S = 0.1
 
+Observer = Callable[[Sequence[Message]], None]
+
 
 class Pipeline:
     """Every pool, over some sources."""
 
-    def __init__(self, resources: Resources, sources: Sequence[str]) -> None:
-        self.ingest = Ingest(resources, sources)
+    def __init__(self, resources: Resources, ingest: Ingest) -> None:
+        self.ingest = ingest
         self.stop = Stop()
         self.lag: dict[str, int] = {}
         self._resources = resources
@@ -34,7 +36,7 @@ class Pipeline:
     async def run(
         self,
         *companions: Coroutine[Any, Any, None],
-        observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
+        observe: Observer = lambda outputs: None,
     ) -> None:
         """Work until finite sources are all decided, or until `stop`, which `companions` must heed."""
         async with AsyncExitStack() as stack:
@@ -42,13 +44,9 @@ class Pipeline:
                 stack.callback(companion.close)  # In case it never starts.
             await stack.enter_async_context(_only_run(self._resources))
             await asyncio.to_thread(self._resources.keep_policy)
-            monitor = stack.enter_context(Monitor(self._resources))
+            monitor = stack.enter_context(self._resources.monitor())
             bus = await stack.enter_async_context(self._resources.open_bus())
-            isolation_lock = asyncio.Lock()
-            workers = [
-                Worker(name, self._resources, bus, self.stop, isolation_lock=isolation_lock, observe=observe)
-                for name in READERS
-            ]
+            workers = _workers(READERS, self._resources, bus, self.stop, observe)
             monitor.stats = [self.ingest.stats, *(worker.stats for worker in workers)]
             jobs = [worker.run(lazy=worker.name in MEDIA_POOLS) for worker in workers]
             await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
@@ -68,8 +66,8 @@ class Pipeline:
         if self.ingest.origins:
             await self.stop.together(self.ingest.run(bus, self.stop), self._track_lag(bus))
             return
-        # The text that a killed run left is finished first, so that no row is judged twice. Media that it
-        # left could take hours, and holds this run up only if its own media must queue behind.
+        # The text that a killed run left is finished first, so that no row is judged twice. Its media could
+        # take hours, so this run waits for that only if its own media has to queue behind it.
         await self._drain(bus, ignoring=MEDIA_POOLS)
         await self.ingest.run(bus, self.stop)
         await self._drain(bus, ignoring=() if self.ingest.rows.sent_media else MEDIA_POOLS)
@@ -88,30 +86,51 @@ class Pipeline:
             await self.stop.sleep(LOOK_EVERY_S)
 
 
-async def run_pool(name: str, sources: Sequence[str], resources: Resources) -> None:
+async def run_pool(
+    name: str, resources: Resources, sources: Sequence[str], uploads: UploadServer | None
+) -> None:
     """Run one pool until a signal or, for ingest from files, until they are read."""
     if name not in POOLS:
         raise Misconfigured(f"there is no pool {name!r}; choose from {', '.join(POOLS)}")
     if sources and name != "ingest":
         raise Misconfigured("only the ingest pool takes sources")
-    ingest = Ingest(resources, sources) if name == "ingest" else None
+    ingest = Ingest(resources, sources, uploads) if name == "ingest" else None
     stop = Stop()
     stop.on_signals()
     async with AsyncExitStack() as stack:
-        monitor = stack.enter_context(Monitor(resources))
+        monitor = stack.enter_context(resources.monitor())
         await stop.persist(lambda: asyncio.to_thread(resources.keep_policy))
         if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
             return
         if ingest:
             monitor.stats, jobs = [ingest.stats], [stop.after(ingest.run(bus, stop))]
         else:
-            isolation_lock = asyncio.Lock()
             readers = [reader for reader in READERS if LANES.get(reader, reader) == name]
-            workers = [
-                Worker(reader, resources, bus, stop, isolation_lock=isolation_lock) for reader in readers
-            ]
+            workers = _workers(readers, resources, bus, stop)
             monitor.stats, jobs = [worker.stats for worker in workers], [worker.run() for worker in workers]
         await stop.together(monitor.report(bus, stop), *jobs)
+
+
+def _workers(
+    readers: Iterable[str],
+    resources: Resources,
+    bus: Bus,
+    stop: Stop,
+    observe: Observer = lambda outputs: None,
+) -> list[Worker]:
+    lock = asyncio.Lock()
+    return [
+        Worker(
+            name,
+            partial(build_stage, resources, name),
+            resources.snapshot,
+            bus,
+            stop,
+            isolation_lock=lock,
+            observe=observe,
+        )
+        for name in readers
+    ]
 
 
 @asynccontextmanager

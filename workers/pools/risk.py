@@ -1,6 +1,6 @@
 """The risk pool: approve what is plainly harmless, and pass the rest to the actor."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,32 +8,27 @@ from msgspec.structs import replace
 from models.heads.risk import RiskFilter
 from streams.events import Claim, Justification, Post, Ruling
 from streams.sources.scope import sampled
-from streams.topics import EMBEDDINGS, ESCALATIONS, VERDICTS, Message
-from workers.pools.actor.judges import judge_kind
-from workers.registry.heads import Promotions, live_heads
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from streams.topics import EMBEDDINGS, ESCALATIONS, MEDIA_ESCALATIONS, VERDICTS, Routed
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 
 LOW_RISK = Justification(summary="The risk filter found nothing that needs a closer look.")
 
 
-class Risk(Pool):
+class RiskStage(Stage[Post]):
     batch_size = 512
 
-    def __init__(self, resources: Resources) -> None:
-        super().__init__(resources)
-        self._promotions = Promotions(resources)
-        self._load()
+    def __init__(self, risk_filter: Callable[[Snapshot], RiskFilter], audit: float, actor_sees: bool) -> None:
+        self._filter, self._audit, self._actor_sees = risk_filter, audit, actor_sees
 
-    def _load(self) -> None:
-        head, sees = live_heads(self.resources)["filter"], judge_kind(self.resources) != "classifier"
-        self._filter = RiskFilter(self.policy, head, actor_sees=sees)
+    def load(self, now: Snapshot) -> RiskFilter:
+        return self._filter(now)
 
-    def process(self, posts: Sequence[Post]) -> list[Message]:
-        self._promotions.follow(self._load)
-        audit = 0 if "audits" in self.resources.shedding else self.resources.settings.audit
+    def __call__(self, posts: Sequence[Post], now: Snapshot) -> list[Routed]:
+        risk_filter, audit = self.load(now), 0 if "audits" in now.shed else self._audit
         outputs = []
-        for post, found in zip(posts, self._filter.assess(posts), strict=True):
+        for post, found in zip(posts, risk_filter.assess(posts), strict=True):
             escalate = found.escalate or post.attempt > 0  # Whoever asks again wants a closer look.
             # A post that is judged again stays in the audit sample, or reported leaks would drop out of it.
             audited = (
@@ -44,13 +39,22 @@ class Risk(Pool):
                 risk=round(found.risk, 4),
                 audited=audited,
                 embedding=found.embedding.astype(np.float16).tobytes(),
-                models={"filter": self._filter.name},
+                models={"filter": risk_filter.name},
             )
-            outputs.append(EMBEDDINGS.message(post))
-            outputs.append(ESCALATIONS.message(post) if escalate or post.audited else self._approve(post))
+            outputs.append(Routed(EMBEDDINGS, post))
+            outputs.append(self._escalate(post) if escalate or audited else _approve(post, now))
         return outputs
 
-    def _approve(self, post: Post) -> Message:
-        ruling = Ruling(verdict="approve", stage="risk", score=post.risk, justification=LOW_RISK)
-        policy = self.policy.version
-        return VERDICTS.message(Claim(post=post, source="filter", ruling=ruling, policy=policy))
+    def _escalate(self, post: Post) -> Routed:
+        """Pictures that the judge will look at have their own lane, so that text never waits for them."""
+        slow = self._actor_sees and any(media.frames for media in post.media)
+        return Routed(MEDIA_ESCALATIONS if slow else ESCALATIONS, post)
+
+
+def _approve(post: Post, now: Snapshot) -> Routed:
+    ruling = Ruling(verdict="approve", stage="risk", score=post.risk, justification=LOW_RISK)
+    return Routed(VERDICTS, Claim(post=post, source="filter", ruling=ruling, policy=now.policy.version))
+
+
+def build(resources: Resources) -> RiskStage:
+    return RiskStage(resources.models.risk_filter, resources.settings.audit, resources.models.actor_sees)

@@ -4,16 +4,18 @@ import time
 from collections.abc import Sequence
 
 from streams.events import Media, Post, Upload, digest
-from streams.topics import MEDIA, Message
+from streams.topics import MEDIA, Routed
 from workers.pools.ingest.originals import local_rev
-from workers.runtime.pool import Pool
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 
 UPLOAD_ORIGIN = "upload"
 
 
-class Uploads(Pool):
-    def process(self, uploads: Sequence[Upload]) -> list[Message]:
-        return [MEDIA.message(as_post(upload)) for upload in uploads]
+class UploadStage(Stage[Upload]):
+    def __call__(self, uploads: Sequence[Upload], now: Snapshot) -> list[Routed]:
+        return [Routed(MEDIA, as_post(upload)) for upload in uploads]
 
 
 def as_post(upload: Upload) -> Post:
@@ -27,3 +29,7 @@ def as_post(upload: Upload) -> Post:
         text=upload.text,
         media=(Media(kind="video", stored=upload.key),),  # The decoder finds out what it really is.
     )
+
+
+def build(resources: Resources) -> UploadStage:
+    return UploadStage()

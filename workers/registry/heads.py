@@ -1,6 +1,6 @@
 """The filter's and the classifier's heads: which are live, on every replica, and which were before."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -10,61 +10,43 @@ from models.heads.head import Head, checked, load_heads
 from models.media.model_names import model_names
 from streams.errors import Misconfigured
 from streams.storage.kv import VersionedKV
-from workers.runtime.resources import Resources
 
-LIVE = "trained/live"  # In `resources.kv`: each role's safetensors file. Without it, the shipped ones.
-PAST = "trained/past/"  # And a number: those that were replaced.
+LIVE = "trained/live"  # Holds each role's safetensors file. Without it, the shipped heads are live.
+PAST = "trained/past/"  # Followed by a number. These are the heads that were replaced.
 KEPT = 10
 FRAMES = model_names("cpu", "")["frames"]  # The same in every profile.
 
-
-def live_heads(resources: Resources) -> Mapping[str, Head]:
-    """What judges now, by role: `filter`, and the classifier's `multilingual` and `english`."""
-    if folder := resources.settings.heads:
-        return _fitting(load_heads(folder))
-    return promoted_heads(resources.kv)
+Heads = Mapping[str, Head]  # By role: `filter`, and the classifier's `multilingual` and `english`.
 
 
-def promoted_heads(shared: VersionedKV) -> Mapping[str, Head]:
-    return _decode(shared.get(LIVE))
+def load(stored: Mapping[str, bytes], folder: Path | None) -> Heads:
+    return _check_frames(load_heads(folder)) if folder else _decode(stored.get(LIVE))
 
 
-class Promotions:
-    """Tells a pool when to load `live_heads` again. Make it before the first load, so as to miss none."""
-
-    def __init__(self, resources: Resources) -> None:
-        self._feed = resources.kv.changes(LIVE)
-        self._feed.poll()
-        self._pending = False
-
-    def follow(self, reload: Callable[[], None]) -> None:
-        """If `reload` fails, as while the database is away, it is called again the next time."""
-        self._pending |= bool(self._feed.poll())
-        if self._pending:
-            reload()
-            self._pending = False
+def promoted_heads(kv: VersionedKV) -> Heads:
+    return _decode(kv.get(LIVE))
 
 
-def promote(shared: VersionedKV, heads: Mapping[str, Head], over: Mapping[str, Head]) -> None:
+def promote(kv: VersionedKV, heads: Heads, over: Heads) -> None:
     """`over` are the heads that these were compared with, which must still be live."""
-    live, past = shared.get(LIVE), shared.under(PAST)
+    live, past = kv.get(LIVE), kv.under(PAST)
     if names(_decode(live)) != names(over):
         raise Misconfigured("the live heads changed during this training; train again")
     values: dict[str, bytes | None] = dict.fromkeys(sorted(past)[: 1 - KEPT])
     if live:
-        values[f"{PAST}{shared.version():020}"] = live
+        values[f"{PAST}{kv.version():020}"] = live
     files = {role: head.encode() for role, head in heads.items()}
-    shared.update(values | {LIVE: msgspec.msgpack.encode(files)})
+    kv.update(values | {LIVE: msgspec.msgpack.encode(files)})
 
 
-def roll_back(shared: VersionedKV, *, to_shipped: bool = False) -> None:
-    if not shared.get(LIVE):
+def roll_back(kv: VersionedKV, *, to_shipped: bool = False) -> None:
+    if not kv.get(LIVE):
         raise Misconfigured("the shipped heads are live, so there is nothing to roll back")
-    past = shared.under(PAST)
+    past = kv.under(PAST)
     if to_shipped or not past:
-        shared.update(dict.fromkeys([LIVE, *past]))
+        kv.update(dict.fromkeys([LIVE, *past]))
     else:
-        shared.update({LIVE: past[max(past)], max(past): None})
+        kv.update({LIVE: past[max(past)], max(past): None})
 
 
 def check_folder(folder: Path) -> None:
@@ -76,27 +58,27 @@ def check_folder(folder: Path) -> None:
         raise Misconfigured(f"--output {folder}: {error.strerror}") from error
 
 
-def save_heads(heads: Mapping[str, Head], folder: Path) -> None:
+def save_heads(heads: Heads, folder: Path) -> None:
     """For the setting `heads`."""
     for role, head in heads.items():
         head.save(folder / f"{role}.safetensors")
 
 
-def names(heads: Mapping[str, Head]) -> dict[str, str]:
+def names(heads: Heads) -> dict[str, str]:
     return {role: head.name for role, head in heads.items()}
 
 
-def _decode(value: bytes | None) -> Mapping[str, Head]:
+def _decode(value: bytes | None) -> Heads:
     if not value:
         return load_heads()
     files = msgspec.msgpack.decode(value, type=dict[str, bytes])
     try:
-        return _fitting({role: checked(role, Head.decode(content)) for role, content in files.items()})
+        return _check_frames({role: checked(role, Head.decode(content)) for role, content in files.items()})
     except Misconfigured as error:
         raise Misconfigured(f"{error}; run `skysieve heads rollback --all`, and train again") from None
 
 
-def _fitting(heads: Mapping[str, Head]) -> Mapping[str, Head]:
+def _check_frames(heads: Heads) -> Heads:
     for role, head in heads.items():
         for lesson in head.card.lessons:
             if lesson.media and lesson.frames != FRAMES:

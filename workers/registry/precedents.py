@@ -4,50 +4,42 @@ from collections.abc import Sequence
 
 import msgspec
 
-from models.judges.base import Item, Judge
 from models.judges.precedents import Precedent, Precedents
-from streams.events import Ruling
 from streams.storage.kv import VersionedKV
 
-PRECEDENTS = "precedent/"  # Their keys in `resources.kv` start with this.
+PRECEDENTS = "precedent/"  # The prefix of their keys.
 
 decode_precedent = msgspec.msgpack.Decoder(Precedent).decode
 
 
-def store_precedents(shared: VersionedKV, precedents: Sequence[Precedent]) -> None:
-    """Each is erased with the post that it was made from."""
+def store_precedents(kv: VersionedKV, precedents: Sequence[Precedent]) -> None:
+    """Each precedent is erased with the post that it was made from."""
     keyed = {PRECEDENTS + precedent.id: precedent for precedent in precedents}
-    shared.update(
+    kv.update(
         {key: msgspec.msgpack.encode(precedent) for key, precedent in keyed.items()},
         {key: precedent.uri for key, precedent in keyed.items()},
     )
 
 
-def stored_precedents(shared: VersionedKV, prefix: str = PRECEDENTS) -> dict[str, Precedent]:
-    return {key: decode_precedent(value) for key, value in shared.under(prefix).items()}
+def stored_precedents(kv: VersionedKV, prefix: str = PRECEDENTS) -> dict[str, Precedent]:
+    return {key: decode_precedent(value) for key, value in kv.under(prefix).items()}
 
 
-class Following:
-    """A judge whose precedents are brought up to date before each batch."""
+class PrecedentIndex:
+    """Keeps a search index in step with the stored precedents."""
 
-    def __init__(self, judge: Judge, precedents: Precedents, shared: VersionedKV) -> None:
-        self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
-        self._judge = judge
-        self._precedents = precedents
-        self._feed = shared.changes(PRECEDENTS)
-        self._ids: dict[str, str] = {}  # By key, which a borrowed precedent may take over from another.
-        self._update()
+    def __init__(self, kv: VersionedKV, *, strict: bool) -> None:
+        self.index = Precedents(strict=strict)
+        self._feed = kv.changes(PRECEDENTS)
+        self._ids: dict[str, str] = {}  # By key, because imported precedents reuse their keys.
+        self.update()
 
-    def judge(self, items: Sequence[Item]) -> list[Ruling]:
-        self._update()
-        return self._judge.judge(items)
-
-    def _update(self) -> None:
+    def update(self) -> None:
         changed = self._feed.poll()
         for key in changed.keys() & self._ids.keys():
-            self._precedents.remove(self._ids.pop(key))
+            self.index.remove(self._ids.pop(key))
         for key, value in changed.items():
             if value:
                 precedent = decode_precedent(value)
                 self._ids[key] = precedent.id
-                self._precedents.put(precedent)
+                self.index.put(precedent)

@@ -1,31 +1,19 @@
-"""Load that on-call has switched off. Every replica learns of a change within seconds."""
+"""The loads that an operator has switched off with `skysieve shed`."""
 
-import time
-from typing import Literal
+from collections.abc import Iterable
 
 from streams.storage.kv import VersionedKV
 
-Load = Literal["audits", "rag", "media"]
-
 PREFIX = "shed/"
-STALE_S = 2
 
 
-class Shedding:
-    def __init__(self, shared: VersionedKV) -> None:
-        self._shared = shared
-        self._loads: list[str] = []
-        self._fresh_until = 0.0
+def decode(keys: Iterable[str]) -> frozenset[str]:
+    return frozenset(key.removeprefix(PREFIX) for key in keys)
 
-    def __contains__(self, load: Load) -> bool:
-        return load in self.loads()
 
-    def loads(self) -> list[str]:
-        if time.monotonic() > self._fresh_until:
-            self._loads = [key.removeprefix(PREFIX) for key in self._shared.under(PREFIX)]
-            self._fresh_until = time.monotonic() + STALE_S
-        return self._loads
+def shed_loads(kv: VersionedKV) -> list[str]:
+    return sorted(decode(kv.under(PREFIX)))
 
-    def switch(self, load: Load, *, shed: bool) -> None:
-        self._shared.update({PREFIX + load: b"shed" if shed else None})
-        self._fresh_until = 0.0
+
+def set_shed(kv: VersionedKV, loads: Iterable[str], *, shed: bool) -> None:
+    kv.update({PREFIX + load: b"shed" if shed else None for load in loads})

@@ -1,45 +1,36 @@
-"""The taught heads as every replica sees them, and the claims that they make."""
+"""The taught trend heads, as every replica sees them."""
 
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
-from models.policy import LabelPolicy
-from models.trends.head import Match, TrendExample, TrendHead
+from models.trends.head import TrendExample, TrendHead
 from streams.errors import Misconfigured
-from streams.events import Claim, Justification, Post, Ruling, digest
-from streams.ledger.case import Case
-from streams.trends.matches import note_matches
-from workers.runtime.resources import Resources
+from streams.events import digest
+from streams.storage.kv import VersionedKV
 
-HEADS = "head/"  # In `resources.kv`: head/NAME, and head/NAME/ID for each of its examples.
-
-_NO_MATCH = Ruling(verdict="approve", stage="trend", justification=Justification(summary="No match."))
+PREFIX = "head/"  # A head's key is head/NAME, and each of its examples is at head/NAME/ID.
 
 
+@dataclass(frozen=True)
 class TrendHeads:
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
-        self._feed = resources.kv.changes(HEADS)
-        self._examples: dict[str, dict[str, TrendExample]] = {}
-        self.by_name: dict[str, TrendHead] = {}
-        self.refresh()
+    by_name: Mapping[str, TrendHead]
+    examples: Mapping[str, list[TrendExample]]
 
-    def refresh(self) -> bool:
-        """Catch up, and tell whether any head was taught, promoted or retired."""
-        before = dict(self.by_name)
-        for key, value in self._feed.poll().items():
-            name, _, example = key.removeprefix(HEADS).partition("/")
-            examples = self._examples.setdefault(name, {})
-            if value is None:
-                examples.pop(key, None)
-            elif example:
-                examples[key] = msgspec.msgpack.decode(value, type=TrendExample)
+    @classmethod
+    def decode(cls, stored: Mapping[str, bytes]) -> "TrendHeads":
+        heads, examples = {}, defaultdict(list)
+        for key, value in stored.items():
+            name, _, example = key.removeprefix(PREFIX).partition("/")
+            if example:
+                examples[name].append(msgspec.msgpack.decode(value, type=TrendExample))
             else:
-                self.by_name[name] = msgspec.msgpack.decode(value, type=TrendHead)
-        return self.by_name != before
+                heads[name] = msgspec.msgpack.decode(value, type=TrendHead)
+        return cls(heads, {name: examples[name] for name in heads})
 
     @property
     def live(self) -> list[TrendHead]:
@@ -52,66 +43,18 @@ class TrendHeads:
             raise Misconfigured(f"the head {name} is retired; teach it again")
         return head
 
-    def examples(self, head: TrendHead) -> list[TrendExample]:
-        return list(self._examples.get(head.name, {}).values())
 
-    def save(self, head: TrendHead, examples: Sequence[TrendExample] | None = None) -> TrendHead:
-        """Store a head under a new revision. Examples, if given, replace its old ones."""
-        self.refresh()
-        # From the clock, so that two commands at once do not take the same one.
-        old = self.by_name.get(head.name)
-        head = replace(head, revision=max(old.revision + 1 if old else 0, time.time_ns() // 10**6))
-        keyed = {f"{HEADS}{head.name}/{digest(example.uri)}": example for example in examples or ()}
-        values: dict[str, bytes | None] = {}
-        if examples is not None:
-            values |= dict.fromkeys(self._examples.get(head.name, ()))
-        values |= {
-            key: msgspec.msgpack.encode(part) for key, part in (keyed | {HEADS + head.name: head}).items()
-        }
-        self._resources.kv.update(values, {key: example.uri for key, example in keyed.items()})
-        self.refresh()
-        return head
-
-    def claim(self, head: TrendHead, matches: Sequence[Match]) -> list[Claim]:
-        """Send the claims only if a `refresh` after this finds the head unchanged.
-
-        Then whoever retires the head later is sure to find these matches noted, and to withdraw them.
-        """
-        note_matches(self._resources.database, head.name, head.revision, [match.post for match in matches])
-        examples, policy = self.examples(head), self._resources.policy
-        return [self._claim(head, match.post, head.ruling(match, examples, policy)) for match in matches]
-
-    def withdraw(self, head: TrendHead, posts: Sequence[Post]) -> list[Claim]:
-        return [self._claim(head, post, _NO_MATCH) for post in posts]
-
-    def _claim(self, head: TrendHead, post: Post, ruling: Ruling) -> Claim:
-        return Claim(
-            post=replace(post, attempt=head.revision),
-            source=_source(head),
-            ruling=ruling,
-            policy=self._resources.policy.version,
-            models={_source(head): _model(head)},
-        )
-
-
-def known_labels(resources: Resources) -> dict[str, LabelPolicy]:
-    """The policy's labels, and those that only a live head has, with a stock definition."""
-    own = resources.policy.labels
-    taught = sorted({head.label for head in TrendHeads(resources).live} - own.keys())
-    stock = "The post resembles examples that this labeler's moderators marked as {}."
-    return own | {val: LabelPolicy(definition=stock.format(val), severity=1) for val in taught}
-
-
-def matched_by_predecessor(head: TrendHead, case: Case) -> bool:
-    """Whether the last word of this name on the post is that of an earlier teaching."""
-    own = [held for held in case.claims if held.source == _source(head)]
-    last = max(own, key=lambda held: held.attempt, default=None)
-    return last is not None and last.draft.models.get(last.source) != _model(head)
-
-
-def _source(head: TrendHead) -> str:
-    return f"trend:{head.name}"
-
-
-def _model(head: TrendHead) -> str:
-    return digest(head.weights)[:12]
+def save_trend_head(
+    kv: VersionedKV, head: TrendHead, examples: Sequence[TrendExample] | None = None
+) -> TrendHead:
+    """Store a head under a new revision. Examples, if given, replace its old ones."""
+    key = PREFIX + head.name
+    stored = kv.get(key)
+    after = msgspec.msgpack.decode(stored, type=TrendHead).revision if stored else -1
+    # The revision comes from the clock, so that two simultaneous commands do not take the same one.
+    head = replace(head, revision=max(after + 1, time.time_ns() // 10**6))
+    keyed = {f"{key}/{digest(example.uri)}": example for example in examples or ()}
+    values: dict[str, bytes | None] = {} if examples is None else dict.fromkeys(kv.under(f"{key}/"))
+    values |= {name: msgspec.msgpack.encode(part) for name, part in (keyed | {key: head}).items()}
+    kv.update(values, {name: example.uri for name, example in keyed.items()})
+    return head

@@ -1,4 +1,4 @@
-"""The one loop. It alone owns batching, retries, dead letters, crashes and shutdown.
+"""The one worker loop. It alone owns batching, retries, dead letters, crashes and shutdown.
 
 A batch is processed off the event loop, its outputs are acknowledged, and only then is it committed.
 """
@@ -20,43 +20,42 @@ import structlog
 
 from streams.bus import Bus, Partition, Position, Record, Revoked, Subscription
 from streams.errors import Misconfigured, Unavailable
-from streams.topics import JUSTIFICATIONS, READERS, TOPICS, Message, Topic
-from workers.admin.dlq import give_up
-from workers.pools import MEDIA_POOLS, pool_class
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from streams.topics import JUSTIFICATIONS, MEDIA_POOLS, READERS, TOPICS, Message, Routed, Topic
+from workers.registry.snapshot import Snapshot
+from workers.runtime.failures import Failure, FailureRate, give_up
 from workers.runtime.shutdown import Stop
+from workers.runtime.stage import Stage
 from workers.runtime.stats import PoolStats
 
 T = TypeVar("T")
+Positions = dict[Partition, Position]
 log = structlog.get_logger()
 
-CRASHES_TOGETHER = 2  # Most deaths are no fault of the events, and a large batch is slow to do singly.
+CRASHES_TOGETHER = 2  # Most crashes are no fault of the events, so a batch is retried whole first.
 CRASHES_ALONE = 3
-TIDY_EVERY_S = 60
-YOUNG_OBJECTS = 50_000  # Before the collector runs. At Python's 700, every batch is searched many times over.
-SWITCH_S = 0.0003  # A pool waits this long for the interpreter after every call to its database.
+MAINTAIN_EVERY_S = 60
+FLUSH_EVERY_S = 0.05  # While a stage is still working, what it has yielded is sent this often.
+GC_THRESHOLD = 50_000  # At Python's default of 700, the collector scans every batch many times.
+GIL_SWITCH_S = 0.0003  # A stage waits this long for the GIL after every call to its database.
 OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _BUILDING = threading.Lock()  # Model libraries break when two threads import them at once.
 
 
 class CrashMarker(NamedTuple):
-    """What was being processed, noted with a partition's offset so that it outlives a crash.
+    """Committed with a partition's offset before a batch runs, and cleared when the batch ends.
 
-    A finished batch clears its note. So whoever finds one knows that the records before `until` may
-    have killed the process, that they were tried `together` so many times, and the first of them alone
-    `tries` times.
+    A worker that finds one knows that the records before `until` may have killed the process. They were
+    tried `together` times as a batch, and the first of them `tries` times alone.
     """
 
     until: int = 0
     tries: int = 0
     together: int = CRASHES_TOGETHER
 
-    @property
-    def note(self) -> str:
-        return f"{self.until} {self.tries} {self.together}"
+    def at(self, offset: int) -> Position:
+        return Position(offset, f"{self.until} {self.tries} {self.together}")
 
-    def deaths_of(self, offset: int) -> int:
+    def crashes_of(self, offset: int) -> int:
         return self.together if offset < self.until else 0
 
     @classmethod
@@ -66,47 +65,53 @@ class CrashMarker(NamedTuple):
 
 
 class Worker:
+    _stage: Stage[Any]
+    _now: Snapshot
+
     def __init__(
         self,
         name: str,
-        resources: Resources,
+        build: Callable[[], Stage[Any]],
+        snapshot: Callable[[], Snapshot],
         bus: Bus,
         stop: Stop,
         *,
         isolation_lock: asyncio.Lock | None = None,
-        build: Callable[[Resources], Pool] | None = None,
         observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
         topics: Sequence[Topic] = (),
     ) -> None:
-        """Workers in one process share `isolation_lock`, so that one crash is blamed on one event."""
+        """Workers in one process share `isolation_lock`, so that a crash is blamed on only one event."""
         self.name, self.stats = name, PoolStats(name)
-        self._resources, self._bus, self._stop, self._observe = resources, bus, stop, observe
+        self._build, self._snapshot = build, snapshot
+        self._bus, self._stop, self._observe = bus, stop, observe
         self._topics = topics or READERS[name]
         self._isolation_lock = isolation_lock or asyncio.Lock()
-        self._build = build or (lambda resources: pool_class(name)(resources))
-        self._thread = ThreadPoolExecutor(1, name, _give_way if name in MEDIA_POOLS else None)
-        self._pool: Pool | None = None
-        self._tidied_at = -math.inf
+        self._thread = ThreadPoolExecutor(1, name, _lower_priority if name in MEDIA_POOLS else None)
+        self._failure_rate = FailureRate()
+        self._built, self._maintained_at = False, -math.inf
 
     async def run(self, *, lazy: bool = False) -> None:
         """Work until stopped. Models load before joining the group or, if `lazy`, with the first event."""
-        gc.set_threshold(YOUNG_OBJECTS)
-        sys.setswitchinterval(SWITCH_S)
+        gc.set_threshold(GC_THRESHOLD)
+        sys.setswitchinterval(GIL_SWITCH_S)
         try:
             if not lazy:
-                await self._stop.persist(self._load, self.stats)
+                await self._stop.persist(lambda: self._off_loop(self._load), self.stats)
             await self._stop.persist(self._consume, self.stats)
         finally:
-            if self._pool:
-                await self._off_loop(self._pool.close)
+            if self._built:
+                await self._off_loop(self._stage.close)
             self._thread.shutdown()
 
-    async def _load(self) -> None:
-        def build() -> Pool:
-            with _BUILDING:
-                return self._build(self._resources)
-
-        self._pool = await self._off_loop(build)
+    def _load(self) -> None:
+        """Take the latest snapshot, and have the stage and its models ready for it."""
+        self._now = self._snapshot()
+        if self._built:
+            self._stage.load(self._now)
+            return
+        with _BUILDING:
+            self._stage, self._built = self._build(), True
+            self._stage.load(self._now)
 
     async def _consume(self) -> None:
         async with self._bus.subscribe(self.name, self._topics) as subscription:
@@ -116,124 +121,140 @@ class Worker:
                 self.stats.progress()
 
     async def _step(self, subscription: Subscription) -> None:
-        if not (pool := self._pool):
-            async with subscription.batch(1, 0) as records:
-                needed = bool(records)
-            if needed:
-                await self._load()
+        if not self._built:
+            if await _peek(subscription):
+                await self._off_loop(self._load)
             return
-        if await self._off_loop(lambda: self._resources.policy.version) != pool.policy.version:
-            log.info("another policy is in force", pool=self.name)
-            self._pool = None  # It is built again for the next event, once its models have made room.
-            await self._off_loop(pool.close)
-            return
-        if time.monotonic() > self._tidied_at + TIDY_EVERY_S:
-            self._tidied_at = time.monotonic()
-            await self._off_loop(pool.maintain)
-        if self.name in MEDIA_POOLS and "media" in await self._off_loop(self._resources.shedding.loads):
-            async with subscription.batch(1, 0):  # A member that stops polling loses its place.
-                pass
-            await self._stop.sleep(1)
-            return
+        if time.monotonic() > self._maintained_at + MAINTAIN_EVERY_S:
+            self._maintained_at = time.monotonic()
+            await self._off_loop(self._stage.maintain)
         with suppress(Revoked):
-            async with subscription.batch(pool.batch_size, pool.wait_s) as records:
-                if records and not await self._stop.sleep(_delay_left_s(records)):
-                    await self._work(pool, subscription, records)
+            async with subscription.batch(self._stage.batch_size, self._stage.wait_s) as records:
+                if not records or await self._stop.sleep(_delay_left_s(records)):
+                    return
+                await self._off_loop(self._load)
+                if self.name in MEDIA_POOLS and "media" in self._now.shed:
+                    await self._stop.sleep(1)  # The records were not committed, so they come again.
+                else:
+                    await self._work(subscription, records)
 
-    async def _work(self, pool: Pool, subscription: Subscription, records: list[Record]) -> None:
+    async def _work(self, subscription: Subscription, records: list[Record]) -> None:
         starts = {record.partition: Position(record.offset) for record in reversed(records)}
-        self._notice_losses(subscription, starts)
+        self._count_losses(subscription, starts)
         ends = {record.partition: record.offset + 1 for record in records}
-        flights = {partition: CrashMarker.of(subscription, partition) for partition in ends}
-        if suspects := [r for r in records if flights[r.partition].deaths_of(r.offset) >= CRASHES_TOGETHER]:
+        found = {partition: CrashMarker.of(subscription, partition) for partition in ends}
+        if suspects := [r for r in records if found[r.partition].crashes_of(r.offset) >= CRASHES_TOGETHER]:
             for record in suspects:
                 async with self._isolation_lock:
                     if not self._stop.requested:
-                        await self._try_alone(pool, subscription, record)
+                        await self._try_alone(subscription, record)
             return
-        noted = {
-            partition: Position(
-                at, CrashMarker(ends[partition], 0, flights[partition].deaths_of(at) + 1).note
-            )
-            for partition, (at, _) in starts.items()
+        marked = {
+            partition: CrashMarker(ends[partition], 0, found[partition].crashes_of(start) + 1).at(start)
+            for partition, (start, _) in starts.items()
         }
-        await self._fly(pool, subscription, records, starts, noted)
+        await self._attempt(subscription, records, starts, marked)
         await subscription.commit({partition: Position(end) for partition, end in ends.items()})
 
-    def _notice_losses(self, subscription: Subscription, starts: dict[Partition, Position]) -> None:
+    def _count_losses(self, subscription: Subscription, starts: Positions) -> None:
+        """A gap in the offsets means that events expired unread, except where erasures leave gaps."""
         for partition, start in starts.items():
             position = subscription.position(partition)
-            # Erasures leave gaps in the justifications.
             if position and start.offset > position.offset and partition.topic != JUSTIFICATIONS.name:
                 self.stats.lost(f"topic {partition.topic}", start.offset - position.offset)
 
-    async def _try_alone(self, pool: Pool, subscription: Subscription, record: Record) -> None:
-        partition, flight = record.partition, CrashMarker.of(subscription, record.partition)
-        if flight.tries >= CRASHES_ALONE:
-            await self._give_up(pool, record, "ProcessDied", f"alone, {flight.tries} times")
+    async def _try_alone(self, subscription: Subscription, record: Record) -> None:
+        partition, marker = record.partition, CrashMarker.of(subscription, record.partition)
+        if marker.tries >= CRASHES_ALONE:
+            await self._give_up([Failure(record, "ProcessDied", f"alone, {marker.tries} times")])
         else:
-            before = {partition: Position(record.offset, flight.note)}
-            noted = {partition: Position(record.offset, CrashMarker(flight.until, flight.tries + 1).note)}
-            await self._fly(pool, subscription, [record], before, noted)
-        await subscription.commit({partition: Position(record.offset + 1, CrashMarker(flight.until).note)})
+            marked = CrashMarker(marker.until, marker.tries + 1).at(record.offset)
+            await self._attempt(
+                subscription, [record], {partition: marker.at(record.offset)}, {partition: marked}
+            )
+        await subscription.commit({partition: CrashMarker(marker.until).at(record.offset + 1)})
 
-    async def _fly(
-        self,
-        pool: Pool,
-        subscription: Subscription,
-        records: list[Record],
-        before: dict[Partition, Position],
-        noted: dict[Partition, Position],
+    async def _attempt(
+        self, subscription: Subscription, records: list[Record], before: Positions, marked: Positions
     ) -> None:
-        """Deliver the records under a note, which is taken back if the failure is not theirs."""
-        await subscription.commit(noted)
+        """Deliver the records under a crash marker, which is removed if a failure is not their fault."""
+        await subscription.commit(marked)
         try:
-            await self._deliver(pool, records)
+            failures = await self._deliver(records)
+            self._failure_rate.check(len(records), failures)
+            await self._give_up(failures)
         except (Unavailable, Misconfigured):
             await subscription.commit(before)
             raise
 
-    async def _deliver(self, pool: Pool, records: list[Record]) -> None:
-        """Process and send. A batch that raises is halved until the event at fault stands alone."""
-        started = time.monotonic()
+    async def _deliver(self, records: list[Record]) -> list[Failure]:
+        """Process and send. A batch that raises is halved until each event at fault stands alone."""
+        started, sent = time.monotonic(), 0
+        outputs: list[Message] = []
+        job = asyncio.create_task(self._off_loop(self._process, records, outputs))
         try:
-            outputs = await self._off_loop(_process, pool, records)
-        except (Unavailable, Misconfigured):
-            raise
-        except Exception as error:
-            if len(records) == 1:
-                await self._give_up(pool, records[0], type(error).__name__, str(error))
-            else:
-                await self._deliver(pool, records[: len(records) // 2])
-                await self._deliver(pool, records[len(records) // 2 :])
-        else:
-            await self._bus.send(outputs)
-            await self._off_loop(pool.delivered)
-            self.stats.batch(len(records), outputs, time.monotonic() - started)
-            self._observe(outputs)
+            while not (await asyncio.wait([job], timeout=FLUSH_EVERY_S))[0]:
+                if early := outputs[sent:]:
+                    await self._bus.send(early)
+                    sent += len(early)
+        finally:
+            error = await job
+        if error and len(records) == 1:
+            return [Failure(records[0], type(error).__name__, str(error))]
+        if error:
+            half = len(records) // 2
+            return await self._deliver(records[:half]) + await self._deliver(records[half:])
+        await self._bus.send(outputs[sent:])
+        await self._off_loop(self._stage.delivered)
+        self.stats.batch(len(records), outputs, time.monotonic() - started)
+        self._observe(outputs)
+        return []
 
-    async def _give_up(self, pool: Pool, record: Record, error: str, detail: str) -> None:
-        # The detail may quote the post, so it goes in the dead letter only.
-        log.error("dead letter", pool=self.name, topic=record.partition.topic, key=record.key, error=error)
-        await self._bus.send(give_up(self.name, record, error, detail, pool.policy.version))
+    def _process(self, records: list[Record], outputs: list[Message]) -> Exception | None:
+        """Append outputs as the stage yields them. Give the error, if an event may have caused it."""
+        try:
+            events = [TOPICS[record.partition.topic].decode(record.value) for record in records]
+            for output in self._stage(events, self._now):
+                outputs.append(output.encode() if isinstance(output, Routed) else output)
+        except Exception as error:
+            if isinstance(error, Unavailable | Misconfigured) or _is_out_of_room(error):
+                raise
+            return error
+        return None
+
+    async def _give_up(self, failures: Sequence[Failure]) -> None:
+        for record, error, _ in failures:  # The detail may quote the post, so it is never logged.
+            log.error(
+                "dead letter", pool=self.name, topic=record.partition.topic, key=record.key, error=error
+            )
+        if failures:
+            version = self._now.policy.version
+            await self._bus.send(
+                [each for failure in failures for each in give_up(self.name, failure, version)]
+            )
 
     async def _off_loop(self, call: Callable[..., T], *arguments: Any) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
         except OSError as error:
-            if error.errno in OUT_OF_ROOM:
+            if _is_out_of_room(error):
                 raise Unavailable(f"this machine: {error.strerror}") from error
             raise
 
 
-def _give_way() -> None:
-    """Text never waits behind media. On Linux this is the thread's priority, and that of all it starts."""
+async def _peek(subscription: Subscription) -> bool:
+    async with subscription.batch(1, 0) as records:
+        return bool(records)
+
+
+def _is_out_of_room(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in OUT_OF_ROOM
+
+
+def _lower_priority() -> None:
+    """Text must not wait for media. On Linux this applies to the thread and to all that it starts."""
     if sys.platform == "linux":
         os.nice(10)
-
-
-def _process(pool: Pool, records: list[Record]) -> list[Message]:
-    return pool.process([TOPICS[record.partition.topic].decode(record.value) for record in records])
 
 
 def _delay_left_s(records: list[Record]) -> float:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,12 +15,14 @@ from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.ledger import dead_letters
 from streams.storage import health
+from streams.storage.database import Database
+from streams.storage.kv import VersionedKV
 from streams.topics import READERS
+from workers.registry.shedding import shed_loads
 from workers.runtime import metrics
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.runtime.stats import PoolStats
-from workers.settings import address
+from workers.settings import Settings, address
 
 log = structlog.get_logger()
 
@@ -31,9 +33,10 @@ MEASURE_EVERY_S = 15
 class Monitor:
     """The probes answer from a thread of their own, so that they can tell of a stuck event loop."""
 
-    def __init__(self, resources: Resources) -> None:
+    def __init__(self, settings: Settings, database: Callable[[], Database]) -> None:
+        """`database` is called when needed, because the probes must answer even while it is away."""
         self.stats: list[PoolStats] = []
-        self._resources, self._id = resources, uuid.uuid4().hex
+        self._settings, self._database, self._id = settings, database, uuid.uuid4().hex
         self._outage: str | None = None
 
     def __enter__(self) -> "Monitor":
@@ -53,7 +56,7 @@ class Monitor:
                 """Probes are too frequent to log."""
 
         try:
-            self._server = ThreadingHTTPServer(address("monitor", self._resources.settings.monitor), Handler)
+            self._server = ThreadingHTTPServer(address("monitor", self._settings.monitor), Handler)
         except OSError as error:
             raise Misconfigured(f"setting monitor: {error.strerror}") from error
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
@@ -65,7 +68,7 @@ class Monitor:
         self._server.server_close()
 
     async def report(self, bus: Bus, stop: Stop) -> None:
-        """Until stopped. An outage costs only the reports."""
+        """Send heartbeats and measure lag until stopped. An outage loses only those reports."""
         await stop.together(self._keep_beating(stop), stop.cancelling(self._keep_measuring(bus, stop)))
 
     async def _keep_beating(self, stop: Stop) -> None:
@@ -76,7 +79,7 @@ class Monitor:
             await self._beat([])
 
     async def _keep_measuring(self, bus: Bus, stop: Stop) -> None:
-        """To its consumers a broker that is away looks idle, so this is where it is noticed."""
+        """A broker that is away looks idle to its consumers, so the outage is detected here."""
         pause_s = BEAT_EVERY_S
         while not await stop.sleep(pause_s):
             try:
@@ -88,18 +91,19 @@ class Monitor:
                     metrics.OUTAGES.labels(each.pool).inc()
 
     async def _measure(self, bus: Bus) -> None:
-        resources, pools = self._resources, [each.pool for each in self.stats]
+        pools = [each.pool for each in self.stats]
         if readers := [pool for pool in pools if pool in READERS]:
             metrics.set_all(metrics.LAG, await bus.lag(readers))
         if "letters" in pools:
-            metrics.DEAD_LETTERS.set(await asyncio.to_thread(dead_letters.count, resources.database))
-            metrics.set_all(metrics.SHED, dict.fromkeys(await asyncio.to_thread(resources.shedding.loads), 1))
+            metrics.DEAD_LETTERS.set(await asyncio.to_thread(lambda: dead_letters.count(self._database())))
+            shed = await asyncio.to_thread(lambda: shed_loads(VersionedKV(self._database())))
+            metrics.set_all(metrics.SHED, dict.fromkeys(shed, 1))
 
     async def _beat(self, living: Sequence[PoolStats]) -> None:
         beats = [each.heartbeat() for each in living]
         losses = {each: list(each.losses) for each in self.stats}
         lost = [loss for some in losses.values() for loss in some]
-        await asyncio.to_thread(lambda: health.report(self._resources.database, self._id, beats, lost))
+        await asyncio.to_thread(lambda: health.report(self._database(), self._id, beats, lost))
         for each, reported in losses.items():
             del each.losses[: len(reported)]
 
@@ -108,7 +112,7 @@ class Monitor:
             return 200, generate_latest()
         if path not in ("/livez", "/readyz"):
             return 404, b"there are /metrics, /livez and /readyz\n"
-        overdue = time.monotonic() - self._resources.settings.stall_s
+        overdue = time.monotonic() - self._settings.stall_s
         faults = [f"{each.pool} is stalled" for each in self.stats if each.progressed_at < overdue]
         if path == "/readyz":
             faults += [f"{each.pool} is starting or waiting" for each in self.stats if not each.ready]

@@ -20,8 +20,8 @@ from streams.ledger import blob_uses
 from streams.topics import MEDIA
 from workers.pools.ingest.originals import store_original
 from workers.pools.uploads import UPLOAD_ORIGIN, as_post
+from workers.resources import Resources
 from workers.runtime.http import listening
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.settings import address
 
@@ -60,7 +60,9 @@ class UploadService:
         with _outage_as_503(), tempfile.TemporaryFile(dir=self._resources.settings.state) as file:
             sha256 = await _receive(request, file)
             file.seek(0)
-            key = await asyncio.to_thread(store_original, self._resources, upload.id, "", file)
+            key = await asyncio.to_thread(
+                store_original, self._resources.database, self._resources.blobs, upload.id, "", file
+            )
             await self._bus.send(
                 [MEDIA.message(as_post(msgspec.structs.replace(upload, key=key, cid=sha256)))]
             )

@@ -94,6 +94,10 @@ spec:
     authenticationRef: {name: kafka}
     metadata: {bootstrapServers: 'bus-kafka-bootstrap.skysieve.svc:9093', sasl: scram_sha512, tls: enable, consumerGroup: actor,
       topic: escalations, offsetResetPolicy: earliest, lagThreshold: '512'}
+  - type: kafka
+    authenticationRef: {name: kafka}
+    metadata: {bootstrapServers: 'bus-kafka-bootstrap.skysieve.svc:9093', sasl: scram_sha512, tls: enable, consumerGroup: vision,
+      topic: media-escalations, offsetResetPolicy: earliest, lagThreshold: '512'}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject

@@ -56,6 +56,15 @@ spec:
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
 metadata:
+  name: media-escalations
+  labels: {strimzi.io/cluster: bus}
+spec:
+  partitions: 24
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
   name: embeddings
   labels: {strimzi.io/cluster: bus}
 spec:

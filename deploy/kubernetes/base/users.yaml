@@ -25,6 +25,8 @@ spec:
       operations: [Describe, Write]
     - resource: {type: topic, name: media}
       operations: [Describe, Write]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe, Write]
     - resource: {type: topic, name: retry}
@@ -70,6 +72,8 @@ spec:
       operations: [Describe]
     - resource: {type: topic, name: media}
       operations: [Describe, Read, Write]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe, Write]
     - resource: {type: topic, name: retry}
@@ -111,6 +115,8 @@ spec:
       operations: [Describe]
     - resource: {type: topic, name: media}
       operations: [Describe, Write]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe, Write]
     - resource: {type: topic, name: retry}
@@ -152,6 +158,8 @@ spec:
       operations: [Describe]
     - resource: {type: topic, name: media}
       operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe, Write]
     - resource: {type: topic, name: posts}
       operations: [Describe, Read]
     - resource: {type: topic, name: retry}
@@ -177,6 +185,8 @@ spec:
     acls:
     - resource: {type: group, name: actor}
       operations: [Read]
+    - resource: {type: group, name: vision}
+      operations: [Read]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -193,6 +203,8 @@ spec:
       operations: [Describe]
     - resource: {type: topic, name: media}
       operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe, Read]
     - resource: {type: topic, name: posts}
       operations: [Describe]
     - resource: {type: topic, name: retry}
@@ -235,6 +247,8 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe]
     - resource: {type: topic, name: media}
+      operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
       operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe]
@@ -279,6 +293,8 @@ spec:
       operations: [Describe, Read]
     - resource: {type: topic, name: media}
       operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe]
     - resource: {type: topic, name: retry}
@@ -320,6 +336,8 @@ spec:
       operations: [Describe]
     - resource: {type: topic, name: media}
       operations: [Describe, Write]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe, Write]
     - resource: {type: topic, name: retry}
@@ -363,6 +381,8 @@ spec:
       operations: [Describe]
     - resource: {type: group, name: uploads}
       operations: [Describe]
+    - resource: {type: group, name: vision}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Read]
     - resource: {type: topic, name: embeddings}
@@ -378,6 +398,8 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe, Read]
     - resource: {type: topic, name: media}
+      operations: [Describe, Read]
+    - resource: {type: topic, name: media-escalations}
       operations: [Describe, Read]
     - resource: {type: topic, name: posts}
       operations: [Describe, Read]
@@ -424,6 +446,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: uploads}
       operations: [Read]
+    - resource: {type: group, name: vision}
+      operations: [Read]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Read, Write]
     - resource: {type: topic, name: embeddings}
@@ -439,6 +463,8 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe, Read, Write]
     - resource: {type: topic, name: media}
+      operations: [Describe, Read, Write]
+    - resource: {type: topic, name: media-escalations}
       operations: [Describe, Read, Write]
     - resource: {type: topic, name: posts}
       operations: [Describe, Read, Write]
@@ -483,6 +509,8 @@ spec:
       operations: [Describe]
     - resource: {type: group, name: uploads}
       operations: [Describe]
+    - resource: {type: group, name: vision}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe]
     - resource: {type: topic, name: embeddings}
@@ -498,6 +526,8 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe]
     - resource: {type: topic, name: media}
+      operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
       operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe]
@@ -539,6 +569,8 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe]
     - resource: {type: topic, name: media}
+      operations: [Describe]
+    - resource: {type: topic, name: media-escalations}
       operations: [Describe]
     - resource: {type: topic, name: posts}
       operations: [Describe]

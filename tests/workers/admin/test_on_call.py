@@ -15,16 +15,16 @@ from tests.servers import Relay, commit_frame
 from tests.services import free_port
 from tests.support import fold, make_claim, make_post, make_resources, read_events
 from workers.admin.status import gather_status, pool_status
+from workers.pools import build_stage
 from workers.pools.ingest.reader import Ingest
 from workers.runtime.loop import Worker
-from workers.runtime.monitor import Monitor
-from workers.runtime.pool import Pool
 from workers.runtime.shutdown import Stop
+from workers.runtime.stage import Stage
 from workers.runtime.stats import PoolStats
 
 
-class Failing(Pool):
-    def process(self, posts):
+class Failing(Stage):
+    def __call__(self, posts, now):
         raise ValueError("the model choked")
 
 
@@ -33,7 +33,7 @@ class Site:
         self.settings, self.bus, self.resources = settings, bus, make_resources(**settings)
 
     async def drain(self, name, build=None):
-        stop = Stop()
+        stop, build = Stop(), build or (lambda: build_stage(self.resources, name))
 
         async def drained():
             while (await self.bus.lag())[name] and not await stop.sleep(0.05):
@@ -41,7 +41,7 @@ class Site:
 
         async with asyncio.timeout(120):
             await stop.together(
-                Worker(name, self.resources, self.bus, stop, build=build).run(), stop.after(drained())
+                Worker(name, build, self.resources.snapshot, self.bus, stop).run(), stop.after(drained())
             )
 
     async def command(self, *arguments, code=0):
@@ -129,14 +129,14 @@ async def test_forget_leaves_none_of_an_accounts_words_in_any_file(tmp_path):
 async def test_deferred_media_waits_and_is_taken_up_without_a_restart(site):
     seen, stop = [], Stop()
 
-    class Seeing(Pool):
-        def process(self, posts):
+    class Seeing(Stage):
+        def __call__(self, posts, now):
             seen.extend(posts)
             return []
 
     await site.command("shed", "media")
     await site.bus.send([MEDIA.message(make_post())])
-    working = asyncio.create_task(Worker("decode", site.resources, site.bus, stop, build=Seeing).run())
+    working = asyncio.create_task(Worker("decode", Seeing, site.resources.snapshot, site.bus, stop).run())
     assert ((await site.ask("status"))["shed"], seen) == (["media"], [])
     await site.command("shed", "media", "--restore")
     async with asyncio.timeout(60):
@@ -150,7 +150,7 @@ async def test_events_lost_to_a_replay_window_are_reported(site):
     stop = Stop()
     with (
         Relay(scripts=[[commit_frame(10, [])], [commit_frame(50_011, [])]]) as relay,
-        Monitor(site.resources) as monitor,
+        site.resources.monitor() as monitor,
     ):
         ingest = Ingest(site.resources, [relay.url])
         monitor.stats = [ingest.stats]
@@ -179,7 +179,7 @@ def test_the_probes_follow_progress_and_metrics_are_served(tmp_path):
     def probes():
         return bool(get("/livez")), bool(get("/readyz"))
 
-    with Monitor(make_resources(state=tmp_path, monitor=str(port))) as monitor:
+    with make_resources(state=tmp_path, monitor=str(port)).monitor() as monitor:
         monitor.stats = [stats]
         assert probes() == (True, False)
         stats.batch(3, [], 0.1)

@@ -1,46 +1,45 @@
 import json
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 from PIL import Image
 from typer.testing import CliRunner
 
+from models.heads.risk import Assessment
 from streams.errors import Misconfigured
 from streams.ledger.archive import Archive
-from streams.topics import EMBEDDINGS, POSTS
 from tests.models.judges.fakes import embedding
 from tests.support import make_post
 from workers.cli.precedents import app
-from workers.offline import featurize
-from workers.runtime.pool import Pool
+from workers.resources.models import Models
 
 RUDE, KIND = {"id": "a", "text": "You dimwit", "labels": ["rude"]}, {"id": "b", "text": "Good \x1b[2Jday"}
 
 
-class Risk(Pool):
-    def process(self, posts):
-        return [EMBEDDINGS.message(replace(post, embedding=embedding(1, len(post.text)))) for post in posts]
+class StandIns(Models):
+    def risk_filter(self, now):
+        def assess(posts):
+            vectors = (np.frombuffer(embedding(1, len(post.text)), np.float16) for post in posts)
+            return [Assessment(risk=0, escalate=False, embedding=vector) for vector in vectors]
 
+        return SimpleNamespace(name="filter", assess=assess)
 
-class Caption(Pool):
-    def process(self, posts):
-        captioned = (replace(post, media=(replace(post.media[0], caption="A snake."),)) for post in posts)
-        return list(map(POSTS.message, captioned))
+    def media_reader(self, now):
+        return SimpleNamespace(read=lambda batch, *_, **__: [replace(m, caption="A snake.") for m in batch])
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch):
-    real = featurize.pool_class
-    monkeypatch.setattr(
-        featurize, "pool_class", lambda name: {"risk": Risk, "caption": Caption}.get(name) or real(name)
-    )
-
+def command(tmp_path):
     def command(*arguments, rows=(), as_json=True):
         if rows:
             (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
             arguments += (tmp_path / "rows.jsonl",)
         arguments += ("--state", tmp_path / "state", *["--json"] * as_json)
-        printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+        printed = (
+            CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, obj=StandIns).stdout
+        )
         return json.loads(printed.splitlines()[-1]) if as_json else printed
 
     return command

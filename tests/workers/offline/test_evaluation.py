@@ -18,7 +18,8 @@ from tests.support import make_post, make_resources
 from workers.cli import main
 from workers.offline.evaluation import Interrupted, configurations, evaluate
 from workers.registry.precedents import store_precedents
-from workers.runtime.resources import Resources
+from workers.registry.shedding import set_shed
+from workers.resources.models import Models
 from workers.settings import load_settings
 
 ROWS = {
@@ -36,9 +37,6 @@ class Filter:
 
     name = "filter"
 
-    def __init__(self, *_, **__):
-        pass
-
     def assess(self, posts):
         vector = np.frombuffer(embedding(1), np.float16)
         loud = [post.text.startswith("!") for post in posts]
@@ -48,8 +46,15 @@ class Filter:
 @pytest.fixture
 def oracle(monkeypatch):
     model = Oracle()
-    monkeypatch.setattr("workers.pools.risk.RiskFilter", Filter)
-    monkeypatch.setattr(Resources, "chat", lambda self, name: model)
+
+    class StandIns(Models):
+        def risk_filter(self, now):
+            return Filter()
+
+        def chat(self, name):
+            return model
+
+    model.models = StandIns
     monkeypatch.setenv("SKYSIEVE_PROFILE", "gpu")
     monkeypatch.setenv("SKYSIEVE_AUDIT", "0")
     return model
@@ -70,14 +75,14 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
+def command(oracle, tmp_path, monkeypatch, capfd):
     monkeypatch.setattr("workers.runtime.logs.configure_logs", lambda level: None)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["skysieve", "eval", "--state", "state", *arguments])
         monkeypatch.chdir(tmp_path)
         with pytest.raises(SystemExit) as stopped:
-            main()
+            main(oracle.models)
         return stopped.value.code or 0, *capfd.readouterr()
 
     return run
@@ -109,14 +114,14 @@ def test_it_judges_with_the_operators_precedents_and_writes_to_nothing_of_theirs
     operator = make_resources(**places)
     posts = [make_post(text, embedding=embedding(1)) for text in ("an old case", "! a loud day")]
     store_precedents(operator.kv, [Precedent.of(post, ["rude"]) for post in posts])
-    operator.shedding.switch("audits", shed=True)
+    set_shed(operator.kv, ["audits"], shed=True)
     operator.database.engine.dispose()
     before = {path: path.read_bytes() for path in theirs.rglob("*")}
 
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ports = dict.fromkeys(("kafka", "uploads", "monitor"), f"127.0.0.1:{taken.getsockname()[1]}")
         settings = load_settings(**places, **ports, judge="contextual", audit=1)
-        report = evaluate(dataset, {"current": settings}, entailment="")
+        report = evaluate(dataset, {"current": settings}, entailment="", models=oracle.models)
     assert report.results[0].overall.recall.value == 1  # It takes the audit, which the operator has shed.
     shown = [prompt.instructions + text_of(prompt) for prompt in oracle.chosen]
     assert any("an old case" in text for text in shown)
@@ -138,7 +143,13 @@ def test_an_interrupted_evaluation_reports_nothing_and_leaves_nothing(oracle, da
 
     sent = []
     with pytest.raises(Interrupted):
-        evaluate(dataset, {"current": load_settings(state=tmp_path)}, entailment="", progress=interrupt)
+        evaluate(
+            dataset,
+            {"current": load_settings(state=tmp_path)},
+            entailment="",
+            models=oracle.models,
+            progress=interrupt,
+        )
     assert not list(scratch.iterdir())
 
 

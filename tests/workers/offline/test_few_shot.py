@@ -11,7 +11,7 @@ from streams.errors import Misconfigured
 from streams.events import Delete
 from streams.ledger import scan
 from streams.storage.schema import archive, metadata
-from streams.topics import LABELS, SKETCHES, TRENDS, VERDICTS
+from streams.topics import LABELS, SKETCHES, VERDICTS
 from streams.trends.detected import find_detected
 from streams.trends.matches import count_matches, forget_matches
 from streams.trends.vectors import VectorLog
@@ -20,21 +20,24 @@ from tests.vectors import Traffic, vector
 from workers.cli import app
 from workers.offline.few_shot import teach_head
 from workers.offline.sweep import promote, retire, sweep
+from workers.pools import discovery, trend
+from workers.pools import ledger as ledger_pool
 from workers.pools.detected_trends import Describer
-from workers.pools.discovery import Discovery
-from workers.pools.ledger import Ledger
-from workers.pools.trend import Trend
-from workers.registry.trend_heads import TrendHeads
+from workers.registry.trend_heads import save_trend_head
 
 
 class Site(Traffic):
     def __init__(self, resources):
         super().__init__()
         self.resources = resources
-        self.ledger, self.pool, self.discovery = Ledger(resources), Trend(resources), Discovery(resources)
+        self.ledger, self.pool, self.discovery = (
+            ledger_pool.build(resources),
+            trend.build(resources),
+            discovery.build(resources),
+        )
 
     def enter(self, events):
-        self.ledger.process(events)
+        self.ledger(events)
         self.ledger.delivered()
 
     def archived(self, posts, *labels):
@@ -42,12 +45,12 @@ class Site(Traffic):
         return posts
 
     def passed_on(self, posts, topic):
-        return [topic.decode(each.value) for each in self.pool.process(posts) if each.topic == topic.name]
+        return [event for to, event in self.pool(posts, self.resources.snapshot()) if to is topic]
 
     def discover(self, posts, discovery=None):
         sketches, discovery = self.passed_on(posts, SKETCHES), discovery or self.discovery
         batches = (sketches[at : at + 100] for at in range(0, len(sketches), 100))
-        return [TRENDS.decode(each.value) for batch in batches for each in discovery.process(batch)]
+        return [each.event for batch in batches for each in discovery(batch, self.resources.snapshot())]
 
     def teach(self, label="scam", topic="scam", **options):
         examples = self.archived([self.post(topic) for _ in range(6)])
@@ -108,11 +111,11 @@ def test_the_window_survives_a_restart_and_a_rebalance_and_counts_repeats_once(o
     first = site.minutes(5) + site.minutes(1, scam=8)
     assert not site.discover(first)
     assert not site.discover(first[-108:])
-    (other,) = site.discover(site.minutes(1, rate=90, scam=8), Discovery(site.resources))
+    (other,) = site.discover(site.minutes(1, rate=90, scam=8), discovery.build(site.resources))
     (back,) = site.discover(last := site.minutes(1, rate=90, scam=8))
     assert (other.id, other.posts, back.posts) == (back.id, 16, 24)
     site.discovery.maintain()
-    assert site.discover(last, Discovery(site.resources)) == [back]
+    assert site.discover(last, discovery.build(site.resources)) == [back]
 
 
 def test_copies_of_a_clip_are_one_trend_whatever_is_written_with_them(site):
@@ -169,15 +172,10 @@ async def test_a_claim_that_arrives_after_retirement_labels_nothing(site):
     assert site.decision(post).verdict == "approve"
 
 
-def test_a_head_retired_during_a_batch_claims_nothing(site, monkeypatch):
-    head, claim = site.teach().head, TrendHeads.claim
-
-    def retiring(*arguments):
-        TrendHeads(site.resources).save(replace(head, status="retired"))
-        return claim(*arguments)
-
-    monkeypatch.setattr(TrendHeads, "claim", retiring)
-    assert not site.passed_on([site.post("scam")], VERDICTS)
+def test_a_head_retired_during_a_batch_claims_nothing(site):
+    head, at_its_start = site.teach().head, site.resources.snapshot()
+    save_trend_head(site.resources.kv, replace(head, status="retired"))
+    assert VERDICTS not in [topic for topic, _ in site.pool([site.post("scam")], at_its_start)]
 
 
 async def test_teaching_again_replaces_a_head_and_a_name_keeps_both(site):
@@ -190,7 +188,7 @@ async def test_teaching_again_replaces_a_head_and_a_name_keeps_both(site):
     assert (site.decision(old).verdict, site.decision(new).verdict) == ("approve", "review")
     assert not site.teach("threat", "bomb", name="bombs").replaced
     assert {claim.source for claim in site.passed_on([old, new], VERDICTS)} == {"trend:threat", "trend:bombs"}
-    assert len(TrendHeads(site.resources).examples(TrendHeads(site.resources).get("threat"))) == 6
+    assert len(site.resources.snapshot().trend_heads.examples["threat"]) == 6
 
 
 async def test_a_video_head_points_at_the_frame_and_refuses_another_embedder(site):
@@ -233,13 +231,17 @@ async def test_a_deleted_posts_words_are_kept_nowhere(site):
     assert (event.words, site.decision(other).stage) == (("xylophone",), "trend")
 
     site.enter([delete(post) for post in posts if "xylophone" in post.text])
-    database, heads = site.resources.database, TrendHeads(site.resources)
+    database = site.resources.database
     with database.read() as connection:
         assert "xylophone" not in repr(
             [connection.execute(t.select()).all()[-2000:] for t in metadata.sorted_tables]
         )
     after = Describer(database).describe(find_detected(database, event.id))
-    assert (after.words, after.examples, heads.examples(heads.get("scam"))) == ((), (), [])
+    assert (after.words, after.examples, site.resources.snapshot().trend_heads.examples["scam"]) == (
+        (),
+        (),
+        [],
+    )
     assert site.passed_on([site.post("xylophone")], VERDICTS)
 
 
@@ -259,7 +261,7 @@ def test_a_lesson_that_cannot_work_is_refused(site, label, count, options, messa
     uris = [post.uri for post in site.archived([site.post("scam") for _ in range(count)])]
     with pytest.raises(Misconfigured, match=message):
         teach_head(site.resources, label, uris + uris[:1], **options)
-    assert not TrendHeads(site.resources).by_name
+    assert not site.resources.snapshot().trend_heads.by_name
 
 
 @pytest.mark.parametrize("command", ["show", "sweep", "promote", "retire"])

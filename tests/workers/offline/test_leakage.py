@@ -15,7 +15,7 @@ from tests.support import make_claim, make_post, make_resources
 from workers.cli import app
 from workers.offline import training_rows
 from workers.offline.leakage import measure
-from workers.pools.ledger import Ledger
+from workers.pools import ledger as ledger_pool
 from workers.registry.precedents import store_precedents
 
 
@@ -52,7 +52,7 @@ def test_a_person_wins_over_a_precedent_which_wins_over_the_actor(resources):
     claims = [make_claim(post, "rude") for post in own if post not in (doubted, failed)]
     claims += [make_claim(doubted, "rude", verdict="review"), make_claim(ruled, "threat", source="human")]
     claims += [make_claim(failed, verdict="review", source="failure")]
-    Ledger(resources).process([*claims, Delete(uri=deleted.uri, did=deleted.did, rev="2")])
+    ledger_pool.build(resources)([*claims, Delete(uri=deleted.uri, did=deleted.did, rev="2")])
     theirs = replace(Precedent.of(borrowed, ["sexual"]), source="did:web:labeler")
     stale = Precedent.of(replace(edited, text="as it was"), [])
     store_precedents(resources.kv, [Precedent.of(ruled, []), Precedent.of(taught, []), theirs, stale])
@@ -69,10 +69,10 @@ def test_a_person_wins_over_a_precedent_which_wins_over_the_actor(resources):
 
 
 def test_an_approval_says_nothing_of_a_label_that_was_added_later(resources, tmp_path):
-    Ledger(resources).process([replace(make_claim(make_post()), policy=resources.policy.version)])
+    ledger_pool.build(resources)([replace(make_claim(make_post()), policy=resources.policy.version)])
     resources.keep_policy()
     (tmp_path / "new.toml").write_text(resources.policy_file.text + '[labels.snake]\ndefinition = "A snake."')
-    resources.policies.apply(read_policy(tmp_path / "new.toml"))
+    resources.registry.policies.apply(read_policy(tmp_path / "new.toml"))
     (row,) = training_rows.from_ledger(resources, -math.inf)
     assert resources.policy.labels.keys() - row.truth.keys() == {"snake"}
 
@@ -81,7 +81,7 @@ def test_a_sample_is_weighted_to_stand_for_all_traffic(resources, monkeypatch):
     monkeypatch.setattr(training_rows, "EACH_KIND", 10)
     claims = [make_claim(post, source="filter") for post in posts("quiet", 196)]
     claims += map(make_claim, [*posts("audited", 4, audited=True), *posts("loud", 30)])
-    Ledger(resources).process(claims)
+    ledger_pool.build(resources)(claims)
     found = [(row.post.audited, row.weight) for row in training_rows.from_ledger(resources, -math.inf)]
     assert sorted(found) == [(False, 3)] * 10 + [(True, 50)] * 4
 
@@ -95,7 +95,7 @@ def test_leakage_and_over_removal(resources, tmp_path, monkeypatch):
     claims += [make_claim(post, source="human") for post in (audited[2], audited[3])]
     claims += [make_claim(loud[0], "threat", source="human")]
     claims += [make_claim(post, "rude", source="human") for post in loud[1:3]]
-    Ledger(resources).process(claims)
+    ledger_pool.build(resources)(claims)
 
     monkeypatch.setattr("workers.runtime.logs.configure_logs", lambda level: None)
     command = ["leakage", "--state", str(tmp_path)]
@@ -111,6 +111,6 @@ def test_leakage_and_over_removal(resources, tmp_path, monkeypatch):
 
 
 def test_what_was_not_measured_is_unknown_rather_than_zero(resources):
-    Ledger(resources).process([make_claim(post, source="filter") for post in posts("quiet", 3)])
+    ledger_pool.build(resources)([make_claim(post, source="filter") for post in posts("quiet", 3)])
     report = measure(resources, -math.inf, most=50)
     assert (report.filters[0].leakage, report.filters[0].missed, report.over_removal[0].rate) == (None,) * 3

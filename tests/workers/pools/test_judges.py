@@ -15,10 +15,10 @@ from models.policy import DEFAULT_POLICY
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Evidence, Frame, Media
 from tests.models.judges.fakes import SURE, THREAT_SIGN, Oracle, answering, chat_server, embedding, text_of
-from tests.support import make_post
-from workers.pools.actor.judges import build_judge
+from tests.support import build_judge, make_post
 from workers.registry.precedents import store_precedents
-from workers.runtime.resources import Resources
+from workers.resources import Resources
+from workers.resources.models import Models
 from workers.settings import Settings
 
 BLANK = Image.new("RGB", (32, 32))
@@ -34,12 +34,13 @@ def resources(tmp_path):
         if policy:
             settings["policy"] = tmp_path / "policy.toml"
             settings["policy"].write_text(policy)
-        resources = Resources(
-            Settings(state=tmp_path, **{"profile": "gpu", **settings}), evaluating=evaluating
-        )
-        if model:
-            resources.chat = lambda name: model
-        return resources
+
+        class Scripted(Models):
+            def chat(self, name):
+                return model or super().chat(name)
+
+        settings = Settings(state=tmp_path, **{"profile": "gpu", **settings})
+        return Resources(settings, Scripted(settings, evaluating=evaluating))
 
     return make
 
@@ -47,7 +48,9 @@ def resources(tmp_path):
 @pytest.fixture
 def build(resources):
     def build(model, **settings):
-        judge = build_judge(resources(model, **settings))
+        own = resources(model, **settings)
+        judge = build_judge(own)
+        judge.registry = own.registry  # `rule` polls it, as the worker loop does before each batch.
         model.chosen.clear()
         model.generated.clear()
         return judge
@@ -56,6 +59,8 @@ def build(resources):
 
 
 def rule(judge, text, pictures=(), parent=None, **fields):
+    if registry := getattr(judge, "registry", None):
+        registry.snapshot()
     return judge.judge([Item(make_post(text, **{"embedding": embedding(1), **fields}), pictures, parent)])[0]
 
 

@@ -1,22 +1,28 @@
 """The decode, retry and caption pools together, with a stand-in for the models that read."""
 
+import dataclasses
 import os
 import time
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from models.media.decode.sandbox import Decoder
 from models.policy import LabelPolicy, Policy
+from streams.atproto.fetch import BlobFetcher
 from streams.errors import Unavailable
 from streams.events import Evidence, Media
 from streams.storage.blobs import derived_folder
-from streams.topics import TOPICS
 from tests.media import THREAT, card, encoded, pan, scenery, video
 from tests.servers import AUTHOR, Pds, blob_ref
 from tests.support import make_post, make_resources
-from workers.pools import caption, decode
+from workers.pools import decode
+from workers.pools.caption import MAX_RETURNS, CaptionStage
+from workers.pools.decode import DecodeStage
+from workers.pools.media_cache import cache_by_policy
+from workers.pools.retry import RetryStage
 
 PICTURE = encoded(scenery(0))
 
@@ -34,21 +40,25 @@ class Reader:
 
 
 class Pools:
-    def __init__(self, stack, pds, reader, state):
-        self.stack, self.pds, self.reader = stack, pds, reader
+    def __init__(self, stack, pds, decoder, state):
+        self.stack, self.pds, self.reader = stack, pds, Reader()
         self.resources = make_resources(state=state, profile="cpu", plc_url=pds.url, allow_loopback=True)
+        self.now = self.resources.snapshot()
+        self.decoder = SimpleNamespace(
+            decode=decoder.decode, close=lambda: None
+        )  # All tests share its child.
         self.start()
 
     def start(self):
-        kinds = {"media": decode.Decode, "retry": decode.Retry, "frames": caption.Caption}
-        self.by_topic = {
-            name: self.stack.enter_context(closing(kind(self.resources))) for name, kind in kinds.items()
-        }
+        resources, cache = self.resources, cache_by_policy(self.resources)
+        self.by_topic = {"frames": CaptionStage(lambda now: self.reader, resources.blobs, cache, 4)}
+        for topic, kind in {"media": DecodeStage, "retry": RetryStage}.items():
+            fetcher, scratch = BlobFetcher(self.pds.url, True), resources.settings.state / "scratch"
+            stage = kind(self.decoder, fetcher, resources.database, resources.blobs, cache, scratch)
+            self.by_topic[topic] = self.stack.enter_context(closing(stage))
 
     def step(self, topic, *posts):
-        return [
-            (out.topic, TOPICS[out.topic].decode(out.value)) for out in self.by_topic[topic].process(posts)
-        ]
+        return [(to.name, post) for to, post in self.by_topic[topic](posts, self.now)]
 
     def finish(self, post, topic="media"):
         """The topics that the post passes through, never waiting, and its media at the end."""
@@ -72,17 +82,9 @@ def decoder():
 
 
 @pytest.fixture
-def pools(tmp_path, monkeypatch, decoder):
-    class Lent:
-        """One child process for all tests."""
-
-        decode, close = staticmethod(decoder.decode), staticmethod(lambda: None)
-
-    reader = Reader()
-    monkeypatch.setattr(caption, "_load_reader", lambda *_: reader)
-    monkeypatch.setattr(decode, "Decoder", Lent)
+def pools(tmp_path, decoder):
     with ExitStack() as stack:
-        yield Pools(stack, stack.enter_context(Pds()), reader, tmp_path)
+        yield Pools(stack, stack.enter_context(Pds()), decoder, tmp_path)
 
 
 def post_of(*media):
@@ -124,7 +126,7 @@ def test_seen_bytes_are_not_fetched_again_and_nothing_of_the_first_post_comes_wi
 def test_a_new_policy_reads_again_without_fetching(pools):
     post = post_of(image(pools.served(PICTURE)))
     pools.finish(post)
-    pools.resources.pinned_policy = Policy({"snake": LabelPolicy("A snake.")}, {})
+    pools.now = dataclasses.replace(pools.now, policy=Policy({"snake": LabelPolicy("A snake.")}, {}))
     pools.start()
     assert pools.finish(post)[0] == ["frames", "posts"]
     assert pools.fetches() == 1 and len(pools.reader.batches) == 2
@@ -187,7 +189,7 @@ def test_expired_frames_are_decoded_again_but_not_for_ever(pools):
     posts = post_of(image(pools.served(PICTURE))), post_of(image(pools.served(encoded(scenery(1)))))
     [(_, unlucky), (_, lucky)] = pools.step("media", *posts)
     pools.resources.blobs.store.delete(unlucky.media[0].frames[0].key)
-    routes = pools.step("frames", unlucky, lucky, replace(unlucky, retries=caption.MAX_RETURNS))
+    routes = pools.step("frames", unlucky, lucky, replace(unlucky, retries=MAX_RETURNS))
     assert [topic for topic, _ in routes] == ["media", "posts", "posts"]
     assert not routes[1][1].errors() and "expiring" in routes[2][1].media[0].error
     route, [media] = pools.finish(routes[0][1])

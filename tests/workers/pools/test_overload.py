@@ -7,13 +7,14 @@ import pytest
 from structlog.testing import capture_logs
 
 from streams.events import Delete
-from streams.topics import MEDIA, POSTS, TRENDS
+from streams.topics import MEDIA, POSTS
 from tests.servers import Relay
 from tests.support import make_claim, make_post, make_resources
 from tests.vectors import Traffic
 from workers.pools import discovery, ledger
 from workers.pools.ingest import reader
-from workers.pools.trend import sketch
+from workers.pools.trend import vectors_of
+from workers.registry.shedding import set_shed
 from workers.runtime.shutdown import Stop
 
 
@@ -27,7 +28,7 @@ async def test_ingest_says_at_once_that_it_pauses_and_shed_media_has_more_room(
     monkeypatch.setattr(reader, "MAX_DEFERRED", 5)
     monkeypatch.setattr(reader, "WARN_EVERY_S", 3600)
     resources, stop = make_resources(state=tmp_path), Stop()
-    resources.shedding.switch("media", shed=True)
+    set_shed(resources.kv, ["media"], shed=True)
 
     def warned():
         return next((entry["slowest"] for entry in logs if "remedy" in entry), None)
@@ -47,25 +48,25 @@ async def test_ingest_says_at_once_that_it_pauses_and_shed_media_has_more_room(
 
 def test_discovery_that_is_behind_still_finds_all_of_a_burst(tmp_path, monkeypatch):
     monkeypatch.setattr(discovery, "MOST_SEEDS", 60)
-    lane, traffic = discovery.Discovery(make_resources(state=tmp_path)), Traffic()
-    assert not lane.process(list(map(sketch, traffic.minutes(5))))
-    (found,) = lane.process(list(map(sketch, traffic.minutes(1, scam=20))))
-    assert TRENDS.decode(found.value).posts == 20
+    lane, traffic = discovery.build(make_resources(state=tmp_path)), Traffic()
+    assert not lane(list(map(vectors_of, traffic.minutes(5))), None)
+    (found,) = lane(list(map(vectors_of, traffic.minutes(1, scam=20))), None)
+    assert found.event.posts == 20
 
 
 def test_the_ledger_expires_all_that_is_due_however_much(tmp_path, monkeypatch):
     monkeypatch.setattr("streams.ledger.writer.EXPIRE_AT_ONCE", 2)
     resources = make_resources(state=tmp_path)
-    pool, posts = ledger.Ledger(resources), [make_post(text, seen_at=time.time() - 10**7) for text in "abcde"]
-    pool.process(list(map(make_claim, posts)))
+    pool, posts = ledger.build(resources), [make_post(text, seen_at=time.time() - 10**7) for text in "abcde"]
+    pool(list(map(make_claim, posts)))
     pool.maintain()
     assert resources.archive.posts(post.uri for post in posts) == {}
 
 
 def test_the_ledger_looks_for_old_blobs_only_when_a_batch_may_have_freed_some(tmp_path, monkeypatch):
-    pool, post, sweeps = ledger.Ledger(make_resources(state=tmp_path)), make_post(), []
+    pool, post, sweeps = ledger.build(make_resources(state=tmp_path)), make_post(), []
     monkeypatch.setattr(ledger, "sweep", lambda *_: sweeps.append(event))
     for event in (make_claim(post), Delete(uri=post.uri, did=post.did, rev="2")):
-        pool.process([event])
+        pool([event])
         pool.delivered()
     assert sweeps == [event]

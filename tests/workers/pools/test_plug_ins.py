@@ -6,8 +6,7 @@ import models.judges
 import streams.sources
 from models.judges.base import Item
 from streams.errors import Misconfigured
-from tests.support import make_post, make_resources
-from workers.pools.actor.judges import build_judge
+from tests.support import build_judge, make_post, make_resources
 from workers.pools.ingest.reader import Ingest
 from workers.runtime.shutdown import Stop
 

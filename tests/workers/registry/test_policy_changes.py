@@ -9,18 +9,19 @@ import pytest
 from models.judges.precedents import Precedent
 from models.policy import DEFAULT_POLICY, load_policy, read_policy
 from streams.errors import Misconfigured
-from streams.topics import ESCALATIONS, POSTS
+from streams.topics import ESCALATIONS, POSTS, Routed
 from tests.labeling import enter, flag, network_post
 from tests.processes import Skysieve, write_lines
 from tests.support import make_claim, make_post, make_resources, read_events
 from workers.admin.policy_check import Misfit, check_policy
 from workers.offline.replay import Replay
+from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
-from workers.registry import policies
 from workers.registry.precedents import store_precedents
+from workers.runtime import loop
 from workers.runtime.loop import Worker
-from workers.runtime.pool import Pool
 from workers.runtime.shutdown import Stop
+from workers.runtime.stage import Stage
 
 BUILT_IN = DEFAULT_POLICY.read_text()
 SNAKE = '\n[labels.snake]\ndefinition = "Talks about snakes."\n'
@@ -44,43 +45,62 @@ def policy(tmp_path):
     return write
 
 
-async def test_a_running_pool_follows_apply_and_rollback_and_each_text_is_kept(
-    on_each_bus, policy, monkeypatch
-):
-    monkeypatch.setattr(policies, "STALE_S", 0)
-    replica, operator, stop, built = make_resources(**on_each_bus), make_resources(**on_each_bus), Stop(), []
+async def test_a_running_pool_follows_apply_and_rollback_and_each_text_is_kept(on_each_bus, policy):
+    replica, operator, stop = make_resources(**on_each_bus), make_resources(**on_each_bus), Stop()
 
-    class Stamp(Pool):
-        def process(self, posts):
-            return [ESCALATIONS.message(make_post(self.policy.version)) for _ in posts]
+    class Stamp(Stage):
+        def __call__(self, posts, now):
+            return [Routed(ESCALATIONS, make_post(now.policy.version)) for _ in posts]
 
-        def close(self):
-            built.append(self.policy.version)
-
-    async def judged_by(bus, changes):
-        while len(built) < changes:
-            assert not await stop.sleep(0.02)
+    async def judged_by(bus):
         await bus.send([POSTS.message(make_post())])
         return (await read_events(bus, ESCALATIONS, 1))[0].text
 
     replica.keep_policy()
     new = read_policy(policy(BUILT_IN + SNAKE))
     async with replica.open_bus() as bus, asyncio.timeout(120):
-        working = asyncio.create_task(Worker("risk", replica, bus, stop, build=Stamp).run())
-        old = await judged_by(bus, 0)
-        operator.policies.apply(new)
-        assert await judged_by(bus, 1) == new.policy.version != old
-        operator.policies.roll_back()
-        assert await judged_by(bus, 2) == old
+        working = asyncio.create_task(Worker("risk", Stamp, replica.snapshot, bus, stop).run())
+        old = await judged_by(bus)
+        operator.registry.policies.apply(new)
+        assert await judged_by(bus) == new.policy.version != old
+        operator.registry.policies.roll_back()
+        assert await judged_by(bus) == old
         stop.request()
         await working
-    assert (operator.policies.text(old), operator.policies.text(new.policy.version)) == (BUILT_IN, new.text)
+    assert (operator.registry.policies.text(old), operator.registry.policies.text(new.policy.version)) == (
+        BUILT_IN,
+        new.text,
+    )
+
+
+async def test_housekeeping_goes_on_in_an_idle_lane_after_a_policy_is_applied(tmp_path, policy, monkeypatch):
+    monkeypatch.setattr(loop, "MAINTAIN_EVERY_S", 0)
+    resources, stop, rounds = make_resources(state=tmp_path), Stop(), []
+
+    class Idle(Stage):
+        def __call__(self, events, now):
+            return []
+
+        def maintain(self):
+            if not rounds:
+                resources.registry.policies.apply(read_policy(policy(NO_THREAT)))
+            rounds.append(resources.policy.version)
+
+    async def three_rounds():
+        while len(rounds) < 3:
+            await asyncio.sleep(0.05)
+
+    async with resources.open_bus() as bus, asyncio.timeout(60):
+        await stop.together(
+            Worker("letters", Idle, resources.snapshot, bus, stop).run(), stop.after(three_rounds())
+        )
+    assert rounds[-1] == load_policy(policy(NO_THREAT)).version
 
 
 def test_a_restart_with_the_old_file_keeps_the_applied_policy_but_a_new_file_is_refused(tmp_path, policy):
     first = make_resources(state=tmp_path, policy=policy(NO_THREAT))
     first.keep_policy()
-    first.policies.apply(applied := read_policy(policy(BUILT_IN + SNAKE)))
+    first.registry.policies.apply(applied := read_policy(policy(BUILT_IN + SNAKE)))
     restarted = make_resources(state=tmp_path, policy=policy(NO_THREAT))
     restarted.keep_policy()
     assert restarted.policy == applied.policy
@@ -126,7 +146,8 @@ def test_the_commands(tmp_path, policy):
 
 
 def judge(state, posts, **settings):
-    pipeline = Pipeline(make_resources(state=state, **settings), [str(posts)])
+    resources = make_resources(state=state, **settings)
+    pipeline = Pipeline(resources, Ingest(resources, [str(posts)]))
     asyncio.run(pipeline.run())
     return {
         each.uri: (each.verdict, tuple(sorted(x.val for x in each.labels))) for each in pipeline.decisions()

@@ -7,11 +7,11 @@ import time
 import pytest
 
 from streams.errors import Misconfigured, Unavailable
-from streams.topics import DEAD_LETTERS, ESCALATIONS, POSTS, RETRY, VERDICTS, Message
+from streams.topics import DEAD_LETTERS, ESCALATIONS, POSTS, RETRY, VERDICTS, Message, Routed
 from tests.support import make_post, make_resources, read_events
 from workers.runtime.loop import Worker
-from workers.runtime.pool import Pool
 from workers.runtime.shutdown import Stop
+from workers.runtime.stage import Stage
 
 
 class Crash(BaseException):
@@ -30,13 +30,13 @@ class Rig:
         """Pass posts on until none is left."""
         rig, stop = self, stop or Stop()
 
-        class Copy(Pool):
+        class Copy(Stage):
             wait_s = 0.3
 
-            def process(self, posts):
+            def __call__(self, posts, now):
                 rig.batches.append([post.text for post in posts])
                 misbehave(rig.batches[-1])
-                return [ESCALATIONS.message(post) for post in posts]
+                return [Routed(ESCALATIONS, post) for post in posts]
 
         async def until_drained():
             while await self.lag(name) and not await stop.sleep(0.05):
@@ -45,7 +45,7 @@ class Rig:
 
         async with asyncio.timeout(120):
             await stop.together(
-                Worker(name, self.resources, self.bus, stop, build=Copy).run(), until_drained()
+                Worker(name, Copy, self.resources.snapshot, self.bus, stop).run(), until_drained()
             )
 
     async def lag(self, name="risk"):
@@ -168,3 +168,40 @@ async def test_the_retry_topic_is_delayed(rig):
     await rig.send("a", topic=RETRY)
     await rig.work(lambda texts: seen.append(time.time()), name="retry")
     assert seen[0] >= sent + RETRY.delay_s - 0.01
+
+
+async def test_when_most_events_fail_they_wait_and_none_is_dead_lettered(rig):
+    texts = [f"threat {number:02}" for number in range(20)]
+
+    def broken_for_a_while(batch):
+        if rig.batches.count(texts) < 3:
+            raise RuntimeError("the model file is truncated")
+
+    await rig.send(*texts)
+    await rig.work(broken_for_a_while)
+    assert (await rig.passed(), await rig.lag("letters"), await rig.lag("ledger")) == (texts, 0, 0)
+
+
+async def test_any_number_of_undecodable_messages_are_dead_lettered(rig):
+    await rig.bus.send([Message("posts", "junk", b"\xc1")] * 30)
+    await rig.work()
+    assert await rig.lag("letters") == 30
+
+
+async def test_what_a_stage_yields_early_is_sent_before_it_ends(rig):
+    stop, seen = Stop(), threading.Event()
+
+    class Slow(Stage):
+        def __call__(self, posts, now):
+            yield Routed(ESCALATIONS, make_post("quick"))
+            assert seen.wait(60)
+            yield Routed(ESCALATIONS, make_post("slow"))
+
+    await rig.send("a")
+    working = asyncio.create_task(Worker("risk", Slow, rig.resources.snapshot, rig.bus, stop).run())
+    assert [post.text for post in await read_events(rig.bus, ESCALATIONS, 1)] == ["quick"]
+    assert await rig.lag() == 1
+    seen.set()
+    assert [post.text for post in await read_events(rig.bus, ESCALATIONS, 1)] == ["slow"]
+    stop.request()
+    await working

@@ -13,6 +13,7 @@ from tests.servers import Pds
 from tests.services import free_port
 from tests.support import make_resources
 from workers.admin.status import bottleneck
+from workers.registry.shedding import set_shed
 from workers.runtime import monitor as service
 from workers.runtime.shutdown import Stop
 from workers.runtime.stats import PoolStats
@@ -75,8 +76,8 @@ async def test_an_idle_pool_is_not_ready_while_its_bus_is_away_and_gauges_fall_b
     monkeypatch.setattr(service, "MEASURE_EVERY_S", 0.05)
     port, bus, stop = free_port(), Bus(), Stop()
     resources = make_resources(state=tmp_path, monitor=str(port))
-    resources.shedding.switch("rag", shed=True)
-    with service.Monitor(resources) as monitor:
+    set_shed(resources.kv, ["rag"], shed=True)
+    with resources.monitor() as monitor:
         monitor.stats = [PoolStats("letters")]
         monitor.stats[0].progress()
         reporting = asyncio.create_task(monitor.report(bus, stop))
@@ -84,7 +85,7 @@ async def test_an_idle_pool_is_not_ready_while_its_bus_is_away_and_gauges_fall_b
         bus.away = False
         await until(lambda: readiness() == "ok" and shed() == 1)
         assert scrape(port)["skysieve_lag_events", "letters"] == 7
-        resources.shedding.switch("rag", shed=False)
+        set_shed(resources.kv, ["rag"], shed=False)
         await until(lambda: shed() == 0)
         stop.request()
         await reporting

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from aiohttp import web
 
-from models.judges.precedents import Precedent, Precedents
+from models.judges.precedents import Precedent
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Delete
 from streams.labeler.keys import Key
@@ -20,7 +20,7 @@ from tests.labeling import LABELER, enter, flag, network_post
 from tests.processes import Skysieve
 from tests.servers import Pds, Relay, encode, error_frame
 from tests.support import make_resources
-from workers.registry.precedents import Following, store_precedents, stored_precedents
+from workers.registry.precedents import store_precedents, stored_precedents
 from workers.runtime.shutdown import Stop
 from workers.services.follower import follow, imported
 from workers.services.follower.imported import ImportedPrecedents
@@ -144,14 +144,13 @@ async def test_an_account_that_is_no_labeler_is_named(site):
 
 def test_the_oldest_gives_way_in_every_replica_and_a_delete_erases(site, monkeypatch):
     monkeypatch.setattr(imported, "MOST", 2)
-    library, judge = Precedents(), type("Judge", (), {"name": "", "wants_context": False, "blind_to": ()})
-    replica = Following(judge, library, site.resources.kv)
+    library = site.resources.registry.precedents()
     posts = site.archive(*"abcd")
     for post in posts[:3]:
         held = ImportedPrecedents(site.resources, LABELER, {})
         held.add(post, "rude")
         held.save()
-        replica._update()
+        site.resources.snapshot()
     (near,) = library.nearest(posts[3:], 9, ["rude"])
     assert sorted(match.precedent.text for match in near) == ["post b", "post c"]
 

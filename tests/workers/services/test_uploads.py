@@ -12,8 +12,8 @@ from streams.storage.blobs import folders_of
 from streams.topics import MEDIA, UPLOADS
 from tests.services import free_port
 from tests.support import make_claim, make_resources, read_events
-from workers.pools.ledger import Ledger
-from workers.pools.uploads import Uploads
+from workers.pools import ledger as ledger_pool
+from workers.pools.uploads import UploadStage
 from workers.runtime.shutdown import Stop
 from workers.services import uploads
 
@@ -52,7 +52,7 @@ async def test_an_upload_is_stored_and_on_the_bus_when_acknowledged_and_can_be_p
         return await (await client.get(reply.headers["Location"], headers=BEARER)).json()
 
     assert (await poll())["state"] == "pending"
-    Ledger(resources).process([make_claim(post, "threat")])
+    ledger_pool.build(resources)([make_claim(post, "threat")])
     assert (await poll())["decision"]["labels"][0]["val"] == "threat"
     assert (await client.get(reply.headers["Location"])).status == 401
     assert (await client.get("/uploads/upload:other", headers=BEARER)).status == 404
@@ -101,8 +101,8 @@ def test_there_is_no_service_without_a_token(tmp_path):
 
 def test_an_operators_own_file_is_judged_but_never_deleted(tmp_path):
     upload = UPLOADS.decode(b'{"id": "job-1", "key": "videos/a.mp4"}')
-    (message,) = Uploads(make_resources(state=tmp_path)).process([upload])
-    post = MEDIA.decode(message.value)
+    [(topic, post)] = UploadStage()([upload], make_resources(state=tmp_path).snapshot())
+    assert topic is MEDIA
     assert (post.uri, post.media) == ("job-1", (Media(kind="video", stored="videos/a.mp4"),))
     assert folders_of(post.media[0]) == set()
 

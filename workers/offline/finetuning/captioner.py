@@ -15,7 +15,7 @@ from workers.admin.corrections import corrections
 from workers.offline.finetuning.captions import read_captions
 from workers.offline.finetuning.frames import Frames, pictures, spread
 from workers.offline.finetuning.runs import RunFolder, Say
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 STAGES = ("the projector alone", "synthetic captions and questions", "refined captions")
 
@@ -48,7 +48,7 @@ def train_captioner(
     from models.training.finetuning.trainer import LoraTrainer
 
     student = LoraTrainer(model, seed=schedule.seed, full=full, looking=True)
-    captioner = Captioner.of(resources.policy, small=resources.profile == "cpu")
+    captioner = Captioner.of(resources.policy, small=resources.models.profile == "cpu")
     for done, (number, shown) in enumerate(stages, 1):
         say(f"Stage {number}, {STAGES[number - 1]}: {len(shown):,} pictures and clips.")
         work = output.checkpoints(model, captioner, full, schedule, stages[:done])

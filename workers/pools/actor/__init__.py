@@ -1,49 +1,53 @@
 """The actor pool: a judge rules on each post that the filter passed on."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-import structlog
-
-from models.judges.base import Item
+from models.judges.base import Item, Judge
 from streams.events import Claim, Post
-from streams.topics import VERDICTS, Message
-from workers.pools.actor.judges import build_judge
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from streams.topics import VERDICTS, Routed
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 
-log = structlog.get_logger()
+if TYPE_CHECKING:
+    from workers.pools.actor.context import Context
 
 
-class Actor(Pool):
+class ActorStage(Stage[Post]):
     batch_size = 128
 
-    def __init__(self, resources: Resources) -> None:
-        super().__init__(resources)
-        self._judge = build_judge(resources)
-        self._context = None
-        if self._judge.wants_context:
-            from workers.pools.actor.context import (
-                Context,  # The classifier needs no network or image library.
-            )
+    def __init__(self, judge: Callable[[Snapshot], Judge], context: Context | None = None) -> None:
+        self._judge, self._context = judge, context
 
-            self._context = Context(resources)
-        if self._judge.blind_to:
-            log.warning("this profile cannot judge some labels", labels=list(self._judge.blind_to))
+    def load(self, now: Snapshot) -> Judge:
+        return self._judge(now)
 
-    def process(self, posts: Sequence[Post]) -> list[Message]:
-        items = self._context.gather(posts) if self._context else [Item(post) for post in posts]
-        if "rag" in self.resources.shedding:
-            items = [replace(item, hurried=True) for item in items]
-        rulings = self._judge.judge(items)  # Before its name is read, as it may take up new heads.
-        policy, models = self.policy.version, {"actor": self._judge.name}
-        return [
-            VERDICTS.message(
-                Claim(post=item.post, source="actor", ruling=ruling, policy=policy, models=models)
-            )
-            for item, ruling in zip(items, rulings, strict=True)
-        ]
+    def __call__(self, posts: Sequence[Post], now: Snapshot) -> Iterator[Routed]:
+        judge = self.load(now)
+        items = self._context.gather(posts) if self._context and judge.wants_context else map(Item, posts)
+        items = [replace(item, hurried="rag" in now.shed) for item in items]
+        policy, models = now.policy.version, {"actor": judge.name}
+        for item, ruling in zip(items, judge.judge(items), strict=True):
+            claim = Claim(post=item.post, source="actor", ruling=ruling, policy=policy, models=models)
+            yield Routed(VERDICTS, claim)
 
     def close(self) -> None:
         if self._context:
             self._context.close()
+
+
+def build(resources: Resources) -> ActorStage:
+    models, settings, context = resources.models, resources.settings, None
+    if models.actor_sees:  # The classifier needs no network or image library.
+        from streams.atproto.fetch import BlobFetcher
+        from workers.pools.actor.context import Context
+
+        fetcher = BlobFetcher(settings.plc_url, settings.allow_loopback)
+        context = Context(resources.archive, resources.blobs, fetcher)
+    precedents = partial(resources.registry.precedents, strict=models.evaluating)
+    return ActorStage(partial(models.judge, precedents=precedents), context)

@@ -11,22 +11,22 @@ from PIL import Image
 from models.judges.base import Item
 from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
 from streams.events import Post
-from workers.runtime.resources import Resources
+from streams.ledger.archive import Archive
+from streams.storage.blobs import BlobStore
 
 PATIENCE_S = 2  # Context helps, but a verdict does not wait long for it.
 
 
 class Context:
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+    def __init__(self, archive: Archive, blobs: BlobStore, fetcher: BlobFetcher) -> None:
+        self._archive, self._blobs = archive, blobs
         self._runner, self._open = asyncio.Runner(), AsyncExitStack()
-        fetcher = BlobFetcher(resources.settings.plc_url, resources.settings.allow_loopback)
         self._fetcher = self._runner.run(self._open.enter_async_context(fetcher))
 
     def gather(self, posts: Sequence[Post]) -> list[Item]:
         wanted = {uri for post in posts for uri in (post.parent, post.quote) if uri}
-        known = self._resources.archive.posts(wanted) | {post.uri: post for post in posts}
-        deleted = {uri for uri, case in self._resources.archive.cases(wanted).items() if case.deleted}
+        known = self._archive.posts(wanted) | {post.uri: post for post in posts}
+        deleted = {uri for uri, case in self._archive.cases(wanted).items() if case.deleted}
         known |= self._runner.run(self._fetch(wanted - known.keys() - deleted))
         texts: dict[str | None, str] = {uri: known[uri].words() for uri in wanted & known.keys()}
         return [self._item(post, texts) for post in posts]
@@ -47,7 +47,7 @@ class Context:
         return found
 
     def _item(self, post: Post, texts: dict[str | None, str]) -> Item:
-        frames = [self._resources.blobs.get(frame.key) for media in post.media for frame in media.frames]
+        frames = [self._blobs.get(frame.key) for media in post.media for frame in media.frames]
         if None in frames:
             post = replace(post, error=post.error or "its frames expired before they were judged")
         pictures = [Image.open(io.BytesIO(frame), formats=["JPEG"]) for frame in frames if frame]

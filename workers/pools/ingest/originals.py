@@ -8,10 +8,10 @@ from typing import IO
 from streams.atproto.syntax import tid
 from streams.events import digest
 from streams.ledger import blob_uses
-from streams.storage.blobs import ORIGINALS
+from streams.storage.blobs import ORIGINALS, BlobStore
+from streams.storage.database import Database
 from streams.times import DAY_S
 from streams.topics import MEDIA
-from workers.runtime.resources import Resources
 
 _count = itertools.count()  # For clocks that tick less often than rows come.
 
@@ -21,15 +21,15 @@ def local_rev() -> str:
     return f"{tid(time.time())}{next(_count):012}"
 
 
-def hold_in_flight(resources: Resources, uses: Iterable[tuple[str, str]]) -> None:
+def hold_in_flight(database: Database, uses: Iterable[tuple[str, str]]) -> None:
     """Keep each (folder, uri) until the ledger hears of the post, and no longer if it never does."""
-    with resources.database.write() as connection:
+    with database.write() as connection:
         blob_uses.keep(connection, dict.fromkeys(uses, time.time() + MEDIA.retention_days * DAY_S))
 
 
-def store_original(resources: Resources, uri: str, version: str, file: IO[bytes]) -> str:
+def store_original(database: Database, blobs: BlobStore, uri: str, version: str, file: IO[bytes]) -> str:
     """Copy a file to the blob store, to go when its post does, and give its key."""
     folder = ORIGINALS + digest(uri, version)
-    hold_in_flight(resources, [(folder, uri)])
-    resources.blobs.put(f"{folder}/file", file)
+    hold_in_flight(database, [(folder, uri)])
+    blobs.put(f"{folder}/file", file)
     return f"{folder}/file"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from functools import partial
 from itertools import islice
+from typing import Protocol
 
 import structlog
 
@@ -16,12 +17,12 @@ from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
 from streams.sources.scope import Scope
 from streams.storage.cursors import load_cursor, save_cursor
-from streams.topics import admit
-from workers.pools import MEDIA_POOLS
+from streams.topics import MEDIA_POOLS, admit
 from workers.pools.ingest.rows import RowAdmitter
 from workers.pools.uploads import UPLOAD_ORIGIN
+from workers.registry.shedding import shed_loads
+from workers.resources import Resources
 from workers.runtime import metrics
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.runtime.stats import PoolStats
 
@@ -34,25 +35,26 @@ MAX_BACKLOG = 20_000  # Per pool, on one machine. A cluster's backlog is what it
 MAX_DEFERRED = 5_000_000  # Days of media. While it is shed, text and deletes must not wait for it.
 
 
+class UploadServer(Protocol):
+    async def serve(self, bus: Bus, stop: Stop) -> None: ...
+
+
 class Ingest:
-    def __init__(self, resources: Resources, sources: Sequence[str]) -> None:
+    def __init__(
+        self, resources: Resources, sources: Sequence[str], uploads: UploadServer | None = None
+    ) -> None:
         """Raises `Misconfigured`, before any work is done, for a source that cannot be read."""
-        if not sources and not resources.settings.uploads:
+        if not sources and not uploads:
             raise Misconfigured("name at least one SOURCE, or take uploads with --uploads PORT")
         for source in sources:
             check_source(source)
-        self._resources = resources
+        self._resources, self._uploads = resources, uploads
         self._urls = {cursor_key(url): url for source in sources if (url := resolve_source(source))}
         self._paths = [source for source in dict.fromkeys(sources) if not resolve_source(source)]
         self.rows = RowAdmitter(resources)
         self.stats = PoolStats("ingest")
         self._newest = dict.fromkeys(self._urls, time.time())
         self._warn_at = 0.0
-        self._uploads = None
-        if resources.settings.uploads:
-            from workers.services.uploads import UploadService
-
-            self._uploads = UploadService(resources)
 
     @property
     def origins(self) -> list[str]:
@@ -135,6 +137,6 @@ class Ingest:
 
     async def _overfull(self, bus: Bus) -> list[str]:
         full = {pool: lag for pool, lag in (await bus.lag()).items() if lag > MAX_BACKLOG}
-        if full and "media" in await asyncio.to_thread(self._resources.shedding.loads):
+        if full and "media" in await asyncio.to_thread(shed_loads, self._resources.kv):
             return [pool for pool, lag in full.items() if pool not in MEDIA_POOLS or lag > MAX_DEFERRED]
         return list(full)

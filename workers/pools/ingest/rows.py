@@ -5,14 +5,19 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from itertools import groupby
+from pathlib import Path
 
 import structlog
 
 from streams.events import Media, Post, digest
 from streams.ledger.case import Case
 from streams.sources.files import Row, media_kind
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database
 from workers.pools.ingest.originals import local_rev, store_original
-from workers.runtime.resources import Resources
+from workers.registry.precedents import PRECEDENTS
+from workers.resources import Resources
+from workers.settings import JUDGING
 
 log = structlog.get_logger()
 
@@ -49,7 +54,7 @@ class RowAdmitter:
             if case and self._is_done(case, fingerprint) and row.uri not in self.revs and row.uri not in revs:
                 revs[row.uri] = case.rev
             else:
-                posts.append(self._post(row, fingerprint))
+                posts.append(post_of(row, self._resources.database, self._resources.blobs, fingerprint))
                 revs[row.uri] = posts[-1].rev
         self.revs |= revs
         self.sent_media |= any(post.media for post in posts)
@@ -57,41 +62,16 @@ class RowAdmitter:
 
     @cached_property
     def _setup(self) -> str:
-        from workers.registry.heads import (
-            live_heads,  # Live sources need no model library.
-            names,
+        """A digest of everything that can change a row's verdict."""
+        now = self._resources.snapshot()
+        return digest(
+            version("skysieve"),
+            self._resources.settings.model_dump(mode="json", include=JUDGING),
+            now.policy.version,
+            [head.name for head in now.heads().values()],
+            {name: head.revision for name, head in now.trend_heads.by_name.items()},
+            self._resources.kv.version(PRECEDENTS),
         )
-
-        resources = self._resources
-        settings = resources.settings.model_dump(mode="json", exclude={"state", "policy", "heads"})
-        learned = (names(live_heads(resources)), resources.kv.version())
-        return digest(version("skysieve"), settings, resources.policy.version, *learned)
-
-    def _post(self, row: Row, fingerprint: str) -> Post:
-        rev = local_rev()
-        return Post(
-            uri=row.uri,
-            cid=row.cid,
-            did=row.author or row.uri,
-            rev=rev,
-            seen_at=time.time(),
-            origin=ORIGIN,
-            fingerprint=fingerprint,
-            text=row.text,
-            langs=row.langs,
-            media=tuple(self._store(row, rev, index) for index in range(len(row.media))),
-            error=row.error,
-        )
-
-    def _store(self, row: Row, rev: str, index: int) -> Media:
-        path = row.media[index]
-        kind = media_kind(path) or "image"
-        try:
-            file = path.open("rb")
-        except OSError as error:
-            return Media(kind=kind, error=f"{path.name}: {error.strerror}")
-        with file:
-            return Media(kind=kind, stored=store_original(self._resources, row.uri, f"{rev}-{index}", file))
 
     def _is_done(self, case: Case, fingerprint: str) -> bool:
         """What could not be read or judged gets another try, as does what might expire during this run."""
@@ -102,3 +82,31 @@ class RowAdmitter:
         ):
             return False
         return case.stands or time.time() - case.history[-1].at < self._resources.settings.archive_s / 2
+
+
+def post_of(row: Row, database: Database, blobs: BlobStore, fingerprint: str = "") -> Post:
+    """Make a post of a row, and copy its media to the blob store."""
+    rev = local_rev()
+
+    def store(index: int, path: Path) -> Media:
+        kind = media_kind(path) or "image"
+        try:
+            file = path.open("rb")
+        except OSError as error:
+            return Media(kind=kind, error=f"{path.name}: {error.strerror}")
+        with file:
+            return Media(kind=kind, stored=store_original(database, blobs, row.uri, f"{rev}-{index}", file))
+
+    return Post(
+        uri=row.uri,
+        cid=row.cid,
+        did=row.author or row.uri,
+        rev=rev,
+        seen_at=time.time(),
+        origin=ORIGIN,
+        fingerprint=fingerprint,
+        text=row.text,
+        langs=row.langs,
+        media=tuple(store(index, path) for index, path in enumerate(row.media)),
+        error=row.error,
+    )

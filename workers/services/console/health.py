@@ -13,7 +13,7 @@ from aiohttp import web
 from streams.bus import Bus
 from streams.errors import Unavailable
 from workers.admin.status import PoolStatus, Status, gather_status
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.runtime.stats import PoolStats
 from workers.services.console.request import RequestContext
 

@@ -12,7 +12,7 @@ from multidict import MultiDict
 
 from streams.times import DAY_S, to_the_second
 from streams.topics import Message
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from streams.events import Decision, Evidence, Media, Post
 from streams.ledger.case import decide, standing
 from streams.ledger.review_queue import Queue
 from workers.admin.corrections import corrected_caption
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 SLACK_S = 0.01  # Times are rounded on their way into evidence.
 
@@ -130,7 +129,7 @@ class ReviewView:
         """In the policy's order, so that a label keeps its key from post to post."""
         suspected = {label.val for reasons in self.reasons[:1] for label in reasons.decision.labels}
         cited = {c.now.label: c.now.text for reasons in self.reasons for c in reasons.rules if c.now}
-        definitions = {val: label.definition for val, label in known_labels(self._resources).items()}
+        definitions = {val: label.definition for val, label in self._resources.snapshot().labels.items()}
         definitions |= {val: "No longer in the policy." for val in self.standing if val not in definitions}
         return [
             Choice(val, text, val in suspected, cited.get(val, text)) for val, text in definitions.items()
@@ -148,7 +147,7 @@ class ReviewView:
     def _policy_of(self, decision: Decision) -> Policy | None:
         if decision.policy == self.policy.version:
             return self.policy
-        return self._resources.policies.get(decision.policy)
+        return self._resources.registry.policies.get(decision.policy)
 
     def _reel(self, post: Post, index: int) -> MediaView:
         media, kept = post.media[index], False

@@ -11,7 +11,7 @@ from streams.ledger.queries import ruled_at
 from streams.ledger.review_queue import Mark, Queue, Waiting
 from streams.storage.health import reports
 from streams.times import DAY_S
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.console.request import RequestContext, link, redirect
 from workers.services.console.review_view import ReviewView
 

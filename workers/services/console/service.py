@@ -20,8 +20,8 @@ from streams.atproto.records import storable
 from streams.bus import Bus
 from streams.errors import Unavailable
 from streams.topics import Message
+from workers.resources import Resources
 from workers.runtime.http import listening
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.services.console import deciding, frames, reviewing, trends
 from workers.services.console.health import Health

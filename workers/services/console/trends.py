@@ -11,7 +11,6 @@ from streams.times import DAY_S
 from streams.trends.detected import DetectedTrend, find_detected, raised_since
 from streams.trends.matches import count_matches
 from workers.pools.detected_trends import Describer
-from workers.registry.trend_heads import TrendHeads, known_labels
 from workers.services.console.request import RequestContext
 
 LISTED, MEMBERS, MATCHES = 200, 50, 20
@@ -25,7 +24,7 @@ def show_trends(visit: RequestContext) -> web.Response:
     return visit.page(
         "trends",
         trends=Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED)),
-        heads=[head for _, head in sorted(TrendHeads(visit.resources).by_name.items())],
+        heads=[head for _, head in sorted(visit.resources.snapshot().trend_heads.by_name.items())],
         matches=count_matches(database),
     )
 
@@ -39,7 +38,7 @@ def show_trend(visit: RequestContext, code: int = 200, problem: str = "") -> web
         code,
         trend=Describer(resources.database).describe(raised),
         posts=_members(visit, raised)[:MEMBERS],
-        labels=known_labels(resources),
+        labels=resources.snapshot().labels,
         problem=problem,
     )
 
@@ -70,6 +69,6 @@ def _members(visit: RequestContext, raised: DetectedTrend) -> list[Post]:
 def _free_name(visit: RequestContext, label: str) -> str:
     """To replace a head that is at work is for the command line."""
     name = visit["name"].strip() or label
-    if name in {head.name for head in TrendHeads(visit.resources).live}:
+    if name in {head.name for head in visit.resources.snapshot().trend_heads.live}:
         raise Misconfigured(f"a head named {name} is at work already; give this one another name")
     return name

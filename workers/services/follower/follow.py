@@ -16,7 +16,7 @@ from streams.errors import Misconfigured, Unavailable
 from streams.ledger.scan import scan
 from streams.sources.labels import FutureCursor, ReceivedLabel, subscribe
 from streams.storage.cursors import load_cursor, save_cursor
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.services.follower.imported import MOST, ImportedPrecedents
 from workers.services.labeler.account import check_did, open_directory

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from models.judges.precedents import Precedent
 from streams.events import Post, digest
 from workers.registry.precedents import PRECEDENTS, stored_precedents
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 
 # Of each value from each source, the newest. Their keys are numbered and reused, so the table stops growing.
 MOST = 5000

@@ -10,8 +10,7 @@ from streams.labeler.directory import Declaration, Directory, Identity
 from streams.labeler.keys import Key, add_key, load_keys
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import Announced
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.declaration import effective_values, items
 
 
@@ -43,7 +42,9 @@ class LabelerAccount:
         """Until there is a declaration nobody listens, and the one to come has every known label."""
         values = self.announced().values
         return (
-            list(known_labels(self._resources)) if values is None and not self.through_ozone else values or []
+            list(self._resources.snapshot().labels)
+            if values is None and not self.through_ozone
+            else values or []
         )
 
     async def look_up(self, directory: Directory) -> tuple[Identity, Declaration | None]:

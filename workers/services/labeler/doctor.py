@@ -17,8 +17,7 @@ from streams.labeler.outbox import backlog
 from streams.labeler.referrals import waiting_referrals
 from streams.labeler.reports import open_appeals
 from streams.labeler.state_store import Heartbeat, State, Subscriber
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.account import LabelerAccount, open_directory
 from workers.services.labeler.declaration import effective_values
 
@@ -104,7 +103,7 @@ def _entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
 
 def _declaration(resources: Resources, declaration: Declaration | None) -> Finding:
     values = effective_values(declaration.record) if declaration else []
-    missing = [val for val in known_labels(resources) if val not in values]
+    missing = [val for val in resources.snapshot().labels if val not in values]
     detail = f"it lacks {', '.join(missing)}" if missing else "it has every label in use"
     fix = "run `skysieve labeler declare`"
     return Finding("declaration", not missing, detail if declaration else "the account has none", fix)

@@ -10,20 +10,21 @@ from streams.labeler.referrals import expire_referrals, needs_referral, refer
 from streams.labeler.reports import close_appeals, expire_reports, open_appeals
 from streams.labeler.state_store import LOCK
 from streams.topics import Message
-from workers.runtime.pool import Pool
-from workers.runtime.resources import Resources
+from workers.registry.snapshot import Snapshot
+from workers.resources import Resources
+from workers.runtime.stage import Stage
 from workers.services.labeler.account import desk_of
 
 
-class Intake(Pool):
+class Intake(Stage[Label | Decision]):
     batch_size = 1000
     wait_s = 0.25
 
     def __init__(self, resources: Resources, *, shadow: bool) -> None:
-        super().__init__(resources)
+        self.resources = resources
         self._desk, self._shadow = desk_of(resources), shadow
 
-    def process(self, events: Sequence[Label | Decision]) -> list[Message]:
+    def __call__(self, events: Sequence[Label | Decision], snapshot: Snapshot) -> list[Message]:
         database, now = self.resources.database, time.time()
         decisions = [event for event in events if isinstance(event, Decision)]
         changed = self._desk.take([event for event in events if isinstance(event, Label)], now)

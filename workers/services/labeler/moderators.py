@@ -13,8 +13,7 @@ from streams.ledger.queries import ruled_at
 from streams.times import timestamp
 from streams.topics import Message
 from workers.admin.review import rule
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.account import desk_of
 from workers.services.labeler.ozone import EVENT, MAX_COMMENT, TOOL, Ozone
 
@@ -61,7 +60,7 @@ class Moderators:
         decision = case.decision if case and case.cid == cid else None
         history = [act for act in map(_act, self._ozone.events(types=KINDS, subject=uri)) if act]
         acts = [act for act in history if act.cid == cid and act.at > (ruled_at(case, cid) if case else 0)]
-        known = {*known_labels(resources), *standing(decision)}
+        known = {*resources.snapshot().labels, *standing(decision)}
         changes = {val: applied for act in acts for val, applied in act.labels.items() if val in known}
         before = dict.fromkeys(standing(decision).keys() - unseen, True)
         labels = {val for val, applied in (before | changes).items() if applied}

@@ -14,7 +14,7 @@ from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.account import LabelerAccount
 
 log = structlog.get_logger()

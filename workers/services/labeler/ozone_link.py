@@ -10,7 +10,7 @@ from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.directory import Directory
 from streams.labeler.log import LabelLog
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.account import LabelerAccount, check_did
 from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import Ozone

@@ -20,7 +20,7 @@ from streams.labeler.reports import Replayed, Report, TooMany, due_reports, file
 from streams.ledger.case import standing
 from streams.times import DAY_S, timestamp
 from workers.admin.review import judge_again
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.xrpc import XrpcResponseError, invalid, reply
 
 log = structlog.get_logger()

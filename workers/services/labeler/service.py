@@ -21,11 +21,10 @@ from streams.labeler.outbox import PAGE, send_due
 from streams.labeler.state_store import Heartbeat, State
 from streams.topics import JUSTIFICATIONS, LABELS
 from workers.admin.label_budget import measure_labels
+from workers.resources import Resources
 from workers.runtime import metrics
 from workers.runtime.http import listening
 from workers.runtime.loop import Worker
-from workers.runtime.monitor import Monitor
-from workers.runtime.resources import Resources
 from workers.runtime.shutdown import Stop
 from workers.runtime.stats import PoolStats
 from workers.services.labeler import xrpc
@@ -68,7 +67,7 @@ class Labeler:
     async def run(self, host: str, port: int) -> None:
         resources, stop = self._resources, self.stop
         async with AsyncExitStack() as stack:
-            monitor = stack.enter_context(Monitor(resources))
+            monitor = stack.enter_context(resources.monitor())
             if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
                 return
             directory = await stack.enter_async_context(open_directory(resources))
@@ -81,8 +80,8 @@ class Labeler:
                 PeriodicTask(MEASURE_S, partial(asyncio.to_thread, measure_labels, resources)),
                 PeriodicTask(LOOK_UP_S, partial(self._look_up, directory)),
             ]
-            build = partial(Intake, shadow=not self._publish)
-            intake = Worker("labeler", resources, bus, stop, build=build, topics=[LABELS, JUSTIFICATIONS])
+            build = partial(Intake, resources, shadow=not self._publish)
+            intake = Worker("labeler", build, resources.snapshot, bus, stop, topics=[LABELS, JUSTIFICATIONS])
             if not self._publish:
                 log.warning("this is a shadow: nothing is published without --publish")
             monitor.stats = [intake.stats, *(step.stats for step in steps if step.stats)]

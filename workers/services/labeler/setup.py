@@ -9,8 +9,7 @@ from streams.atproto.addresses import may_request
 from streams.atproto.session import Session
 from streams.errors import Misconfigured
 from streams.labeler.directory import DECLARATION, Identity
-from workers.registry.trend_heads import known_labels
-from workers.runtime.resources import Resources
+from workers.resources import Resources
 from workers.services.labeler.account import LabelerAccount, open_directory
 from workers.services.labeler.declaration import effective_values, merged
 
@@ -18,7 +17,7 @@ LogIn = Callable[[Identity], Session]
 
 
 async def declare(resources: Resources, log_in: LogIn) -> str:
-    account, labels = LabelerAccount(resources), known_labels(resources)
+    account, labels = LabelerAccount(resources), resources.snapshot().labels
     async with open_directory(resources) as directory:
         identity, existing = await account.look_up(directory)
         before = effective_values(existing.record) if existing else []

@@ -22,7 +22,6 @@ from tests.vectors import Traffic
 from workers.admin import review
 from workers.admin.corrections import corrections, store_correction
 from workers.registry.precedents import PRECEDENTS, decode_precedent
-from workers.registry.trend_heads import TrendHeads
 from workers.services.console.health import plot
 
 NO_LEDGER = "No ledger pool is running"
@@ -180,7 +179,7 @@ def test_a_rule_is_shown_as_it_read_then(site, tmp_path):
     then = resources.policy.rules["rude.1"].text
     site.enter(doubt(post("a"), "rude", policy=resources.policy.version), doubt(post("b"), "rude"))
     (tmp_path / "new.toml").write_text(DEFAULT_POLICY.read_text().replace(then, "Is unkind."))
-    resources.policies.apply(read_policy(tmp_path / "new.toml"))
+    resources.registry.policies.apply(read_policy(tmp_path / "new.toml"))
     assert re.search(rf"{then}\s+<[^>]+>Today it reads: Is unkind", reviewer.open(post("a")).text)
     assert re.search(r"Is unkind.\s+<[^>]+>As it reads today", reviewer.open(post("b")).text)
 
@@ -199,7 +198,8 @@ def test_a_trend_teaches_from_its_ticked_posts_and_nothing_else(site, tmp_path):
     lesson = reviewer.submit(page, "/teach", label="scam", example=uris[:6])
     assert "Taught scam from 6 examples" in lesson.text and scams[7].text in lesson.text
     assert (
-        TrendHeads(site.resources).get("scam").status == "trial" and "trial" in reviewer.get("/trends").text
+        site.resources.snapshot().trend_heads.get("scam").status == "trial"
+        and "trial" in reviewer.get("/trends").text
     )
     assert "at work already" in reviewer.submit(page, "/teach", label="scam", example=uris).text
     assert 'name="label" value="scam"' in reviewer.open(scams[0]).text

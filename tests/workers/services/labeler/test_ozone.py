@@ -16,7 +16,6 @@ from tests.vectors import Traffic
 from workers.admin.review import rule
 from workers.offline.few_shot import teach_head
 from workers.registry.precedents import PRECEDENTS
-from workers.registry.trend_heads import known_labels
 from workers.services.labeler.account import LabelerAccount, desk_of
 from workers.services.labeler.declaration import effective_values, merged
 from workers.services.labeler.moderators import Moderators
@@ -140,7 +139,7 @@ def test_a_taught_label_can_be_declared_ruled_on_and_removed(resources, remote, 
     traffic = Traffic()
     flag(resources.database, examples := [traffic.post("scam") for _ in range(6)])
     teach_head(resources, "scam", [post.uri for post in examples])
-    assert "scam" in effective_values(merged(None, known_labels(resources)))
+    assert "scam" in effective_values(merged(None, resources.snapshot().labels))
     assert (
         decoded([rule(resources, examples[0].uri, ["scam"], teach=False)])[0].ruling.labels[0].val == "scam"
     )

@@ -1,0 +1,10 @@
+"""The actor pool's lane for posts whose pictures the judge looks at."""
+
+from workers.pools import actor
+from workers.resources import Resources
+
+
+def build(resources: Resources) -> actor.ActorStage:
+    stage = actor.build(resources)
+    stage.batch_size = 32  # A batch holds all of its pictures in memory.
+    return stage
