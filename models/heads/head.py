@@ -50,17 +50,32 @@ class Head:
             return cls.decode(path.read_bytes())
         except OSError as error:
             raise Misconfigured(f"{path}: {error.strerror}") from error
-        except (safetensors.SafetensorError, KeyError, ValueError) as error:
-            raise Misconfigured(f"{path}: it is not a head, as `skysieve train risk` writes them") from error
+        except Misconfigured as error:
+            raise Misconfigured(f"{path}: {error}") from error
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
-        tensors = safetensors.numpy.load(content)
-        header = msgspec.json.decode(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        return cls(msgspec.json.decode(header["__metadata__"]["card"], type=HeadMeta), tensors)
+        try:
+            tensors = safetensors.numpy.load(content)
+            header = msgspec.json.decode(content[8 : 8 + int.from_bytes(content[:8], "little")])[
+                "__metadata__"
+            ]
+            meta = msgspec.json.decode(header["card"], type=HeadMeta)
+        except (safetensors.SafetensorError, KeyError, ValueError) as error:
+            raise Misconfigured(
+                "it is damaged, or not a head as `skysieve train risk` writes them"
+            ) from error
+        if header.get("checksum") not in (
+            None,
+            _hash(tensors, header["card"].encode()),
+        ):  # Old files lack it.
+            raise Misconfigured("it is damaged: its checksum does not match")
+        return cls(meta, tensors)
 
     def encode(self) -> bytes:
-        return safetensors.numpy.save(self.tensors, {"card": msgspec.json.encode(self.card).decode()})
+        meta = msgspec.json.encode(self.card)
+        header = {"card": meta.decode(), "checksum": _hash(self.tensors, meta)}
+        return safetensors.numpy.save(self.tensors, header)
 
     def save(self, path: Path) -> None:
         path.write_bytes(self.encode())
@@ -68,9 +83,8 @@ class Head:
     @cached_property
     def name(self) -> str:
         """The encoder's repository and a hash of the weights."""
-        content = b"".join(self.tensors[name].tobytes() for name in sorted(self.tensors))
-        content += b"".join(map(msgspec.json.encode, self.card.lessons))
-        return f"{self.card.encoder.repo}+{blake2b(content, digest_size=4).hexdigest()}"
+        adapters = b"".join(map(msgspec.json.encode, self.card.lessons))
+        return f"{self.card.encoder.repo}+{_hash(self.tensors, adapters)}"
 
     @cached_property
     def lessons(self) -> list[LinearAdapter]:
@@ -127,6 +141,11 @@ class Head:
         # Unlike `@`, `einsum` starts no BLAS threads, which would compete with the encoder's.
         product = np.einsum("...i,oi->...o", x, self.tensors[f"{name}.weight"])
         return np.asarray(product + self.tensors[f"{name}.bias"])
+
+
+def _hash(tensors: dict[str, Floats], extra: bytes) -> str:
+    content = b"".join(tensors[name].tobytes() for name in sorted(tensors))
+    return blake2b(content + extra, digest_size=4).hexdigest()
 
 
 def _applies(adapter: AdapterMeta, media: Media | None, languages: set[str]) -> bool:

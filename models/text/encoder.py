@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from cachetools import cached
+from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors import safe_open
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
+from models.hub import loading
 from models.text.normalise import normalise
 
 Floats = NDArray[np.float32]
@@ -41,14 +43,11 @@ class EncoderSpec:
         return f"{self.repo}@{self.revision[:8]}:{','.join(map(str, self.layers))}"
 
     def download(self) -> None:
+        """Fetch and verify the files, without loading them."""
         for name in ("config.json", "model.safetensors", self.vocabulary):
             self.file(name)
 
     def file(self, name: str) -> str:
-        from huggingface_hub import hf_hub_download
-
-        from models.hub import loading
-
         with loading(self.repo, self.revision):
             return str(hf_hub_download(self.repo, name, revision=self.revision))
 
@@ -139,7 +138,8 @@ class Encoder:
 @cache
 def load_encoder(spec: EncoderSpec) -> Encoder:
     """The one instance in this process."""
-    return Encoder(spec)
+    with loading(str(Path(spec.file("config.json")).parent)):
+        return Encoder(spec)
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from models.heads.head import WEIGHTS, Head
+from models.hub import loading
 from models.policy import Policy, load_policy
 from models.training.adapters.label_fit import MIN_ROWS
 from models.training.adapters.rows import Keys, Labelled, Mask, Split
@@ -65,7 +66,8 @@ def _trained_keys(heads: Iterable[Head], label: str, frames: bool) -> Keys:
     found = [np.empty(0, np.uint32)]
     for head in heads:
         if label in head.card.outputs and not frames:
-            found.append(safetensors.numpy.load_file(SHIPPED_ROWS)["keys"])
+            with loading(str(WEIGHTS)):
+                found.append(safetensors.numpy.load_file(SHIPPED_ROWS)["keys"])
         own = (each for each in head.card.lessons if (each.label, bool(each.media)) == (label, frames))
         found += [np.asarray(head.tensors[each.row_hashes], np.uint32) for each in own]
     return np.concatenate(found)

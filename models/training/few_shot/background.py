@@ -16,6 +16,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
+from models.hub import loading
 from models.trends.embeddings import TEXT_EMBEDDER, Floats, Space, unit
 from streams.errors import Misconfigured
 
@@ -52,7 +53,7 @@ def _traded(pictures: Floats, subjects: Floats, instead: Floats) -> Floats:
 
 @cache
 def _shipped(space: Space) -> Floats:
-    with safe_open(FILE, "np") as file:
+    with loading(str(FILE.parent)), safe_open(FILE, "np") as file:
         vectors = file.get_tensor(space.medium).astype(np.float32)
         if (file.metadata()[space.medium], vectors.shape[1]) != (space.embedder, space.width):
             raise Misconfigured(f"the examples' {space.medium} was read by an embedder no longer in use")

@@ -11,6 +11,7 @@ from models.training.text import corpus, recipes
 from models.training.text.corpus import CorpusRow
 from models.training.text.generate import LABELS, generate
 from models.training.text.states import cached_states
+from tests.models.damage import DAMAGE
 
 
 def test_generated_rows_are_filled_in_and_repeatable():
@@ -46,3 +47,11 @@ def test_training_learns_a_label(tmp_path, monkeypatch):
     states = cached_states(MINILM, [text for text, _ in kinds], tmp_path)
     rude, polite = (head.logits(each.astype(np.float32))[LABELS.index("rude")] for each in states)
     assert rude > 0 > polite
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_of_states_is_rebuilt(tmp_path, damage):
+    texts = ["one short text", "and another that is longer"]
+    expected = cached_states(MINILM, texts, tmp_path)
+    damage(min(tmp_path.iterdir()))
+    assert all(map(np.array_equal, cached_states(MINILM, texts, tmp_path), expected))
