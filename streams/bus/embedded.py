@@ -13,21 +13,22 @@ import orjson
 from filelock import FileLock, Timeout
 
 from streams.bus import IDLE_S, Partition, Position, Record
-from streams.errors import Unavailable
-from streams.storage.sqlite import ROWS_AT_ONCE, connect
+from streams.storage.compression import compress, decompress
+from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
 from streams.times import DAY_S
-from streams.topics import READERS, TOPICS, Message, Topic
+from streams.topics import JUSTIFICATIONS, READERS, TOPICS, Message, Topic
 
 T = TypeVar("T")
 
 POLL_S = 0.1  # Only other processes' messages need polling. A send wakes this process's readers at once.
-TRIM_EVERY_S = 60
+MAINTAIN_EVERY_S = 60
 MAX_BATCH_BYTES = 32 * 1024 * 1024
 
 SCHEMA = (
     "CREATE TABLE IF NOT EXISTS log (topic TEXT, offset INTEGER, time REAL, key TEXT, value BLOB,"
     " PRIMARY KEY (topic, offset))",
     "CREATE INDEX IF NOT EXISTS erasable ON log (key) WHERE topic = 'justifications'",
+    "CREATE INDEX IF NOT EXISTS erasable_trends ON log (key) WHERE topic = 'trends'",
     "CREATE TABLE IF NOT EXISTS heads (topic TEXT PRIMARY KEY, offset INTEGER)",
     "CREATE TABLE IF NOT EXISTS positions (reader TEXT, topic TEXT, offset INTEGER, note TEXT,"
     " PRIMARY KEY (reader, topic))",
@@ -45,13 +46,14 @@ FETCH = (
 
 class EmbeddedBus:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.file = folder / "bus.sqlite"
         self.readers: set[EmbeddedSubscription] = set()
         self._thread = ThreadPoolExecutor(1, "bus")
-        self._expired_at = 0.0
+        self._maintained_at = 0.0
 
     async def __aenter__(self) -> Self:
-        self._db = connect(self.folder / "bus.sqlite")
+        with translating_errors(self.file):
+            self._db = connect(self.file)
         await self.write(_create)
         return self
 
@@ -60,9 +62,7 @@ class EmbeddedBus:
         self._db.close()
 
     async def send(self, messages: Sequence[Message]) -> None:
-        if time.time() > self._expired_at + TRIM_EVERY_S:
-            self._expired_at = time.time()
-            await self.write(_expire)
+        await self.maintain()
         if messages:
             await self.write(_append, messages)
         topics = {message.topic for message in messages}
@@ -87,6 +87,13 @@ class EmbeddedBus:
         waiting = await self.read(_waiting)
         return {reader: min(sent for _, sent in queues) for reader, queues in waiting.items() if queues}
 
+    async def maintain(self) -> None:
+        """Once a minute, apply retention and remove what is left of deleted records from the disk."""
+        if abs(time.time() - self._maintained_at) > MAINTAIN_EVERY_S:
+            self._maintained_at = time.time()
+            await self.write(_expire)
+            await asyncio.get_running_loop().run_in_executor(self._thread, compact, self.file)
+
     async def read(self, query: Callable[..., T], *arguments: Any) -> T:
         return await self._transact("BEGIN", query, arguments)
 
@@ -97,21 +104,18 @@ class EmbeddedBus:
 
     async def _transact(self, begin: str, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         def transaction() -> T:
-            with self._db:
+            with translating_errors(self.file), self._db:
                 self._db.executescript(begin)
                 return work(self._db, *arguments)
 
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
-        except sqlite3.OperationalError as error:
-            raise Unavailable(f"embedded bus: {error}") from error
+        return await asyncio.get_running_loop().run_in_executor(self._thread, transaction)
 
 
 class EmbeddedSubscription:
     """Only the member of a group that holds the file lock reads. The others wait to take over."""
 
     def __init__(self, bus: EmbeddedBus, group: str, topics: list[str]) -> None:
-        self.lock = FileLock(bus.folder / f"reader-{group}.lock")
+        self.lock = FileLock(bus.file.with_name(f"reader-{group}.lock"))
         self._bus, self._group, self._topics = bus, group, topics
         self._positions: dict[str, Position] | None = None
         self._arrived = asyncio.Event()
@@ -122,6 +126,7 @@ class EmbeddedSubscription:
 
     @asynccontextmanager
     async def batch(self, size: int, wait_s: float) -> AsyncIterator[list[Record]]:
+        await self._bus.maintain()
         deadline = time.monotonic() + IDLE_S
         while not (records := await self._fetch(size)) and time.monotonic() < deadline:
             with suppress(TimeoutError):
@@ -164,9 +169,12 @@ def _append(db: sqlite3.Connection, messages: Sequence[Message]) -> None:
     heads = dict(db.execute("SELECT topic, offset FROM heads"))
     now = time.time()
     rows, erasures = [], []
+    # There is a justification for every post, and they are kept for a week.
+    compressed = iter(compress([m.value for m in messages if m.value and m.topic == JUSTIFICATIONS.name]))
     for topic, key, value in messages:
         if value:
-            rows.append((topic, heads[topic], now, key, value))
+            stored = next(compressed) if topic == JUSTIFICATIONS.name else value
+            rows.append((topic, heads[topic], now, key, stored))
             heads[topic] += 1
         else:
             erasures.append((topic, key, heads[topic]))
@@ -186,7 +194,7 @@ def _records(db: sqlite3.Connection, starts: dict[str, int], size: int, room: in
         (page,) = db.execute(FETCH, (topic, start, size - len(records), room)).fetchone()
         partition = Partition(topic, 0)
         for offset, sent, key, value in sorted(orjson.loads(page)):
-            records.append(Record(partition, offset, sent, key, bytes.fromhex(value)))
+            records.append(Record(partition, offset, sent, key, decompress(bytes.fromhex(value))))
             room -= len(value) // 2
     return records
 

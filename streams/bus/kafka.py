@@ -1,6 +1,7 @@
 """The Kafka bus, on aiokafka, with each of its data-losing defaults turned off."""
 
 import asyncio
+import math
 import ssl
 import time
 import zlib
@@ -16,6 +17,7 @@ from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from streams.bus import IDLE_S, Partition, Position, Record, Revoked
+from streams.bus.oversized import shrink
 from streams.errors import Misconfigured, Unavailable
 from streams.times import DAY_S
 from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
@@ -23,8 +25,10 @@ from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
 CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.
 STOP_TIMEOUT_S = 5
 LONGEST_BATCH_MS = 30 * 60 * 1000
-MAX_REQUEST_BYTES = 2 * MAX_MESSAGE_BYTES  # Room for the largest event inside a dead letter.
+MAX_REQUEST_BYTES = 2 * MAX_MESSAGE_BYTES
+BATCH_BYTES = 256 * 1024  # A larger record travels in a batch of its own.
 
+TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 REVOKED = (errors.CommitFailedError, errors.IllegalStateError)
 REFUSED = (
     errors.AuthenticationFailedError,
@@ -41,7 +45,7 @@ def topic_config(topic: Topic) -> dict[str, object]:
         "cleanup.policy": "delete",
         "retention.ms": topic.retention_days * DAY_S * 1000,
         "segment.ms": DAY_S * 1000,  # Retention removes only closed segments.
-        "max.message.bytes": MAX_REQUEST_BYTES,
+        "max.message.bytes": MAX_MESSAGE_BYTES,
     }
 
 
@@ -73,16 +77,15 @@ class KafkaBus:
         self.cluster = cluster
         self._partitions: dict[str, int] = {}
         self._clients = AsyncExitStack()
+        self._refused_bytes: dict[str, int] = {}  # By topic, the smallest value that was too large.
 
     async def __aenter__(self) -> Self:
         options = self.cluster.client_options
         self._admin = AIOKafkaAdminClient(**options)
         self._observer = AIOKafkaConsumer(**options, fetch_max_wait_ms=1, max_partition_fetch_bytes=2**16)
-        self._producer = AIOKafkaProducer(
-            **options, enable_idempotence=True, max_batch_size=256 * 1024, max_request_size=MAX_REQUEST_BYTES
-        )
+        self._producer = self._new_producer()
         async with AsyncExitStack() as clients:
-            for stop in (self._admin.close, self._observer.stop, self._producer.stop):
+            for stop in (self._admin.close, self._observer.stop, lambda: self._producer.stop()):
                 clients.push_async_callback(_stop, stop)
             async with _translating_errors():
                 try:
@@ -107,10 +110,19 @@ class KafkaBus:
         shares: dict[tuple[str, int], list[tuple[bytes, bytes]]] = defaultdict(list)
         for topic, key, value in messages:
             if value:  # Kafka cannot erase a key, so its messages stay until retention removes them.
+                if len(value) >= self._refused_bytes.get(topic, math.inf):
+                    value = shrink(Message(topic, key, value), BATCH_BYTES).value
                 raw_key = key.encode()
                 shares[topic, zlib.crc32(raw_key) % self._partitions[topic]].append((raw_key, value))
         async with _translating_errors():
-            await asyncio.gather(*(self._send_to(*place, share) for place, share in shares.items()))
+            sent = await asyncio.gather(*(self._send_to(*place, share) for place, share in shares.items()))
+            if all(sent):
+                return
+            # A refused batch leaves a gap in the producer's sequence numbers, so it can send no more.
+            await (producer := self._new_producer()).start()
+            self._producer, spent = producer, self._producer
+        await _stop(spent.stop)
+        await self.send(messages)
 
     @asynccontextmanager
     async def subscribe(self, group: str, topics: Sequence[Topic]) -> AsyncIterator["KafkaSubscription"]:
@@ -189,13 +201,29 @@ class KafkaBus:
             for number in range(self._partitions[topic.name])
         ]
 
-    async def _send_to(self, topic: str, number: int, records: list[tuple[bytes, bytes]]) -> None:
-        batches = [self._producer.create_batch()]
+    def _new_producer(self) -> AIOKafkaProducer:
+        options = self.cluster.client_options
+        return AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=BATCH_BYTES)
+
+    async def _send_to(self, topic: str, number: int, records: list[tuple[bytes, bytes]]) -> bool:
+        """Return False if the broker refused a record for its size."""
+        batches, largest = [self._producer.create_batch()], [0]
         for key, value in records:
             while batches[-1].append(key=key, value=value, timestamp=None) is None:
                 batches.append(self._producer.create_batch())
-        for batch in batches:
-            await (await self._producer.send_batch(batch, self.cluster.prefix + topic, partition=number))
+                largest.append(0)
+            largest[-1] = max(largest[-1], len(value))
+        for batch, size in zip(batches, largest, strict=True):
+            try:
+                await (await self._producer.send_batch(batch, self.cluster.prefix + topic, partition=number))
+            except TOO_LARGE:
+                if size < BATCH_BYTES:
+                    raise Misconfigured(
+                        f"Kafka topic {topic}: raise max.message.bytes to 1 MB or more"
+                    ) from None
+                self._refused_bytes[topic] = min(size, self._refused_bytes.get(topic, size))
+                return False
+        return True
 
     async def _create_topics(self) -> None:
         existing = set(await self._admin.list_topics())

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 
-import msgspec
 import sqlalchemy as sa
 
 from streams.events import Decision, Post
 from streams.ledger.case import Case
+from streams.storage.compression import unpacker
 from streams.storage.database import Database, select_among
 from streams.storage.schema import archive, cases
 
 PAGE = 2000
 
-_decode_case = msgspec.msgpack.Decoder(Case).decode
-_decode_post = msgspec.msgpack.Decoder(Post).decode
+_unpack_case = unpacker(Case)
+unpack_post = unpacker(Post)
 
 
 class Archive:
@@ -27,7 +27,7 @@ class Archive:
     def posts(self, uris: Iterable[str]) -> dict[str, Post]:
         """The judged posts that have not expired, with their captions and embeddings."""
         with self._database.read() as connection:
-            return {row.uri: _decode_post(row.post) for row in select_among(connection, archive.c.uri, uris)}
+            return {row.uri: unpack_post(row.post) for row in select_among(connection, archive.c.uri, uris)}
 
     def case(self, uri: str) -> Case | None:
         return self.cases([uri]).get(uri)
@@ -63,4 +63,4 @@ def load_cases(connection: sa.Connection, column: sa.Column[str], values: Iterab
 def _case(row: sa.Row[tuple[object, ...]]) -> Case:
     if row.record is None:
         return Case(row.uri, row.did, revision=row.revision, ever_labelled=True)
-    return _decode_case(row.record)
+    return _unpack_case(row.record)

@@ -4,16 +4,15 @@ import math
 from collections.abc import Iterator
 from itertools import islice
 
-import msgspec
 import sqlalchemy as sa
 
 from streams.events import Post
+from streams.ledger.archive import unpack_post
 from streams.storage.database import Database
 from streams.storage.schema import archive
 
 PAGE = 500
 
-_decode = msgspec.msgpack.Decoder(Post).decode
 _seen_at = archive.c.seen_at
 
 
@@ -24,8 +23,11 @@ def scan(database: Database, since: float = -math.inf) -> Iterator[list[Post]]:
         older = sa.select(_seen_at).where(_seen_at < top, _seen_at >= since).order_by(_seen_at.desc())
         last = database.scalar(older.offset(PAGE).limit(1))
         bottom = since if last is None else last
-        if rows := database.rows(sa.select(archive.c.post).where(_seen_at < top, _seen_at >= bottom)):
-            yield [_decode(row.post) for row in rows]
+        with database.read() as connection:
+            packed = connection.scalars(sa.select(archive.c.post).where(_seen_at < top, _seen_at >= bottom))
+            posts = list(map(unpack_post, packed))
+        if posts:
+            yield posts
         top = bottom
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-import msgspec
 import sqlalchemy as sa
 
 from streams.events import Account, Claim, Decision, Delete, Label, Lifecycle, Post
@@ -13,6 +12,7 @@ from streams.ledger.archive import load_cases
 from streams.ledger.case import MACHINES, Case, apply_event, reconcile
 from streams.storage import kv
 from streams.storage.blobs import folders_of
+from streams.storage.compression import pack
 from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import archive, cases, dead_letters, deleted_accounts, outbox, sketches
 from streams.storage.schema import shared as shared_values
@@ -44,7 +44,11 @@ class LedgerWriter:
                     messages.append(JUSTIFICATIONS.erasure(uri))
                 published += [{"did": case.did, "written_at": now, **each._asdict()} for each in messages]
             changed = [case for uri, case in after.items() if case != before.get(uri)]
-            upsert(connection, cases, [self._row(case, now) for case in changed])
+            upsert(
+                connection,
+                cases,
+                [self._row(*each, now) for each in zip(changed, pack(changed), strict=True)],
+            )
             review_queue.follow(connection, before, changed, now + self.archive_s)
             judged = [e.post for e in events if isinstance(e, Claim) and e.source in MACHINES]
             self._keep_posts(connection, judged, after, now)
@@ -79,7 +83,7 @@ class LedgerWriter:
             review_queue.expire(connection, now, EXPIRE_AT_ONCE)
             return bool(connection.scalar(sa.select(old_posts.exists() | old_cases.exists())))
 
-    def _row(self, case: Case, now: float) -> dict[str, object]:
+    def _row(self, case: Case, record: bytes, now: float) -> dict[str, object]:
         life_s = max(self.archive_s, TOMBSTONE_S) if case.deleted_rev else self.archive_s
         return {
             "uri": case.uri,
@@ -88,7 +92,7 @@ class LedgerWriter:
             "revision": case.revision,
             "ever_labelled": case.ever_labelled,
             "expires_at": None if case.stands else now + life_s,
-            "record": msgspec.msgpack.encode(case),
+            "record": record,
         }
 
     def _keep_posts(
@@ -96,8 +100,8 @@ class LedgerWriter:
     ) -> None:
         current = {post.uri: post for post in posts if after[post.uri].is_current(post.rev, post.cid)}
         rows = [
-            {"uri": uri, "seen_at": post.seen_at, "post": msgspec.msgpack.encode(post)}
-            for uri, post in current.items()
+            {"uri": uri, "seen_at": post.seen_at, "post": packed}
+            for (uri, post), packed in zip(current.items(), pack(list(current.values())), strict=True)
         ]
         upsert(connection, archive, rows)
         uses = {

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
 from obstore.exceptions import BaseError
@@ -11,7 +13,9 @@ from obstore.store import LocalStore, ObjectStore, from_url
 
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Media
+from streams.storage.sqlite import make_private
 
+RETRY_FOR = timedelta(seconds=10)  # After that, the caller decides whether to go on waiting.
 ORIGINALS = "skysieve-originals/"  # Our copies of files and uploads, in a folder for each post.
 
 
@@ -32,11 +36,18 @@ class BlobStore:
 
     def __init__(self, location: Path | str) -> None:
         self._location = location
+        if isinstance(location, Path):
+            try:
+                location.mkdir(0o700, parents=True, exist_ok=True)
+                make_private(location)
+                TemporaryFile(dir=location).close()
+            except (PermissionError, FileExistsError) as error:
+                raise Misconfigured(f"{location} cannot be written ({error.strerror})") from error
         try:
             self.store: ObjectStore = (
-                LocalStore(location, mkdir=True, automatic_cleanup=True)
+                LocalStore(location, automatic_cleanup=True)
                 if isinstance(location, Path)
-                else from_url(location)
+                else from_url(location, retry_config={"retry_timeout": RETRY_FOR})
             )
         except (ValueError, BaseError) as error:
             raise Misconfigured(

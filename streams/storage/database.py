@@ -9,17 +9,28 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from streams.errors import Misconfigured, Unavailable
-from streams.storage.sqlite import ROWS_AT_ONCE, connect
+from streams.storage.compression import CorruptRecord
+from streams.storage.schema import locks as lock_rows
+from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 MAX_PARAMETERS = 5000
+CONNECTIONS = 2  # Each process keeps this many open to PostgreSQL. Any more last for one transaction.
 FROZEN_MS = 60_000  # PostgreSQL rolls back a transaction that is idle this long, which frees its locks.
+
+_CORRUPT_OR_FORBIDDEN = ("XX001", "XX002", "42501")
+_READ_ONLY = "25006"  # A standby answers so during a fail-over.
+_INSERT_LOCKS = sa.text(  # In order, so that writers cannot deadlock.
+    "INSERT INTO locks SELECT DISTINCT hashtextextended(name, 0) FROM unnest(CAST(:names AS text[])) AS name"
+    " ORDER BY 1 RETURNING name"
+)
 
 
 class Database:
     """Every call blocks, and raises `Unavailable` while the database cannot be reached."""
 
     def __init__(self, location: Path | str) -> None:
+        self._file = location if isinstance(location, Path) else None
         if isinstance(location, Path):
             self.engine = _sqlite_engine(location)
             # Writers share one connection. Its cache stays warm, and SQLite's busy handler is not fair.
@@ -27,7 +38,9 @@ class Database:
             sa.event.listen(self.engine, "engine_disposed", lambda _: self._writer.dispose())
         else:
             try:
-                self.engine = sa.create_engine(location, pool_pre_ping=True, hide_parameters=True)
+                self.engine = sa.create_engine(
+                    location, pool_size=CONNECTIONS, pool_pre_ping=True, hide_parameters=True
+                )
                 self._writer = self.engine
             except (sa.exc.ArgumentError, ImportError, ValueError) as error:
                 raise Misconfigured(f"setting database: {error}; see docs/settings.md") from error
@@ -39,12 +52,12 @@ class Database:
             ) from error
 
     def read(self) -> AbstractContextManager[sa.Connection]:
-        return _transaction(self.engine)
+        return self._transaction(self.engine)
 
     @contextmanager
     def write(self, locks: Iterable[str] = ()) -> Iterator[sa.Connection]:
         """Open a transaction that excludes every other writer that names one of the same `locks`."""
-        with _transaction(self._writer) as connection:
+        with self._transaction(self._writer) as connection:
             if connection.dialect.name == "sqlite":
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
@@ -52,7 +65,7 @@ class Database:
             lock(connection, locks)
             yield connection
 
-    def rows(self, query: sa.Executable) -> Sequence[sa.Row[Any]]:
+    def rows(self, query: sa.Executable) -> Sequence[Any]:
         with self.read() as connection:
             return connection.execute(query).all()
 
@@ -64,6 +77,16 @@ class Database:
     def delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
         with self.write() as connection:
             connection.execute(table.delete().where(*conditions))
+
+    def compact(self) -> bool:
+        """Give back some free disk space, and return whether there is more. PostgreSQL has autovacuum."""
+        return compact(self._file) if self._file else False
+
+    @contextmanager
+    def _transaction(self, engine: sa.Engine) -> Iterator[sa.Connection]:
+        errors = translating_errors(self._file) if self._file else _translating_postgresql_errors()
+        with errors, engine.begin() as connection:
+            yield connection
 
     def _migrate(self) -> None:
         known = sorted(script.name.partition("_")[0] for script in (MIGRATIONS / "versions").glob("*.py"))
@@ -77,7 +100,9 @@ class Database:
 
         from alembic import command, config  # Slow to import, and seldom needed.
 
-        with self.write(["migrations"]) as connection:
+        with self.write() as connection:
+            if not self._file:  # The table `locks` may not exist yet.
+                connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('migrations'))"))
             settings = config.Config(attributes={"connection": connection})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(settings, "head")
@@ -97,27 +122,30 @@ def _sqlite_engine(path: Path, **pool: int | None) -> sa.Engine:
 
 
 @contextmanager
-def _transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
+def _translating_postgresql_errors() -> Iterator[None]:
     try:
-        with engine.begin() as connection:
-            yield connection
+        yield
+    except CorruptRecord as error:
+        raise Misconfigured(f"the database is damaged ({error}); restore it from a backup") from error
     except sa.exc.DBAPIError as error:
-        if error.connection_invalidated or isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError):
-            raise Unavailable(f"database: {str(error.orig).splitlines()[0]}") from error
+        cause, state = f"database: {str(error.orig).splitlines()[0]}", getattr(error.orig, "sqlstate", None)
+        if state in _CORRUPT_OR_FORBIDDEN:
+            raise Misconfigured(cause) from error
+        away = isinstance(error, sa.exc.OperationalError | sa.exc.InterfaceError)
+        if away or error.connection_invalidated or state == _READ_ONLY:
+            raise Unavailable(cause) from error
         raise
 
 
-# Taken in order, so that writers cannot deadlock, and folded, as PostgreSQL has room for few locks.
-_ADVISORY_LOCKS = sa.text(
-    "SELECT pg_advisory_xact_lock(slot) FROM"
-    " (SELECT DISTINCT hashtext(name) % 256 AS slot FROM unnest(CAST(:names AS text[])) AS name ORDER BY 1) s"
-)
-
-
 def lock(connection: sa.Connection, names: Iterable[str]) -> None:
-    """Hold the names until the transaction ends. SQLite has one writer anyway."""
+    """Hold the names until the transaction ends. SQLite has only one writer at a time anyway.
+
+    PostgreSQL has room for too few advisory locks to give one to each author of a batch. But inserting a
+    key waits for any open transaction that inserted it, even one that has deleted it again.
+    """
     if names and connection.dialect.name == "postgresql":
-        connection.execute(_ADVISORY_LOCKS, {"names": list(names)})
+        held = connection.scalars(_INSERT_LOCKS, {"names": list(names)})
+        delete_among(connection, lock_rows.c.name, held.all())
 
 
 def insert_into(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:

@@ -11,8 +11,9 @@ from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.review_queue import APPEAL, LASTS_S, Queue
 from streams.ledger.writer import LedgerWriter
+from streams.storage.compression import decompress
 from streams.storage.database import MIGRATIONS
-from streams.storage.schema import metadata, reviews
+from streams.storage.schema import cases, metadata, reviews
 from streams.times import DAY_S
 from tests.labeling import enter
 from tests.reviewing import doubt, post
@@ -86,6 +87,10 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
     with database.write() as connection:
         for table in ("reviews", "review_marks", "reviewers", "logins"):
             metadata.tables[table].drop(connection)
+        for row in connection.execute(cases.select()).all():  # Records were not compressed then.
+            connection.execute(
+                cases.update().where(cases.c.uri == row.uri).values(record=decompress(row.record))
+            )
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '0001'"))
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS))
