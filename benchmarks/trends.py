@@ -23,10 +23,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.media.model_names import model_names
-from models.text.embedder import embed
+from models.text.embedder import TEXT_EMBEDDER, embed
 from models.training.few_shot.fit import learn
 from models.training.text.corpus import read
-from models.trends.embeddings import TEXT_EMBEDDER, Space, unit
+from models.trends.embeddings import Space, unit
 from models.trends.head import MATCH
 from models.trends.window import WINDOW_S
 from streams.events import Frame, Media, Post, digest

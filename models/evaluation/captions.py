@@ -12,7 +12,7 @@ from models.evaluation.statistics import Estimate, ratio
 
 PREMISE_CHARACTERS = 1200  # With a claim, this fits the 512 tokens of most entailment models.
 
-Entails = Callable[[Sequence[tuple[str, str]]], list[bool]]  # Of each (premise, claim).
+Entails = Callable[[Sequence[tuple[str, str]]], list[bool]]  # Answers for each (premise, claim).
 
 
 class CaptionQuality(msgspec.Struct, frozen=True, kw_only=True):
@@ -24,7 +24,7 @@ class CaptionQuality(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def score_captions(outcomes: Sequence[Prediction], entails: Entails) -> CaptionQuality:
-    """Over the posts that have references. One with no caption recalls nothing."""
+    """Scores the posts that have references. One with no caption has a recall of zero."""
     rows, uncaptioned = [], 0
     for outcome in outcomes:
         example, media = outcome.example, outcome.decision.media if outcome.decision else ()

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import entropy, spearmanr
 
 from models.evaluation.outcomes import Prediction
-from models.evaluation.quality import Answers
+from models.evaluation.quality import Masks
 from models.evaluation.statistics import Column, Estimate, gwet_ac1, of_totals, share
 from models.policy import Policy
 
@@ -25,19 +25,19 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     never_cited: list[str]  # By either.
 
 
-def count_citations(outcomes: Sequence[Prediction], policy: Policy) -> dict[str, int]:
+def count_citations(predictions: Sequence[Prediction], policy: Policy) -> dict[str, int]:
     """Decisions that cite each rule of the policy, the most cited first."""
     counts = Counter(dict.fromkeys(policy.rules, 0))
-    for outcome in outcomes:
-        if outcome.decision:
-            counts.update(dict.fromkeys(outcome.decision.justification.rules, 1))
+    for each in predictions:
+        if each.decision:
+            counts.update(dict.fromkeys(each.decision.justification.rules, 1))
     return dict(counts.most_common())
 
 
 def compare(
-    names: Sequence[str], answers: Sequence[Answers], citations: Sequence[Mapping[str, int]]
+    names: Sequence[str], masks: Sequence[Masks], citations: Sequence[Mapping[str, int]]
 ) -> Comparison:
-    first, second = answers
+    first, second = masks
     both = first.answered & second.answered
     totals = {
         rule: [counts.get(rule, 0) for counts in citations] for rule in {**citations[0], **citations[1]}
@@ -63,11 +63,7 @@ def _jensen_shannon(counts: Column) -> float:
     return float(np.mean([entropy(each, shares.mean(axis=0), base=2) for each in shares]))
 
 
-def _f1_gain(first: Answers, second: Answers) -> Estimate | None:
+def _f1_gain(first: Masks, second: Masks) -> Estimate | None:
     if not all(each.positive.any() and each.negative.any() for each in (first, second)):
         return None
-    return of_totals(
-        lambda found, either, found_now, either_now: 2 * (found_now / either_now - found / either),
-        *first.f1_terms,
-        *second.f1_terms,
-    )
+    return of_totals(lambda a, b, c, d: c / d - a / b, *first.f1_terms, *second.f1_terms)

@@ -1,4 +1,4 @@
-"""A natural-language-inference model, as the referee of captions."""
+"""A natural-language-inference model, which scores captions against references."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,8 +1,13 @@
-"""What a data set says of a post, and what the pipeline made of it."""
+"""A post's labels in a data set, and the pipeline's decision on it."""
 
 from dataclasses import dataclass
 
 from streams.events import Decision
+
+
+def is_flagged(decision: Decision | None) -> bool:
+    """Whether a judge found a violation, even if the policy sent it to review instead of labelling it."""
+    return decision is not None and (decision.verdict == "violation" or decision.cause == "policy")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -10,10 +15,10 @@ class GroundTruth:
     uri: str
     text: str = ""
     labels: frozenset[str] = frozenset()
-    known: frozenset[str] | None = None  # None stands for all labels, and none for an unlabelled post.
+    known: frozenset[str] | None = None  # The labels that were annotated. None means all of them.
     unsafe: bool = False  # It breaks some rule that the data set does not name.
-    events: tuple[str, ...] = ()  # What its media show, a sentence each,
-    violations: tuple[str, ...] = ()  # and likewise what they show that breaks a rule.
+    events: tuple[str, ...] = ()  # What its media show, one sentence each.
+    violations: tuple[str, ...] = ()  # What its media show that breaks a rule.
 
     def has(self, label: str) -> bool | None:
         if label in self.labels:
@@ -21,7 +26,7 @@ class GroundTruth:
         return False if self.known is None or label in self.known else None
 
     def breaks(self, labels: frozenset[str]) -> bool | None:
-        """Whether any of a policy's labels applies. A post with only other labels is neither case."""
+        """Whether any of a policy's labels applies. None if that is not known."""
         if self.unsafe or self.labels & labels:
             return True
         return False if not self.labels and (self.known is None or self.known & labels) else None
@@ -31,7 +36,7 @@ class GroundTruth:
 class Prediction:
     example: GroundTruth
     decision: Decision | None
-    passed: bool | None = None  # Whether the filter, if it saw the post, chose to pass it to the actor.
+    passed: bool | None = None  # Whether the filter escalated it. None if the filter never saw it.
 
     @property
     def verdict(self) -> str | None:
@@ -39,15 +44,15 @@ class Prediction:
 
     @property
     def answered(self) -> bool:
-        return self.decision is not None and self.decision.cause in (None, "unsure")
+        return self.decision is not None and self.decision.judged
 
     @property
     def score(self) -> float:
         if self.decision and self.decision.score is not None:
             return self.decision.score
-        return float(self.verdict == "violation")
+        return float(is_flagged(self.decision))
 
     @property
     def label_scores(self) -> dict[str, float]:
-        """Of the labels that are applied or suspected."""
+        """The score of each label that is applied or suspected."""
         return {label.val: label.score for label in self.decision.labels} if self.decision else {}

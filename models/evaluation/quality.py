@@ -1,4 +1,4 @@
-"""How good the decisions are, overall and for each label. An unanswered post is always answered wrongly."""
+"""How good the decisions are, overall and for each label. An unanswered post counts as wrong."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import msgspec
 import numpy as np
 
-from models.evaluation.outcomes import Prediction
-from models.evaluation.statistics import Estimate, Floats, Mask, curve, ranking, ratio, share
+from models.evaluation.outcomes import Prediction, is_flagged
+from models.evaluation.statistics import Column, Estimate, Floats, Mask, curve, ranking, ratio, share
 
 
 class Quality(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,7 +21,7 @@ class Quality(msgspec.Struct, frozen=True, kw_only=True):
     recall_with_review: Estimate | None
     filter_recall: Estimate | None
     false_positive_rate: Estimate | None
-    # With only positives or only negatives, these would tell of the data set and not of the pipeline.
+    # With only positives or only negatives, these would describe the data set and not the pipeline.
     precision: Estimate | None = None
     f1: Estimate | None = None
     auprc: Estimate | None = None
@@ -32,8 +32,8 @@ class Quality(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Answers:
-    """One question (does this label apply, or does any) with its truth and its answer for each post."""
+class Masks:
+    """The truth and the prediction for each post, either for one label or for "any label"."""
 
     positive: Mask
     negative: Mask
@@ -46,26 +46,26 @@ class Answers:
     passed: Mask
 
     @classmethod
-    def overall(cls, outcomes: Sequence[Prediction], labels: frozenset[str]) -> "Answers":
-        truth = np.array([outcome.example.breaks(labels) for outcome in outcomes], float)
-        passed = np.array([outcome.passed for outcome in outcomes], float)
-        verdicts = np.array([outcome.verdict for outcome in outcomes], object)
+    def overall(cls, predictions: Sequence[Prediction], labels: frozenset[str]) -> "Masks":
+        truth = np.array([each.example.breaks(labels) for each in predictions], float)
+        passed = np.array([each.passed for each in predictions], float)
+        verdicts = np.array([each.verdict for each in predictions], object)
         return cls(
             positive=truth == 1,
             negative=truth == 0,
-            flagged=verdicts == "violation",
+            flagged=np.array([is_flagged(each.decision) for each in predictions]),
             reviewed=verdicts == "review",
-            scores=np.array([outcome.score for outcome in outcomes], float),
+            scores=np.array([each.score for each in predictions], float),
             approved=verdicts == "approve",
-            answered=np.array([outcome.answered for outcome in outcomes], bool),
+            answered=np.array([each.answered for each in predictions], bool),
             filtered=~np.isnan(passed),
             passed=passed == 1,
         )
 
-    def narrowed(self, outcomes: Sequence[Prediction], label: str) -> "Answers":
+    def for_label(self, predictions: Sequence[Prediction], label: str) -> "Masks":
         """Posts whose decisions do not name the label tie for the last place."""
-        truth = np.array([outcome.example.has(label) for outcome in outcomes], float)
-        scores = np.array([outcome.label_scores.get(label) for outcome in outcomes], float)
+        truth = np.array([each.example.has(label) for each in predictions], float)
+        scores = np.array([each.label_scores.get(label) for each in predictions], float)
         named = ~np.isnan(scores)
         return replace(
             self,
@@ -81,17 +81,18 @@ class Answers:
         return self.positive | self.negative
 
     @property
-    def found(self) -> Mask:
+    def true_positive(self) -> Mask:
         return self.positive & self.flagged
 
     @property
-    def accused(self) -> Mask:
+    def predicted_positive(self) -> Mask:
+        """An unanswered negative counts as a false positive."""
         return (self.known & self.flagged) | (self.negative & ~self.answered)
 
     @property
-    def f1_terms(self) -> tuple[Mask, Floats]:
-        """F1 is twice the first's total over the second's."""
-        return self.found, self.accused.astype(int) + self.positive
+    def f1_terms(self) -> tuple[Column, Column]:
+        """Each post's part of F1's numerator and of its denominator."""
+        return 2 * self.true_positive, self.predicted_positive.astype(int) + self.positive
 
     def quality(self) -> Quality:
         everything = np.ones_like(self.flagged)
@@ -103,21 +104,20 @@ class Answers:
             recall=share(self.flagged, self.positive),
             recall_with_review=share((self.flagged | self.reviewed) & self.answered, self.positive),
             filter_recall=share(self.passed, self.positive & self.filtered),
-            false_positive_rate=share(self.accused, self.negative),
+            false_positive_rate=share(self.predicted_positive, self.negative),
         )
         if not (self.positive.any() and self.negative.any()):
             return quality
         truth = self.positive[self.known]
         scores = np.where(self.answered, self.scores, np.where(self.positive, -np.inf, np.inf))[self.known]
         auprc, auroc = ranking(truth, scores)
-        found, either = self.f1_terms
         return msgspec.structs.replace(
             quality,
-            precision=share(self.positive, self.accused),
-            f1=ratio(2 * found, either),
+            precision=share(self.positive, self.predicted_positive),
+            f1=ratio(*self.f1_terms),
             auprc=auprc,
             auroc=auroc,
             leakage=share(self.positive, (self.known & self.approved) | (self.positive & ~self.answered)),
-            over_removal=share(self.negative, self.accused),
+            over_removal=share(self.negative, self.predicted_positive),
             curve=curve(truth, scores),
         )

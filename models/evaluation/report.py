@@ -12,12 +12,12 @@ import numpy as np
 from models.evaluation.captions import CaptionQuality, Entails, score_captions
 from models.evaluation.comparison import Comparison, compare, count_citations
 from models.evaluation.outcomes import Prediction
-from models.evaluation.quality import Answers, Quality
+from models.evaluation.quality import Masks, Quality
 from models.evaluation.statistics import RESAMPLES, Estimate, Mask, share
 from models.policy import Policy
 from streams.events import Decision
 
-MISTAKES_OF_A_KIND = 20
+MAX_MISTAKES = 20  # Of each kind.
 MAX_TEXT = 2000
 
 Kind = Literal["false alarm", "miss", "wrong label", "unanswered"]
@@ -78,71 +78,67 @@ class EvalReport(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def build_report(
-    dataset: str, trials: Sequence[EvalRun], entails: Entails | None = None, notes: Sequence[str] = ()
+    dataset: str, runs: Sequence[EvalRun], entails: Entails | None = None, notes: Sequence[str] = ()
 ) -> EvalReport:
-    """The trials hold the same posts, in the same order."""
-    answers = [Answers.overall(trial.outcomes, frozenset(trial.policy.labels)) for trial in trials]
-    results = [_result(trial, each, entails) for trial, each in zip(trials, answers, strict=True)]
-    comparisons = [
-        compare([one.name, other.name], [its, others], [_all_citations(one), _all_citations(other)])
-        for (one, its), (other, others) in combinations(zip(results, answers, strict=True), 2)
-    ]
-    posts = len(trials[0].outcomes)
+    """The runs hold the same posts, in the same order."""
+    masks = [Masks.overall(run.outcomes, frozenset(run.policy.labels)) for run in runs]
+    citations = [count_citations(run.outcomes, run.policy) for run in runs]
+    sides = list(zip(runs, masks, citations, strict=True))
+    pairs = combinations(zip((run.name for run in runs), masks, citations, strict=True), 2)
     return EvalReport(
-        dataset=dataset, posts=posts, notes=list(notes), results=results, comparisons=comparisons
+        dataset=dataset,
+        posts=len(runs[0].outcomes),
+        notes=list(notes),
+        results=[_result(*side, entails) for side in sides],
+        comparisons=[compare(*zip(*pair, strict=True)) for pair in pairs],
     )
 
 
-def _all_citations(result: EvalResult) -> dict[str, int]:
-    return result.citations | dict.fromkeys(result.never_cited, 0)
-
-
-def _result(trial: EvalRun, answers: Answers, entails: Entails | None) -> EvalResult:
-    outcomes, policy = trial.outcomes, trial.policy
+def _result(run: EvalRun, masks: Masks, citations: dict[str, int], entails: Entails | None) -> EvalResult:
+    outcomes, policy = run.outcomes, run.policy
     decisions = [outcome.decision for outcome in outcomes if outcome.decision]
     verdicts = Counter(decision.verdict for decision in decisions)
     labels = Counter(label for outcome in outcomes for label in outcome.example.labels)
-    citations = count_citations(outcomes, policy)
     return EvalResult(
-        name=trial.name,
+        name=run.name,
         policy=policy.version,
         models={role: name for decision in decisions for role, name in decision.models.items()},
         verdicts={verdict: verdicts[verdict] for verdict in ("approve", "violation", "review")},
-        unanswered=int((~answers.answered).sum()),
+        unanswered=int((~masks.answered).sum()),
         labels_not_in_policy={label: labels[label] for label in sorted(labels.keys() - policy.labels.keys())},
-        overall=answers.quality(),
-        labels={label: answers.narrowed(outcomes, label).quality() for label in policy.labels},
-        filter_pass_rate=share(answers.passed, answers.filtered),
-        speed=_speed(trial, int(answers.answered.sum())),
+        overall=masks.quality(),
+        labels={label: masks.for_label(outcomes, label).quality() for label in policy.labels},
+        filter_pass_rate=share(masks.passed, masks.filtered),
+        speed=_speed(run, int(masks.answered.sum())),
         citations={rule: count for rule, count in citations.items() if count},
         never_cited=[rule for rule, count in citations.items() if not count],
         captions=score_captions(outcomes, entails) if entails else None,
-        mistakes=_mistakes(outcomes, answers),
+        mistakes=_mistakes(outcomes, masks),
     )
 
 
-def _speed(trial: EvalRun, answered: int) -> Speed:
-    """Failing quickly is no speed, so only answered posts count."""
-    per_min, price = 60 * answered / trial.seconds, trial.dollars_per_hour
+def _speed(run: EvalRun, answered: int) -> Speed:
+    """Only answered posts count, so that failing quickly does not look fast."""
+    per_min, price = 60 * answered / run.seconds, run.dollars_per_hour
     return Speed(
-        seconds=trial.seconds,
+        seconds=run.seconds,
         posts_per_min=per_min,
         dollars_per_million=price / 60 / per_min * 1e6 if answered and price is not None else None,
         dollars_per_hour=price,
-        price_basis=trial.price_basis,
+        price_basis=run.price_basis,
     )
 
 
-def _mistakes(outcomes: Sequence[Prediction], answers: Answers) -> list[Mistake]:
-    """Of each kind, those made with the most confidence."""
+def _mistakes(outcomes: Sequence[Prediction], masks: Masks) -> list[Mistake]:
+    """The most confident mistakes of each kind."""
     mislabelled = np.array(
         [any(outcome.example.has(label) is False for label in outcome.label_scores) for outcome in outcomes]
     )
     kinds: list[tuple[Kind, Mask, int]] = [
-        ("false alarm", answers.negative & answers.flagged, -1),
-        ("miss", answers.positive & answers.approved, 1),
-        ("wrong label", answers.found & mislabelled, -1),
-        ("unanswered", ~answers.answered, 0),
+        ("false alarm", masks.negative & masks.flagged, -1),
+        ("miss", masks.positive & masks.approved, 1),
+        ("wrong label", masks.true_positive & mislabelled, -1),
+        ("unanswered", ~masks.answered, 0),
     ]
     return [
         Mistake(
@@ -153,6 +149,6 @@ def _mistakes(outcomes: Sequence[Prediction], answers: Answers) -> list[Mistake]
             decision=outcome.decision,
         )
         for kind, made, sign in kinds
-        for at in sorted(np.flatnonzero(made), key=lambda at: sign * answers.scores[at])[:MISTAKES_OF_A_KIND]
+        for at in sorted(np.flatnonzero(made), key=lambda at: sign * masks.scores[at])[:MAX_MISTAKES]
         for outcome in [outcomes[int(at)]]
     ]

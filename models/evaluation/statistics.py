@@ -1,4 +1,4 @@
-"""Figures with seeded bootstrap intervals. One that the data cannot give is None.
+"""Statistics with seeded bootstrap intervals. One that is undefined for the data is None.
 
 Rows that a statistic cannot tell apart form one cell, and a resample is a multinomial draw over the
 cells. That is the same as drawing rows, but costs nothing more for a large data set.
@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binomtest
 
 RESAMPLES = 1000
 SEED = 0
@@ -17,7 +18,7 @@ TAIL = 0.025  # On each side of a 95% interval.
 COUNTS_AT_ONCE = 1_000_000
 CURVE_POINTS = 200
 
-Column = NDArray[Any]  # One value a row.
+Column = NDArray[Any]  # One value for each row.
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
@@ -29,7 +30,7 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 def of_totals(statistic: Callable[..., Floats], *columns: Column) -> Estimate | None:
-    """A function of the columns' totals. They hold booleans or small counts."""
+    """A function of the columns' totals. The columns hold booleans or small counts."""
     if not len(columns[0]):
         return None
     shape = [int(column.max()) + 1 for column in columns]
@@ -38,17 +39,21 @@ def of_totals(statistic: Callable[..., Floats], *columns: Column) -> Estimate | 
     return _bootstrap(sizes, lambda counts: [statistic(*(counts @ cells).T)])[0]
 
 
-def ratio(above: Column, below: Column) -> Estimate | None:
-    return of_totals(np.divide, above, below)
+def ratio(numerator: Column, denominator: Column) -> Estimate | None:
+    return of_totals(np.divide, numerator, denominator)
 
 
 def share(hits: Mask, among: Mask) -> Estimate | None:
-    """At none or all, every resample is the same, so the interval is the exact binomial one."""
+    """At a share of 0 or 1 every resample is the same, so the interval is the exact binomial one."""
     found, rows = ratio(hits & among, among), int(among.sum())
     if found is None or rows == 1 or 0 < found.value < 1:
         return found
-    bound = TAIL ** (1 / rows)
-    return Estimate(1.0, bound, 1.0) if found.value else Estimate(0.0, 0.0, 1 - bound)
+    return exact_share(int(found.value) * rows, rows)
+
+
+def exact_share(hits: int, among: int) -> Estimate | None:
+    """With the Clopper-Pearson interval."""
+    return Estimate(hits / among, *map(float, binomtest(hits, among).proportion_ci())) if among else None
 
 
 def ranking(truth: Mask, scores: Floats) -> Sequence[Estimate | None]:
@@ -85,6 +90,7 @@ def gwet_ac1(first: Column, second: Column, categories: int) -> Estimate | None:
 
 
 def _areas(counts: Floats) -> list[Floats]:
+    """Each threshold has three cells: negatives above it, negatives tied with it, and its positives."""
     between, tied, positives = counts[:, 0::3], counts[:, 1::3], counts[:, 2::3]
     found, wrong = positives.cumsum(axis=1), (between + tied).cumsum(axis=1)
     precision = found / np.maximum(found + wrong, 1)
@@ -93,7 +99,7 @@ def _areas(counts: Floats) -> list[Floats]:
 
 
 def _bootstrap(sizes: Column, statistics: Callable[[Floats], list[Floats]]) -> list[Estimate | None]:
-    """`statistics` maps counts of rows, a resample by a cell, to each statistic's value in each resample."""
+    """`statistics` takes row counts of shape (resamples, cells), and gives an array for each statistic."""
     random, rows = np.random.default_rng(SEED), sizes.sum()
     step, filled = max(1, COUNTS_AT_ONCE // len(sizes)), np.flatnonzero(sizes)
     with np.errstate(divide="ignore", invalid="ignore"):

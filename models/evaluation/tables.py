@@ -1,4 +1,4 @@
-"""A report as tables of text, for the terminal and the page alike."""
+"""A report as tables of text, for both the terminal and the HTML page."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -86,7 +86,7 @@ def comparisons(report: EvalReport) -> Iterator[Table]:
 
 
 def notes(report: EvalReport) -> list[str]:
-    """What a reader must know to take the figures rightly."""
+    """Caveats that a reader needs to interpret the figures."""
     found = list(report.notes)
     for result in report.results:
         whose = f"{result.name}: " if len(report.results) > 1 else ""

@@ -1,10 +1,8 @@
 """Pretrained transformers that turn text into one vector for each token."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -20,6 +18,7 @@ from safetensors import safe_open
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 from models.hub import loading
+from models.parallel import parallel_map
 from models.text.normalise import normalise
 
 Floats = NDArray[np.float32]
@@ -127,7 +126,7 @@ class Encoder:
             for length, same in sorted(by_length.items(), reverse=True)
             for at in range(0, len(same), _BATCH_TOKENS // length)
         ]
-        return dict(zip(chain(*batches), chain(*_threads().map(self._run, batches)), strict=True))
+        return dict(zip(chain(*batches), chain(*parallel_map(self._run, batches)), strict=True))
 
     def _run(self, batch: list[TokenIds]) -> Floats:
         tokens = np.array([[self._token_embeddings[token] for token in ids] for ids in batch])
@@ -140,11 +139,6 @@ def load_encoder(spec: EncoderSpec) -> Encoder:
     """The one instance in this process."""
     with loading(str(Path(spec.file("config.json")).parent)):
         return Encoder(spec)
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(int(os.environ.get("OMP_NUM_THREADS", 0)) or os.cpu_count())
 
 
 @cached({}, key=lambda path: sha256(Path(path).read_bytes()).digest())

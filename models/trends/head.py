@@ -1,4 +1,4 @@
-"""A taught label: a small MLP over cached embeddings, and the examples that it learned from."""
+"""A trend head: a small MLP over cached embeddings that detects a label taught from a few examples."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,20 +8,22 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from models.heads.head import probability
 from models.policy import Policy
-from models.trends.embeddings import Embedding, Floats, Space, embeddings, matrix, vectors_in
+from models.text.encoder import Floats
+from models.trends.embeddings import Embedding, Space, embeddings, matrix, vectors_in
 from streams.events import Evidence, Justification, Post, Ruling, ScoredLabel
 
-MATCH = 0.85  # The logit of 0.7. Training weighs both sides alike, but a wrong label costs more.
+MATCH = 0.85  # The logit of 0.7. Training balances the classes, but a wrong label costs more than a miss.
 NEAREST = 3
 MAX_QUOTE = 500
 
 
 class Network(NamedTuple):
-    """One hidden layer.
+    """An MLP with one hidden layer. The field names are those of its stored tensors.
 
-    A network says anything of what is unlike all that it saw, so it is heeded only within its
-    `reach`, a cosine to the examples' `centre`.
+    Its output is arbitrary far from its training data, so a vector matches only if its cosine similarity
+    to the examples' `centre` is at least `reach`.
     """
 
     hidden: Floats
@@ -40,7 +42,7 @@ class Network(NamedTuple):
 
 
 class TrendExample(msgspec.Struct, frozen=True):
-    """It has no words: evidence is copied to other posts' decisions, where no delete could reach them."""
+    """It holds no text, because evidence is copied into other posts' decisions, which a delete would miss."""
 
     uri: str
     vectors: tuple[bytes, ...]
@@ -58,7 +60,7 @@ class HeadQuality(msgspec.Struct, frozen=True, kw_only=True):
 class Match(NamedTuple):
     post: Post
     score: float
-    embedding: Embedding  # Of the post's, the one that scored highest.
+    embedding: Embedding  # The post's embedding that scored highest.
 
 
 class TrendHead(msgspec.Struct, frozen=True, kw_only=True, dict=True):
@@ -75,18 +77,18 @@ class TrendHead(msgspec.Struct, frozen=True, kw_only=True, dict=True):
         return Network(**safetensors.numpy.load(self.weights))
 
     def match(self, posts: Sequence[Post]) -> tuple[list[Match], list[Post]]:
-        """The matches, and the posts that are refused because another embedder read them."""
+        """The matches, and the posts that are refused because their vectors are from another embedder."""
         owners, vectors = vectors_in(self.space, posts)
         hits = np.flatnonzero(self.network.logits(vectors) >= MATCH)
         matches = [self._best(post) for post in {id(owners[at]): owners[at] for at in hits}.values()]
-        read, medium = set(map(id, owners)), self.space.medium
-        unread = (post for post in posts if id(post) not in read and (post.media or medium == "text"))
-        return matches, [post for post in unread if embeddings(post, medium)]
+        scored, medium = set(map(id, owners)), self.space.medium
+        unscored = (post for post in posts if id(post) not in scored and (post.media or medium == "text"))
+        return matches, [post for post in unscored if embeddings(post, medium)]
 
     def _best(self, post: Post) -> Match:
         own = [each for each in embeddings(post, self.space.medium) if each.space == self.space]
         logits = self.network.logits(matrix([each.vector for each in own], self.space.width))
-        return Match(post, round(float(1 / (1 + np.exp(-logits.max()))), 3), own[logits.argmax()])
+        return Match(post, round(probability(float(logits.max())), 3), own[logits.argmax()])
 
     def ruling(self, match: Match, examples: Sequence[TrendExample], policy: Policy) -> Ruling:
         promoted = self.status == "promoted"
@@ -108,10 +110,10 @@ class TrendHead(msgspec.Struct, frozen=True, kw_only=True, dict=True):
 
     def _nearest(self, match: Match, examples: Sequence[TrendExample]) -> list[Evidence]:
         (vector,) = matrix([match.embedding.vector], self.space.width)
-        likeness = {e.uri: float((matrix(e.vectors, self.space.width) @ vector).max()) for e in examples}
+        similarity = {e.uri: float((matrix(e.vectors, self.space.width) @ vector).max()) for e in examples}
         return [
-            Evidence(kind="trend", text=f"Similarity {likeness[uri]:.2f} to the example {uri}")
-            for uri in sorted(likeness, key=lambda uri: (-likeness[uri], uri))[:NEAREST]
+            Evidence(kind="trend", text=f"Similarity {similarity[uri]:.2f} to the example {uri}")
+            for uri in sorted(similarity, key=lambda uri: (-similarity[uri], uri))[:NEAREST]
         ]
 
 

@@ -9,7 +9,8 @@ from collections import Counter, defaultdict
 import numpy as np
 from PIL import Image
 
-from models.trends.embeddings import TEXT_EMBEDDER, Space
+from models.text.embedder import TEXT_EMBEDDER
+from models.trends.embeddings import Space
 from models.trends.head import HeadQuality, Network, TrendHead
 from tests.chaos.checker import Truth
 from tests.chaos.stand_ins import CAMPAIGN, CAMPAIGN_CENTRE, LABELS, RISKY, WIDTH

@@ -1,7 +1,7 @@
 """Negatives that need no traffic, so that a head can be taught on the first day.
 
 For text they are the centres of clusters of the training posts. For pictures they are made from the
-examples themselves, by trading what each shows for another of the everyday things in subjects.txt.
+examples themselves, by swapping the subject of each for another everyday thing in subjects.txt.
 
     python -m models.training.few_shot.background DATA/text/train
 """
@@ -15,40 +15,43 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from sklearn.cluster import MiniBatchKMeans
 
 from models.hub import loading
-from models.trends.embeddings import TEXT_EMBEDDER, Floats, Space, unit
+from models.text.embedder import TEXT_EMBEDDER, embed
+from models.text.encoder import Floats
+from models.trends.embeddings import Space, unit
 from streams.errors import Misconfigured
 
 FILE = Path(__file__).with_name("background.safetensors")
 CENTRES = 1024
-_PLAIN = 0.3  # How far a picture that plainly shows a subject lies along it.
-_NOISE = 0.4  # Without it, near misses are as like an example as its cropped copies are.
+_MIN_STRENGTH = 0.3  # The cosine of a picture to the embedding of a subject that it clearly shows.
+_NOISE = 0.4  # Without noise, near misses would be as close to an example as its cropped copies are.
 
 
-def ordinary(space: Space, examples: Floats) -> Floats:
-    """Stand-ins for traffic. Like traffic, some may be what is taught."""
+def synthetic_traffic(space: Space, examples: Floats) -> Floats:
+    """Vectors that stand in for real traffic. As in real traffic, some may have the label."""
     if space.medium == "text":
         return _shipped(space)
     subjects = _shipped(space)
-    return _traded(np.tile(unit(examples.mean(axis=0)), (len(subjects), 1)), subjects, subjects)
+    return _swap_subject(np.tile(unit(examples.mean(axis=0)), (len(subjects), 1)), subjects, subjects)
 
 
-def near_misses(space: Space, examples: Floats, chance: np.random.Generator) -> Floats:
-    """Pictures like an example in most things but their subject."""
+def near_misses(space: Space, examples: Floats, rng: np.random.Generator) -> Floats:
+    """Vectors of pictures that are like an example except for their subject."""
     if space.medium == "text":
         return examples[:0]
     subjects = _shipped(space)
     others = np.delete(subjects, (examples @ subjects.T).argmax(axis=1), axis=0)
-    traded = _traded(chance.choice(examples, len(others)), subjects, others)
-    return unit(traded + _NOISE * unit(chance.standard_normal(traded.shape, np.float32)))
+    swapped = _swap_subject(rng.choice(examples, len(others)), subjects, others)
+    return unit(swapped + _NOISE * unit(rng.standard_normal(swapped.shape, np.float32)))
 
 
-def _traded(pictures: Floats, subjects: Floats, instead: Floats) -> Floats:
+def _swap_subject(pictures: Floats, subjects: Floats, instead: Floats) -> Floats:
     strengths = pictures @ subjects.T
     strength = strengths.max(axis=1, keepdims=True)
     own = strength * subjects[strengths.argmax(axis=1)]
-    return unit(pictures - own + np.maximum(strength, _PLAIN) * instead)
+    return unit(pictures - own + np.maximum(strength, _MIN_STRENGTH) * instead)
 
 
 @cache
@@ -61,15 +64,12 @@ def _shipped(space: Space) -> Floats:
 
 
 def build(train: Path) -> None:
-    from sklearn.cluster import MiniBatchKMeans
-
     from models.media.embedder import FrameEmbedder
     from models.media.model_names import model_names
-    from models.text.embedder import embed
     from models.training.text.corpus import read
 
     texts = []
-    for path in sorted(train.glob("*.gz")):  # Only one source is everyday talk, so it gives more.
+    for path in sorted(train.glob("*.gz")):  # GoEmotions is the only everyday talk, so it gives more.
         short = [row.text for row in read(path) if len(row.text) <= 200]
         texts += random.Random(0).sample(short, min(len(short), 2000 if "goemotions" in path.name else 300))
     clusters = MiniBatchKMeans(CENTRES, init="random", n_init=1, max_iter=10, random_state=0)

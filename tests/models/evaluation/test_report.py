@@ -195,3 +195,9 @@ def test_text_stays_text_in_the_terminal(capsys):
     print_report(hostile_report())
     shown = capsys.readouterr().out
     assert "[red]x[/] :smile:" in shown and "\x1b" not in shown
+
+
+def test_a_violation_that_the_policy_sends_to_a_person_counts_as_found():
+    result = result_of(outcome("self-harm", "review", "self-harm", cause="policy"), outcome())
+    assert result.unanswered == 0
+    assert values(result.labels["self-harm"], "precision", "recall", "review_rate") == (1, 1, 0.5)
