@@ -17,8 +17,9 @@ import torch
 from PIL import Image
 
 from models.chat import Prompt
+from models.device import hardware
 from models.endpoint import Endpoint
-from models.engine.load import build_engine, hardware, load_model
+from models.engine.load import build_engine, load_model
 from models.engine.packed import PackedRunner
 from tests.models.engine.families import build, mrope, qwen3_vl
 from tests.support import ROOT
@@ -140,15 +141,15 @@ class Meter:
         else:
             self.watch(tower.encoder, tower.encoder)
         if isinstance(runner, PackedRunner):
-            advance, each = runner.advance, self.weigh(decoder.layers)
+            advance, each = runner.decode_step, self.weigh(decoder.layers)
 
-            def counted(table, newest):  # A graph calls no hook.
+            def counted(newest):  # A graph calls no hook.
                 after = self.operations + len(newest) * each
-                logits = advance(table, newest)
+                logits = advance(newest)
                 self.operations = after
                 return logits
 
-            runner.advance = counted
+            runner.decode_step = counted
 
     @staticmethod
     def weigh(stack):
@@ -185,7 +186,7 @@ def serve(model, calls):
 def describe(engine):
     device, runner = engine.model.device, engine.runner
     machine = torch.cuda.get_device_name(device) if device.type == "cuda" else "a CPU"
-    path = ", ".join(["packed", *runner.shortcuts.names]) if isinstance(runner, PackedRunner) else "plain"
+    path = ", ".join(["packed", *runner.optimizations.names]) if isinstance(runner, PackedRunner) else "plain"
     return f"{engine.name} on {machine} in {engine.model.dtype}: {path}"
 
 
@@ -225,9 +226,7 @@ def main():
         ("stock", Stock(engine, options.stock_batch), options.stock_count or options.stock_batch, clock),
     ]
     if options.url:
-        contenders.append(
-            ("server", Endpoint(options.url, concurrency=256), options.count, time.perf_counter)
-        )
+        contenders.append(("server", Endpoint(options.url), options.count, time.perf_counter))
     print(f"{'':18}{'items':>6}{'a minute':>12}{'ours is':>9}{'of ceiling':>12}")
     for workload in options.only:
         rates = []

@@ -46,7 +46,7 @@ def main(media, count):
         ("JPEG 85", resaved, False),
     ]:
         engine, states = load_model(CPU_CAPTIONER, int8=int8), []
-        assert int8 == ("int8" in engine.runner.shortcuts), "this machine does not take the int8 path"
+        assert int8 == ("int8" in engine.runner.features), "this machine does not take the int8 path"
         prompts = [captioner.prompt([picture]) for picture in pictures]
         decode, engine.codec.decode = engine.codec.decode, list
         encoder = engine.model.get_encoder("image").encoder

@@ -35,7 +35,7 @@ from PIL import Image
 from benchmarks import stand_ins
 from benchmarks.engine import GEOMETRIES, describe
 from benchmarks.latency import CLIPS, decided
-from models.engine.runner import STEPPING_DOWN
+from models.engine.runner import FALLING_BACK
 from streams.events import Media, digest
 from streams.sources.files import read_files
 from streams.topics import ESCALATIONS, FRAMES, JUSTIFICATIONS
@@ -124,7 +124,7 @@ def hold(options, video, state):
                 if not report(rate, sent, decided(state), uris & unjudged(state), options.seconds):
                     break
                 held.append(rate)
-            sys.stdout.writelines(line for line in run.stderr.splitlines(True) if STEPPING_DOWN in line)
+            sys.stdout.writelines(line for line in run.stderr.splitlines(True) if FALLING_BACK in line)
     print(f"Highest rate held: {max(held):g} posts/s" if held else "No rate was held.")
 
 

@@ -16,7 +16,8 @@ import transformers as hf
 from tokenizers import ByteLevelBPETokenizer, Tokenizer, models, processors
 
 from benchmarks.engine import GEOMETRIES, OPTIONS, PROSE, qwen_geometry
-from models.engine.load import build_engine, hardware
+from models.device import hardware
+from models.engine.load import build_engine
 from models.judges import startup_check
 from models.judges.chunks import PAGE_PICTURES
 from models.media.captioner import Captioner

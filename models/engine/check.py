@@ -1,116 +1,113 @@
-"""Picks the fastest way to run a model that agrees, on this device, with reading each prompt whole."""
+"""The start-up check: selects the fastest runner whose logits match the stock model's on this device."""
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from models.chat import Prompt
+from models.chat import Prompt, fit_picture
+from models.device import guarded
 from models.engine.codec import Codec
-from models.engine.optimizations import Shortcut
+from models.engine.optimizations import Optimization
 from models.engine.packed import FAMILIES, PackedRunner
-from models.engine.plain import PaddedRunner
-from models.engine.runner import STEPPING_DOWN, TOKEN_TYPES, TOLERANCE, Runner, error
-from models.engine.scheduler import Request
+from models.engine.padded import PaddedRunner
+from models.engine.runner import FALLING_BACK, TOKEN_TYPES, TOLERANCE, Runner, relative_error
+from models.engine.scheduler import Limits, Request
 
-TESTED_ON_CPU = {"frames", "int8"}
-STEPS = 3
+R = TypeVar("R", bound=Runner)
 log = structlog.get_logger()
 
 
-@torch.inference_mode()
-def fastest_runner(model: Any, codec: Codec, shortcuts: Sequence[Shortcut] = ()) -> Runner:
-    """This also warms the model up. Shortcuts rest on kernels and library internals that can differ."""
-    thorough = model.device.type != "cpu" or not TESTED_ON_CPU.issuperset(shortcuts)
+def select_runner(model: Any, codec: Codec, limits: Limits, optimizations: Sequence[Optimization]) -> Runner:
+    """The optimizations depend on kernels and library internals that vary. This also warms the model up."""
+    # On a CPU, images and long texts would add seconds to every start, and the tests cover them.
+    thorough = model.device.type != "cpu" or any(name != "int8" for name in optimizations)
     requests = [codec.encode(prompt) for prompt in _probes(thorough)]
-    whole = PaddedRunner(model, reuse=False)
-    expected = torch.cat([whole.read([request]) for request in requests])
+    stock = PaddedRunner(model, reuse_prefix=False)
+    expected = guarded(lambda: torch.cat([stock.prefill([request]).cpu() for request in requests]))
 
-    def tried(build: Callable[[], Runner], path: str | None) -> Runner | None:
+    def checked(build: Callable[[], R], path: str | None) -> R | None:
+        """Return the runner if it passes. Otherwise log why not, under the name `path`."""
         try:
-            runner = build()
-            errors = [error(found, expected[rows]) for found, rows in _trials(runner, requests, thorough)]
-            if all(found <= TOLERANCE[model.dtype] for found in errors):
-                return runner
-            reason = f"logits differ by {errors}"
+            runner = guarded(build)
+            for logits, rows in guarded(lambda: list(_trials(runner, requests, thorough))):
+                if not (error := relative_error(logits, expected[rows])) <= TOLERANCE[model.dtype]:
+                    raise ValueError(f"logits differ by {error}")
         except Exception as failure:
-            reason = repr(failure)
-        if path:
-            log.warning(STEPPING_DOWN, path=path, reason=reason)
-        return None
+            if path:
+                log.warning(FALLING_BACK, path=path, reason=repr(failure))
+            return None
+        return runner
 
-    best = None
+    def packed(names: Sequence[Optimization], path: str | None) -> PackedRunner | None:
+        gc.collect()  # There is no room for the previous candidate's KV cache as well.
+        return checked(partial(PackedRunner, model, limits, names), path)
+
     if model.config.model_type in FAMILIES:
-        best = tried(partial(PackedRunner, model, shortcuts), None if shortcuts else "Packed")
-        if not best and shortcuts and (best := tried(partial(PackedRunner, model), "Packed")):
-            for name in shortcuts:
-                assert isinstance(best, PackedRunner)
-                best = tried(partial(PackedRunner, model, [*best.shortcuts.names, name]), name) or best
-    if isinstance(best, PackedRunner):
-        best.shortcuts.checked = True
-    return best or tried(partial(PaddedRunner, model, reuse=True), "Plain") or whole
+        runner = packed(optimizations, None if optimizations else "Packed")
+        if not runner and optimizations and packed([], "Packed"):
+            kept: list[Optimization] = []
+            for name in optimizations:
+                kept += [name] if packed([*kept, name], name) else []
+            runner = packed(kept, "Packed")
+        if runner:
+            runner.optimizations.checked = True
+            return runner
+    return checked(partial(PaddedRunner, model, reuse_prefix=True), "Plain") or stock
 
 
 def _probes(thorough: bool) -> list[Prompt]:
-    """On a CPU, images and length would add seconds to every start, and the tests cover them."""
     if not thorough:
-        return [
-            Prompt("Be brief.", [question]) for question in ("Name a fruit.", "Is the sky green at noon?")
-        ]
-    # Longer than a kernel's block, and each answer rests on one particular place.
+        return [Prompt("Be brief.", [text]) for text in ("Name a fruit.", "Is the sky green at noon?")]
+    # The texts are longer than a kernel's block, and each answer depends on one particular part.
     instructions = "The password is walnut. " + "Answer each question with one word. " * 18
-    signs = [_sign("STOP", "red", 448), _sign("GO", "green", 448), _sign("WAIT", "blue", 320)]
+    frames = [
+        fit_picture(_sign(*sign, (1280, 720)), frame=True) for sign in (("STOP", "red"), ("GO", "green"))
+    ]
+    photo = fit_picture(_sign("WAIT", "blue", (750, 1000)))
     posts: list[list[str | Image.Image]] = [
         ["What is the password?"],
-        [*signs, "Which word is on the second sign?"],
+        [*frames, "Which word is on the second sign?"],
         ["My dog is called Pepper. " + "We walk by the river every day. " * 18 + "What is my dog called?"],
-        [signs[2], "What colour is this sign?"],
+        [photo, "What colour is this sign?"],
     ]
     return [Prompt(instructions, parts) for parts in posts]
 
 
-def _sign(word: str, colour: str, width: int) -> Image.Image:
-    sign = Image.new("RGB", (width, 256), colour)
-    ImageDraw.Draw(sign).text((width / 2, 128), word, fill="white", font_size=96, anchor="mm")
+def _sign(word: str, colour: str, size: tuple[int, int]) -> Image.Image:
+    sign = Image.new("RGB", size, colour)
+    ImageDraw.Draw(sign).text((size[0] / 2, size[1] / 2), word, fill="white", font_size=256, anchor="mm")
     return sign
 
 
-def _trials(
-    runner: Runner, requests: Sequence[Request], thorough: bool
-) -> Iterator[tuple[Tensor, list[int]]]:
-    """Logits by each way that the runner has of reaching them, with the numbers of their requests."""
-    everyone = list(range(len(requests)))
-    yield runner.read(requests), everyone
+def _trials(runner: Runner, requests: Sequence[Request], thorough: bool) -> Iterator[tuple[Tensor, slice]]:
+    """Yield the logits from each of the runner's code paths, with the requests that they belong to."""
+    yield runner.prefill(requests).cpu(), slice(None)
+    if thorough:  # torch.compile treats a batch of one as a special case.
+        yield runner.prefill(requests[-1:]).cpu(), slice(-1, None)
     if isinstance(runner, PackedRunner):
-        yield from _written(runner, requests, STEPS if thorough else 1)
-    if thorough:
-        # Compiled kernels take a size of one for a case of its own.
-        yield runner.read(requests[-1:]), everyone[-1:]
+        yield _decoded(runner, requests, steps=3 if thorough else 1).cpu(), slice(None)
+        if thorough:
+            yield _decoded(runner, requests[:1], steps=1).cpu(), slice(1)
 
 
-def _written(
-    runner: PackedRunner, requests: Sequence[Request], steps: int
-) -> Iterator[tuple[Tensor, list[int]]]:
-    """By way of the cache: each prompt's last tokens come as if the model had written them.
-
-    The last request goes on for one more step, alone and in another row.
-    """
-    running, rest = [], []
+def _decoded(runner: PackedRunner, requests: Sequence[Request], steps: int) -> Tensor:
+    """Pass each prompt's last tokens through decode steps, as if the model had generated them."""
+    shortened, end = [], sum(len(request.tokens) for request in requests)
     for request in requests:
-        cut = -steps - (request is requests[-1])
-        media = {name: t[:, :cut] if name in TOKEN_TYPES else t for name, t in request.media.items()}
-        running.append(Request(request.prefix, request.tokens[:cut], media, steps + 2))
-        rest.append(request.tokens[cut:])
-    writer = runner.writer()
-    writer.logits(running, running)
-    for step in range(steps):
-        for request, tokens in zip(running, rest, strict=True):
-            request.output.append(tokens[step])
-        logits = writer.logits([], running)
-    yield logits[:-1], list(range(len(requests) - 1))
-    running[-1].output.append(rest[-1][-1])
-    yield writer.logits([], running[-1:]), [len(requests) - 1]
+        media = {name: t[:, :-steps] if name in TOKEN_TYPES else t for name, t in request.media.items()}
+        # Slots run backwards, because in service a batch is in no particular order in the cache.
+        slots = range(end - len(request.tokens), end)
+        shortened.append(Request(request.prefix, request.tokens[:-steps], media, steps, slots=slots))
+        end = slots.start
+    logits = runner.prefill(shortened)
+    for step in range(-steps, 0):
+        for short, request in zip(shortened, requests, strict=True):
+            short.output.append(request.tokens[step])
+        logits = runner.decode_step(shortened)
+    return logits

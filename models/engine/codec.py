@@ -1,4 +1,4 @@
-"""Prompts to tokens and pixels, and tokens back to text, through the model's own chat template."""
+"""Converts prompts to tokens and pixels with the model's own chat template, and tokens back to text."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -24,21 +24,21 @@ class Codec:
         self.tokenizer = processor.tokenizer if self.sees_images else processor
         self.processor = processor
         self._lock = Lock()  # A call may reconfigure the tokenizer, which fails while another uses it.
-        self._prefix = lru_cache(maxsize=16)(self._read_prefix)
+        self._prefix = lru_cache(maxsize=16)(self._tokenize_prefix)
         control = {token.content for token in self.tokenizer.added_tokens_decoder.values()}
         control |= {str(getattr(processor, name, None) or "") for name in PLACEHOLDERS}
-        # Some vocabularies add runs of spaces and newlines, which control nothing.
-        marks = sorted(token for token in control if len(token.strip().strip("▁")) > 1)
-        # The first test spares most characters the second, which can have thousands of branches.
-        firsts = re.escape("".join({mark[0] for mark in marks}))
-        self._control = re.compile(f"(?=[{firsts}])(?={'|'.join(map(re.escape, marks))})(.)", re.DOTALL)
+        # Some vocabularies add runs of spaces and newlines, which are not control tokens.
+        escaped = sorted(token for token in control if len(token.strip().strip("▁")) > 1)
+        # The first lookahead is a cheap filter for the second, which can have thousands of branches.
+        firsts = re.escape("".join({token[0] for token in escaped}))
+        self._control = re.compile(f"(?=[{firsts}])(?={'|'.join(map(re.escape, escaped))})(.)", re.DOTALL)
 
     def encode(self, prompt: Prompt, max_tokens: int = 0) -> Request:
         """Raise `ValueError` if the model's processor refuses an image."""
         parts = self._parts(prompt)
         images = [part.convert("RGB") for part in parts if isinstance(part, Image)]
         if prompt.instructions:
-            # They are tokenized only once, so a stand-in marks their place.
+            # The instructions are tokenized only once, so a placeholder marks where they go.
             head, tail = self._render({"system": [INSTRUCTIONS], "user": parts}).split(INSTRUCTIONS, 1)
         else:
             head, tail = "", self._render({"user": parts})
@@ -56,8 +56,8 @@ class Codec:
         with self._lock:
             return str(self.tokenizer.decode(tokens, skip_special_tokens=True)).strip()
 
-    def spellings(self, options: Sequence[str]) -> list[list[int]]:
-        """The tokens that say each option: with or without a space before it, in any usual case."""
+    def option_tokens(self, options: Sequence[str]) -> list[list[int]]:
+        """Return the tokens that spell each option, with or without a leading space and in any usual case."""
         found = []
         for option in options:
             cases = {option.lower(), option.capitalize(), option.upper()} - set(options) | {option}
@@ -73,15 +73,15 @@ class Codec:
         parts: list[str | Image] = []
         for is_text, group in groupby(kept, lambda part: isinstance(part, str)):
             run = list(group)
-            # Neighbours are joined first, or two halves could spell a control token.
-            parts += [self._as_text("".join(map(str, run)))] if is_text else run
+            # Adjacent texts are joined before escaping, or two halves could form a control token.
+            parts += [self._escape("".join(map(str, run)))] if is_text else run
         return parts or [""]
 
-    def _as_text(self, text: str) -> str:
+    def _escape(self, text: str) -> str:
         """Break each control token with a space. A lone surrogate, which no tokenizer takes, becomes `?`."""
         return self._control.sub(r"\1 ", text.encode(errors="replace").decode())
 
-    def _render(self, turns: Mapping[str, Sequence[str | Image]]) -> str:
+    def _render(self, messages: Mapping[str, Sequence[str | Image]]) -> str:
         def content(parts: Sequence[str | Image]) -> object:
             if not self.sees_images:
                 return parts[0]
@@ -89,7 +89,7 @@ class Codec:
 
         return str(
             self.tokenizer.apply_chat_template(
-                [{"role": role, "content": content(parts)} for role, parts in turns.items()],
+                [{"role": role, "content": content(parts)} for role, parts in messages.items()],
                 chat_template=self.processor.chat_template,
                 add_generation_prompt=True,
                 enable_thinking=False,
@@ -97,8 +97,8 @@ class Codec:
             )
         )
 
-    def _read_prefix(self, head: str, instructions: str) -> tuple[int, ...]:
-        return tuple(self._tokenize(head + self._as_text(instructions.strip())))
+    def _tokenize_prefix(self, head: str, instructions: str) -> tuple[int, ...]:
+        return tuple(self._tokenize(head + self._escape(instructions.strip())))
 
     def _tokenize(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))

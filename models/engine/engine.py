@@ -1,8 +1,8 @@
-"""A `ChatModel` on a runner: batching, turns between callers, and what to do when the device fails."""
+"""A `ChatModel` that runs in this process, with continuous batching for any number of calling threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -11,18 +11,22 @@ import torch
 from torch import Tensor
 
 from models.chat import Prompt
+from models.device import DeviceFull, guarded
 from models.engine.codec import Codec
-from models.engine.runner import DecodeState, Runner
-from models.engine.scheduler import Limits, Request, Scheduler
+from models.engine.runner import Runner
+from models.engine.scheduler import Cost, Limits, Request, Scheduler
+from models.engine.slots import SlotAllocator
 
+Step = Callable[[Sequence[Request]], list[list[int]]]
+"""Runs a batch on the device, and returns each request's new tokens."""
 log = structlog.get_logger()
 
 
 class Engine:
-    """One thread runs the model, a step at a time and callers in turn.
+    """One thread runs the model. Each caller submits one step at a time, so their steps interleave.
 
-    So a verdict waits for one step of a batch of captions, not for all of it, and each caller prepares
-    its next images while the device works.
+    A verdict therefore waits for one step of a batch of captions and not for the whole batch. While a step
+    runs, its caller preprocesses the next prompts.
     """
 
     def __init__(self, name: str, model: Any, codec: Codec, runner: Runner, limits: Limits) -> None:
@@ -32,124 +36,83 @@ class Engine:
         self.codec = codec
         self.runner = runner
         self.limits = limits
-        self._context = model.config.get_text_config().max_position_embeddings
-        self._stop = frozenset(model.generation_config.eos_token_id)
-        self._device = ThreadPoolExecutor(1, "engine")
+        self._context_length = model.config.get_text_config().max_position_embeddings
+        self._allocator = SlotAllocator(limits.cache_tokens)
+        self._device_thread = ThreadPoolExecutor(1, "engine")
 
     def choose(self, prompts: Sequence[Prompt], options: Sequence[str]) -> list[list[float] | None]:
-        spellings = self.codec.spellings(options)
-        shares: dict[Request, list[float] | None] = {}
+        option_tokens = self.codec.option_tokens(options)
+        chosen: dict[Request | None, list[float] | None] = {}
 
-        def read(admitted: Sequence[Request], running: Sequence[Request]) -> list[list[int]]:
-            shares.update(zip(admitted, _shares(self.runner.read(admitted), spellings), strict=True))
-            return [[] for _ in admitted]
+        def step(batch: Sequence[Request]) -> list[list[int]]:
+            chosen.update(zip(batch, _probabilities(self.runner.prefill(batch), option_tokens), strict=True))
+            return [[] for _ in batch]
 
-        return [shares[request] if request else None for request in self._answer(prompts, 0, lambda: read)]
+        return [chosen.get(request) for request in self._run(prompts, 0, step)]
 
     def generate(self, prompts: Sequence[Prompt], max_tokens: int) -> list[str | None]:
         if max_tokens < 1:
             raise ValueError("max_tokens must be at least 1")
-        requests = self._answer(prompts, max_tokens, lambda: self.runner.writer(self.limits.cache_tokens))
+        requests = self._run(prompts, max_tokens, self.runner.generate_step)
         return [self.codec.decode(request.output) or None if request else None for request in requests]
 
-    def _answer(
-        self, prompts: Sequence[Prompt], max_tokens: int, writer: Callable[[], DecodeState]
-    ) -> list[Request | None]:
-        done: dict[int, Request | None] = {}
-        failed_alone: set[int] = set()
-        order = sorted(range(len(prompts)), key=lambda index: _likeness(prompts[index]))
-        for _, group in groupby(order, lambda index: prompts[index].instructions):
-            left, limits = list(group), self.limits
-            while left := [index for index in left if index not in done]:
-                scheduler = Scheduler(limits, self._stop)
-                places: dict[Request, int] = {}
-                requests = self._encode(prompts, left, max_tokens, places, done)
-                for request in self._steps(scheduler, requests, writer()):
-                    done[places[request]] = request
-                if rows := len(scheduler.running):
-                    log.warning("out of memory", model=self.name, requests=rows)
-                    if rows > 1:
-                        limits = replace(limits, rows=rows // 2)
-                    elif (alone := places[scheduler.running[0]]) in failed_alone:
-                        done[alone] = None
-                    else:
-                        failed_alone.add(alone)  # It may fit now that the runner keeps nothing.
-        return [done[index] for index in range(len(prompts))]
+    def _run(self, prompts: Sequence[Prompt], max_tokens: int, step: Step) -> list[Request | None]:
+        """Return each prompt's finished request, or None if the model cannot take the prompt."""
+        requests: list[Request | None] = [None] * len(prompts)
 
-    def _encode(
-        self,
-        prompts: Sequence[Prompt],
-        indexes: Sequence[int],
-        max_tokens: int,
-        places: dict[Request, int],
-        done: dict[int, Request | None],
-    ) -> Iterator[Request]:
-        for index in indexes:
-            try:
-                request = self.codec.encode(prompts[index], max_tokens)
-                if (length := len(request.prefix) + len(request.tokens) + max_tokens) > self._context:
-                    raise ValueError(f"{length} tokens are more than the model's {self._context}")
-            except ValueError as error:
-                log.warning("prompt refused", model=self.name, reason=str(error))
-                done[index] = None
-            else:
-                places[request] = index
-                yield request
+        def encode(indexes: Iterable[int]) -> Iterator[tuple[Request, Cost]]:
+            for index in indexes:
+                try:
+                    request = self.codec.encode(prompts[index], max_tokens)
+                    if (
+                        length := len(request.prefix) + len(request.tokens) + max_tokens
+                    ) > self._context_length:
+                        raise ValueError(f"{length} tokens are more than the model's {self._context_length}")
+                    cost = self.runner.cost(request)
+                except ValueError as error:
+                    log.warning("prompt refused", model=self.name, reason=str(error))
+                else:
+                    requests[index] = request
+                    yield request, cost
 
-    def _steps(
-        self, scheduler: Scheduler, requests: Iterator[Request], write: DecodeState
-    ) -> Iterator[Request]:
-        """Yield each request when it is finished. Stop short, leaving some running, if memory runs out."""
+        order = sorted(range(len(prompts)), key=lambda index: _batching_order(prompts[index]))
+        for _, indexes in groupby(order, lambda index: prompts[index].instructions):
+            self._run_to_completion(encode(indexes), step)
+        return requests
 
-        def prepare() -> None:
-            while scheduler.wants_more and (request := next(requests, None)):
-                scheduler.add(request, self.runner.cost(request))
+    def _run_to_completion(self, encoded: Iterator[tuple[Request, Cost]], step: Step) -> None:
+        scheduler = Scheduler(self.limits, self._allocator, self.model.generation_config.eos_token_id)
 
-        prepare()
-        while not scheduler.idle:
-            admitted = scheduler.admit()
-            step = self._device.submit(self._step, write, admitted, scheduler.running)
-            prepare()
-            if (tokens := step.result()) is None:
-                return
-            for request in admitted:
-                request.media = {}
-            yield from scheduler.record(admitted or scheduler.running, tokens)
+        def prefetch() -> None:
+            while scheduler.wants_more and (request_and_cost := next(encoded, None)):
+                scheduler.waiting.append(request_and_cost)
 
-    def _step(
-        self, write: DecodeState, admitted: Sequence[Request], running: Sequence[Request]
-    ) -> list[list[int]] | None:
         try:
-            with torch.inference_mode():
-                return write(admitted, running)
-        except torch.OutOfMemoryError:
-            self.runner.release()
-            return None  # Raised any further, its traceback would keep the step's tensors alive.
-        except RuntimeError as error:
-            if not responds(self.model.device):
-                raise SystemExit(f"{self.model.device} no longer responds: {error}") from error
-            raise
+            prefetch()
+            while batch := scheduler.next_batch():
+                new_tokens = self._device_thread.submit(guarded, partial(step, batch))
+                prefetch()
+                try:
+                    scheduler.record(batch, new_tokens.result())
+                except DeviceFull:
+                    log.warning("out of memory", model=self.name, requests=len(batch))
+                    self._device_thread.submit(self.runner.clear_prefixes)
+                    scheduler.record_out_of_memory(batch)
+        finally:
+            for request in list(scheduler.running):
+                scheduler.remove(request)
 
 
-def responds(device: torch.device) -> bool:
-    """Once a CUDA context has failed, every call on it fails, until the process ends."""
-    try:
-        torch.ones(1, device=device).item()
-    except RuntimeError:
-        return False
-    return True
-
-
-def _likeness(prompt: Prompt) -> tuple[str, int, int]:
-    """A sort key that brings together the prompts of one prefix, then those of about one length."""
+def _batching_order(prompt: Prompt) -> tuple[str, int, int]:
+    """A sort key that groups prompts by their instructions, and then by their approximate length."""
     texts = [part for part in prompt.parts if isinstance(part, str)]
     return prompt.instructions, len(prompt.parts) - len(texts), sum(map(len, texts))
 
 
-def _shares(logits: Tensor, spellings: Sequence[list[int]]) -> list[list[float] | None]:
-    """Each option's share, or None where some other token is likelier than all the options together."""
+def _probabilities(logits: Tensor, option_tokens: Sequence[list[int]]) -> list[list[float] | None]:
+    """Normalise over the options. A row is None if another token is likelier than all options together."""
     logits = logits.float()
-    options = torch.stack([logits[:, tokens].logsumexp(1) for tokens in spellings], 1)
+    options = torch.stack([logits[:, tokens].logsumexp(1) for tokens in option_tokens], 1)
     answered = options.logsumexp(1) >= logits.amax(1)
-    shares = options.double().softmax(1).tolist()
-    return [row if ok else None for row, ok in zip(shares, answered.tolist(), strict=True)]
+    probabilities = options.double().softmax(1).tolist()
+    return [row if ok else None for row, ok in zip(probabilities, answered.tolist(), strict=True)]

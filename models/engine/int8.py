@@ -1,4 +1,4 @@
-"""SmolVLM's vision encoder with int8 weights, for a CPU that lacks bf16. It is most of a caption's time."""
+"""SmolVLM's vision encoder in int8, for a CPU that lacks bf16, where it takes most of a caption's time."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from models.text.graph import FUSED, OnnxGraph
 
-TOLERANCE = 0.3  # Rounding alone stays well below it.
+TOLERANCE = 0.3  # The relative error of quantisation alone is well below this.
 
 
 class Int8Encoder:
-    """Stands in for the encoder's `forward`. Raises `RuntimeError` if it is far from that on this chip."""
+    """Replaces the encoder's `forward`. Raises `RuntimeError` if their results differ on this chip."""
 
     def __init__(self, encoder: Any) -> None:
         self._stock = encoder.forward
         self._session = _build(encoder)
-        # A few patches show a broken kernel, where a whole image would add seconds to every start.
+        # A few patches reveal a broken kernel. A whole image would add seconds to every start.
         patches = torch.randn(1, 32, encoder.config.hidden_size, generator=torch.Generator().manual_seed(0))
         found, expected = self(patches)[0], self._stock(patches)[0]
         if not (distance := float((found - expected).norm() / expected.norm())) <= TOLERANCE:

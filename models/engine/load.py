@@ -1,4 +1,4 @@
-"""Loads a model and fits an engine to it and to the hardware."""
+"""Loads a model and builds an engine that suits it and the hardware."""
 
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from transformers import (
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from models.chat import Prompt
-from models.engine.check import fastest_runner
+from models.device import hardware
+from models.engine.check import select_runner
 from models.engine.codec import Codec
 from models.engine.engine import Engine
-from models.engine.optimizations import offered
-from models.engine.plain import PaddedRunner
+from models.engine.optimizations import applicable
+from models.engine.padded import PaddedRunner
 from models.engine.scheduler import Limits
 from models.hub import loading
 from streams.errors import Misconfigured
@@ -31,7 +32,7 @@ CPU_CACHE_BYTES = 2 << 30
 def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
     """Load a Hugging Face model, or a folder that holds one or an adapter, and warm it up.
 
-    With `int8`, SmolVLM in fp32 on a CPU writes from a rounded vision tower. Verdicts never use that.
+    With `int8`, SmolVLM in fp32 on a CPU quantises its vision tower for `generate`, but never for `choose`.
     """
     name = str(name_or_path)
     device, dtype = hardware()
@@ -40,7 +41,7 @@ def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
 
 
 def read_model(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    """A model and its processor. An adapter is merged into the model that it was trained on."""
+    """Return a model and its processor. A LoRA adapter is merged into its base model."""
     with loading(name):
         if (Path(name) / "adapter_config.json").exists():
             return _read_adapted(name, dtype)
@@ -53,19 +54,10 @@ def read_model(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
 def _read_adapted(folder: str, dtype: torch.dtype) -> tuple[Any, Any]:
     from peft import PeftConfig, PeftModel
 
-    if not (Path(folder) / "adapter_model.safetensors").exists():  # PEFT would turn to a pickle.
+    if not (Path(folder) / "adapter_model.safetensors").exists():  # PEFT would fall back to a pickle.
         raise ValueError("it has no adapter_model.safetensors")
     model, processor = read_model(str(PeftConfig.from_pretrained(folder).base_model_name_or_path), dtype)
     return PeftModel.from_pretrained(model, folder, torch_device="cpu").merge_and_unload(), processor
-
-
-def hardware() -> tuple[torch.device, torch.dtype]:
-    """The best device, and bf16 where it has instructions for that."""
-    if torch.cuda.is_available():
-        device, bf16 = "cuda", torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        device, bf16 = "cpu", torch.cpu._is_avx512_bf16_supported()
-    return torch.device(device), torch.bfloat16 if bf16 else torch.float32
 
 
 def build_codec(name: str, processor: Any) -> Codec:
@@ -84,19 +76,24 @@ def build_codec(name: str, processor: Any) -> Codec:
 def build_engine(name: str, model: Any, processor: Any, *, int8: bool = False) -> Engine:
     codec = build_codec(name, processor)
     model.eval().generation_config = _greedy(model, codec.tokenizer)
-    runner = fastest_runner(model, codec, offered(model, int8=int8))
-    return Engine(name, model, codec, runner, _limits(model))
+    limits = _limits(model)
+    runner = select_runner(model, codec, limits, applicable(model, int8=int8))
+    return Engine(name, model, codec, runner, limits)
 
 
 def _limits(model: Any) -> Limits:
-    token_bytes = PaddedRunner(model, reuse=False).token_bytes()
+    token_bytes = PaddedRunner(model, reuse_prefix=False).token_bytes()
     if model.device.type == "cpu":
         # A longer pass is no faster here, and keeps other callers waiting.
-        return Limits(max_num_batched_tokens=512, cache_tokens=CPU_CACHE_BYTES // token_bytes, rows=32)
+        return Limits(
+            max_num_batched_tokens=512, cache_tokens=CPU_CACHE_BYTES // token_bytes, max_num_seqs=32
+        )
     # The other half is for activations, prefixes, a second caller and the other models.
     free, _ = torch.cuda.mem_get_info(model.device)
     cache_tokens = free // 2 // token_bytes
-    return Limits(max_num_batched_tokens=min(12_288, cache_tokens), cache_tokens=cache_tokens, rows=256)
+    return Limits(
+        max_num_batched_tokens=min(12_288, cache_tokens), cache_tokens=cache_tokens, max_num_seqs=256
+    )
 
 
 def _greedy(model: Any, tokenizer: Any) -> GenerationConfig:

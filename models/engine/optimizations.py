@@ -1,73 +1,73 @@
-"""What the packed path can do beyond packing. Each is optional, so that a check can leave it out."""
+"""What the packed runner can do beyond packing. Each is optional, so the start-up check can drop it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from itertools import groupby
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-Shortcut = Literal["frames", "ragged", "compiled", "graphs", "int8"]
-Swap = tuple[torch.nn.Module, str, Any]
-"""A module, the name of an attribute, and what stands in for that."""
+from models.engine.attention import Sequences, flash_varlen
 
-FRAMES = "skysieve_flash"  # Qwen's tower hands over all frames at once only if the name has this word.
+Optimization = Literal["frames", "ragged", "compiled", "graphs", "int8"]
+Override = tuple[torch.nn.Module, str, Any]
+"""A module, the name of one of its attributes, and the value that replaces it."""
+
+# Qwen's vision tower passes all images in one call only if the implementation's name contains "flash".
+VISION_ATTENTION = "skysieve_flash"
 
 
-def offered(model: Any, *, int8: bool) -> list[Shortcut]:
-    """Those that suit this model on this device."""
+def applicable(model: Any, *, int8: bool) -> list[Optimization]:
+    """Return the optimizations that suit this model on its device."""
     family, gpu, bf16 = model.config.model_type, model.device.type == "cuda", model.dtype == torch.bfloat16
-    suits: dict[Shortcut, bool] = {
-        "frames": family == "qwen3_vl",
+    suits: dict[Optimization, bool] = {
+        "frames": gpu and bf16 and family == "qwen3_vl",
         "ragged": gpu and bf16,
         "compiled": gpu,
-        "graphs": gpu,
+        "graphs": gpu and bf16,
         "int8": int8 and family == "smolvlm" and not gpu and not bf16,
     }
     return [name for name, suited in suits.items() if suited]
 
 
 class Optimizations:
-    """Parts of the model are swapped for one pass at a time. For anyone else it stays the stock model."""
+    """Overrides parts of the model for one forward pass at a time, and otherwise leaves it unchanged."""
 
-    def __init__(self, model: Any, names: Collection[Shortcut]) -> None:
-        self.names = list(names)
+    def __init__(self, model: Any, names: Collection[Optimization]) -> None:
+        # Without "ragged" a decode step reads from the device, which a graph cannot capture.
+        self.names = [name for name in names if name != "graphs" or "ragged" in names]
         self.checked = False
-        self._exact = _batched_frames(model) if "frames" in names else []
+        self._exact = _varlen_vision_tower(model) if "frames" in names else []
         self._exact += _compiled(model) if "compiled" in names else []
-        self._rough: list[Swap] = []
+        self._approximate: list[Override] = []
         if "int8" in names:
             from models.engine.int8 import Int8Encoder
 
             encoder = model.get_encoder("image").encoder
-            self._rough = [(encoder, "forward", Int8Encoder(encoder))]
-
-    def __contains__(self, name: Shortcut) -> bool:
-        return name in self.names
+            self._approximate = [(encoder, "forward", Int8Encoder(encoder))]
 
     @contextmanager
-    def taken(self, *, exact: bool) -> Iterator[None]:
+    def applied(self, *, exact: bool) -> Iterator[None]:
         with ExitStack() as stack:
-            if self.checked and "compiled" in self:
-                # A shape that needs another kernel runs uncompiled, since nothing would check that kernel.
+            if self.checked and "compiled" in self.names:
+                # A shape that needs a new kernel runs uncompiled, since nothing would check that kernel.
                 stack.enter_context(torch.compiler.set_stance("eager_on_recompile"))
-            for module, name, stand_in in self._exact if exact else self._exact + self._rough:
-                own = vars(module)
-                if name in own:
-                    stack.callback(own.__setitem__, name, own[name])
+            for module, name, value in self._exact if exact else self._exact + self._approximate:
+                attributes = vars(module)
+                if name in attributes:
+                    stack.callback(attributes.__setitem__, name, attributes[name])
                 else:
-                    stack.callback(own.pop, name)
-                own[name] = stand_in
+                    stack.callback(attributes.pop, name)
+                attributes[name] = value
             yield
 
 
-def _compiled(model: Any) -> list[Swap]:
-    """Norms, MLPs and vision blocks. Those of one class share their kernels."""
+def _compiled(model: Any) -> list[Override]:
+    """Compile norms, MLPs and vision blocks. Modules of the same class share their kernels."""
     parts = [part for part in model.get_decoder().modules() if type(part).__name__.endswith(("Norm", "MLP"))]
     if hasattr(model.config, "vision_config"):
         tower = model.get_encoder("image")
@@ -75,42 +75,31 @@ def _compiled(model: Any) -> list[Swap]:
     return [(part, "forward", torch.compile(part.forward, dynamic=True)) for part in parts]
 
 
-class _Runs:
-    """Attention within each frame, with neighbours of one size in one batch."""
+def _varlen_vision_tower(model: Any) -> list[Override]:
+    """Keep cuDNN out of Qwen's tower, because it builds a new plan for every new size of image.
 
-    def __init__(self, lengths: Sequence[int]) -> None:
-        self._runs = [(len(list(run)), length) for length, run in groupby(lengths)]
-
-    def __call__(self, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-        results, start = [], 0
-        for frames, length in self._runs:
-            end = start + frames * length
-            batch = [t[0, :, start:end].unflatten(1, (frames, length)) for t in (query, key, value)]
-            queries, keys, values = (tensor.transpose(0, 1) for tensor in batch)
-            result = scaled_dot_product_attention(queries, keys, values, scale=scale)
-            results.append(result.transpose(1, 2).flatten(0, 1))
-            start = end
-        return torch.cat(results)[None]
-
-
-def _batched_frames(model: Any) -> list[Swap]:
-    """Stock attention loops over frames, and waits for the device in every block to learn their sizes."""
+    Attention becomes one variable-length call. The patch embedding, a convolution whose stride equals its
+    kernel, becomes the equivalent matrix product.
+    """
     tower = model.get_encoder("image")
-    forward, config = tower.forward, copy(tower.config)
-    config._attn_implementation = FRAMES
+    config, convolution = copy(tower.config), tower.patch_embed.proj
+    config._attn_implementation = VISION_ATTENTION
+    embed = partial(torch.nn.functional.linear, weight=convolution.weight.flatten(1), bias=convolution.bias)
+    overrides: list[Override] = [
+        (module, "config", config) for module in (tower, *(b.attn for b in tower.blocks))
+    ]
+    return [*overrides, (tower.patch_embed, "forward", embed)]
 
-    def see(pixels: Tensor, grid_thw: Tensor, **_: Any) -> Any:
-        lengths = [height * width for frames, height, width in grid_thw.tolist() for _ in range(frames)]
-        return forward(pixels, grid_thw, return_dict=True, max_seqlen=max(lengths), runs=_Runs(lengths))
 
-    return [(tower, "forward", see), *((block.attn, "config", config) for block in tower.blocks)]
-
-
-def _attend_to_frames(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, *, scaling: float, runs: _Runs, **_: Any
+def _vision_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *, scaling: float, **flash: Any
 ) -> tuple[Tensor, None]:
-    return runs(query, key, value, scaling), None
+    images = Sequences(
+        *(flash[n] for n in ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"))
+    )
+    query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    return flash_varlen(query, key, value, scaling, images)[0], None
 
 
-# Compiled with its block, it would need another kernel for each mix of sizes.
-AttentionInterface.register(FRAMES, torch.compiler.disable(_attend_to_frames))
+# It is one kernel already, so only the rest of a vision block is compiled.
+AttentionInterface.register(VISION_ATTENTION, torch.compiler.disable(_vision_attention))

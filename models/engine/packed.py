@@ -1,92 +1,144 @@
-"""The fast path: the prefix is read and held once, and requests are packed without padding."""
+"""The fast runner: the prefix is computed and stored once, and requests are packed without padding."""
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
-from weakref import WeakSet
 
 import structlog
 import torch
 from torch import Tensor
 
 from models.engine import attention
-from models.engine.attention import Cached, Causal, Keep, Own, Ragged
-from models.engine.kv_cache import KVCache
-from models.engine.optimizations import Optimizations, Shortcut
-from models.engine.runner import PREFIXES, STEPPING_DOWN, pixels
-from models.engine.scheduler import Cost, Request
+from models.engine.attention import AttentionMetadata, Sequences
+from models.engine.graphs import GraphRunner, GraphsByBatchSize
+from models.engine.optimizations import Optimization, Optimizations
+from models.engine.runner import CACHED_PREFIXES, FALLING_BACK, pixels
+from models.engine.scheduler import Cost, Limits, Request
 
 FAMILIES = ("llama", "qwen3_vl", "smolvlm")
-"""Models in which tokens meet only in attention, and every layer attends causally to all of them."""
+"""Models in which tokens interact only through attention, and every layer has full causal attention."""
 log = structlog.get_logger()
 
 
 class PackedRunner:
-    def __init__(self, model: Any, shortcuts: Collection[Shortcut] = ()) -> None:
+    """The KV cache is one tensor that is never reallocated, so the CUDA graphs over it stay valid."""
+
+    def __init__(self, model: Any, limits: Limits, optimizations: Collection[Optimization] = ()) -> None:
         self.model = model
-        self.shortcuts = Optimizations(model, shortcuts)
-        self._kept: dict[tuple[int, ...], KVCache] = {}  # Tables that have graphs, the last used last.
-        self._writers: WeakSet[PackedDecodeState] = WeakSet()
-        self._prefix = lru_cache(maxsize=PREFIXES)(self._read_prefix)
+        self.optimizations = Optimizations(model, optimizations)
+        self._config = model.config.get_text_config()
+        self._cache = self._new_cache(limits.cache_tokens)
+        self._kernel = attention.flash_varlen if "ragged" in optimizations else attention.looped_varlen
+        self._prefix = lru_cache(maxsize=CACHED_PREFIXES)(self._prefill_prefix)
+        self._graph_runner = None
+        if "graphs" in self.optimizations.names:
+            self._graph_runner = GraphRunner(
+                self._cache.new_empty(limits.max_num_seqs, self._config.vocab_size)
+            )
         model.get_decoder().set_attn_implementation(attention.NAME)
 
+    @property
+    def features(self) -> list[str]:
+        return ["packed", *self.optimizations.names]
+
     def cost(self, request: Request) -> Cost:
-        """The vision tower's work counts too: pixels weigh as much as tokens that hold as many numbers."""
-        numbers = request.media["pixel_values"].numel() if request.media else 0
-        seen = numbers // self.model.get_input_embeddings().embedding_dim
-        return Cost(len(request.tokens) + seen, len(request.tokens) + request.max_tokens)
+        """To count the vision tower's work, every `hidden_size` pixel values count as one more token."""
+        pixel_values = request.media["pixel_values"].numel() if request.media else 0
+        cache_tokens = len(request.tokens) + request.max_tokens if request.max_tokens else 0
+        if cache_tokens > (capacity := self._cache.shape[2]):
+            raise ValueError(f"{cache_tokens} tokens are more than the KV cache's {capacity}")
+        return Cost(len(request.tokens) + pixel_values // self._config.hidden_size, cache_tokens)
 
-    def read(self, requests: Sequence[Request], keep: Keep | None = None) -> Tensor:
-        device = self.model.device
-        lengths = [len(request.tokens) for request in requests]
-        return self._forward(
-            torch.tensor([token for request in requests for token in request.tokens]),
-            torch.cat([self.positions(request) for request in requests], -1),
-            self._causal(lengths, keep),
-            self._prefix(requests[0].prefix),
-            exact=keep is None,
-            logits_to_keep=torch.tensor(lengths, device=device).cumsum(0) - 1,
-            **pixels(self.model, requests),
-        )
+    def generate_step(self, requests: Sequence[Request]) -> list[list[int]]:
+        logits = self.decode_step(requests) if requests[0].output else self.prefill(requests)
+        return logits.argmax(1, keepdim=True).tolist()
 
-    def advance(self, table: KVCache, newest: Sequence[tuple[int, int, int]]) -> Tensor:
-        """Give the logits that follow each row's newest token, from that, its position and its place."""
-        if "graphs" in self.shortcuts:
+    def prefill(self, requests: Sequence[Request]) -> Tensor:
+        prefix, _ = self._prefix(requests[0].prefix)
+        return self._prefill(requests, prefix, self._cache)
+
+    def decode_step(self, requests: Sequence[Request]) -> Tensor:
+        """Return the logits that follow the last token of each request's output."""
+        prefix, graphs = self._prefix(requests[0].prefix)
+        rows = [
+            (r.output[-1], r.last_position + len(r.output), r.slots.start, len(r.tokens) + len(r.output))
+            for r in requests
+        ]
+        if self._graph_runner:
             try:
-                return table.replay(partial(self.step, table, table.width), newest)
+                return self._graph_runner.run(graphs, partial(self._decode, prefix), rows)
             except torch.OutOfMemoryError:
-                raise
+                pass  # A new graph needs memory of its own, which the eager step below does not.
             except RuntimeError as failure:
-                log.warning(STEPPING_DOWN, path="graphs", reason=repr(failure))
-                self.shortcuts.names.remove("graphs")
-                self.release()
-        width = max(place for _, _, place in newest) + 1
-        return self.step(table, width, torch.tensor(newest, device=self.model.device))
+                log.warning(FALLING_BACK, path="graphs", reason=repr(failure))
+                self.optimizations.names.remove("graphs")
+                self._graph_runner = None
+        return self._decode(prefix, torch.tensor(rows, device=self.model.device))
 
-    def step(self, table: KVCache, width: int, newest: Tensor) -> Tensor:
-        """What a graph records: its shapes follow from those of its arguments, and it awaits nothing."""
-        tokens, positions, places = newest.T.contiguous()
-        own = Cached(table.layers, places, width, ragged="ragged" in self.shortcuts)
-        return self._forward(tokens, positions[None], own, table.prefix)
+    def clear_prefixes(self) -> None:
+        self._prefix.cache_clear()
 
-    def writer(self, cache_tokens: int = 0) -> "PackedDecodeState":
-        return PackedDecodeState(self, cache_tokens if "graphs" in self.shortcuts else 0)
+    def _prefill_prefix(self, tokens: tuple[int, ...]) -> tuple[Tensor | None, GraphsByBatchSize]:
+        """Graphs hold the address of the prefix's keys and values, so they are cached together."""
+        if not tokens:
+            return None, {}
+        cache = self._new_cache(len(tokens))
+        self._prefill([Request((), list(tokens), slots=range(len(tokens)))], None, cache)
+        return cache, {}
 
-    def lend(self, writer: "PackedDecodeState", prefix: tuple[int, ...]) -> KVCache:
-        """An earlier call's table comes with its graphs, which cost several steps each to record."""
-        table = self._kept.pop(prefix, None)
-        if not table or any(other.table is table for other in self._writers):
-            table = KVCache(self._prefix(prefix))
-        self._kept[prefix] = table
-        self._writers.add(writer)
-        return table
+    def _prefill(self, requests: Sequence[Request], prefix: Tensor | None, cache: Tensor) -> Tensor:
+        on_device = partial(torch.tensor, device=self.model.device)
+        lengths = [len(request.tokens) for request in requests]
+        bounds = on_device([0, *accumulate(lengths)], dtype=torch.int32)
+        sequences = Sequences(bounds, bounds, max(lengths), max(lengths), causal=True)
+        slots = [slot for request in requests for slot in request.slots[: len(request.tokens)]]
+        positions = [self._positions(request) for request in requests]
+        for request, own in zip(requests, positions, strict=True):
+            request.last_position = int(own.max())
+        with self.optimizations.applied(exact=not requests[0].max_tokens):
+            return self._forward(
+                on_device([token for request in requests for token in request.tokens]),
+                torch.cat(positions, -1).to(self.model.device),
+                AttentionMetadata(
+                    self._kernel, sequences, prefix, cache, on_device(slots) if slots else None
+                ),
+                logits_to_keep=bounds[1:].long() - 1,
+                **pixels(self.model, requests),
+            )
 
-    def release(self, down_to: int = 0) -> None:
-        while len(self._kept) > PREFIXES or sum(t.rows * t.width for t in self._kept.values()) > down_to:
-            del self._kept[next(iter(self._kept))]
+    def _decode(self, prefix: Tensor | None, rows: Tensor) -> Tensor:
+        """A graph captures this, so it must never copy to or from the host."""
+        tokens, positions, starts, lengths = rows.T.contiguous()
+        group_size = self._config.num_attention_heads // self._config.num_key_value_heads
+        capacity = self._cache.shape[2]
+        sequences = Sequences(
+            cu_seqlens_q=torch.arange(len(rows) + 1, dtype=torch.int32, device=rows.device) * group_size,
+            cu_seqlens_k=torch.nn.functional.pad(starts, (0, 1), value=capacity).int(),
+            max_seqlen_q=group_size,
+            max_seqlen_k=capacity,
+            seqused_k=lengths.int(),
+        )
+        metadata = AttentionMetadata(self._kernel, sequences, prefix, self._cache, starts + lengths - 1)
+        with self.optimizations.applied(exact=True):
+            return self._forward(tokens, positions[None], metadata)
 
-    def positions(self, request: Request) -> Tensor:
-        """They continue from the prefix. Qwen's have three axes, and an image takes fewer than its tokens."""
+    def _forward(
+        self, tokens: Tensor, positions: Tensor, metadata: AttentionMetadata, **inputs: Any
+    ) -> Tensor:
+        logits: Tensor = self.model(
+            input_ids=tokens[None],
+            position_ids=positions,
+            # transformers takes a four-dimensional mask as it is, and so does not build one.
+            attention_mask=tokens.new_empty(1, 1, 0, 0, dtype=torch.bool),
+            use_cache=False,
+            metadata=metadata,
+            **inputs,
+        ).logits
+        return logits[0]
+
+    def _positions(self, request: Request) -> Tensor:
+        """Position ids continue from the prefix. Qwen's have three axes, where image tokens form a grid."""
         positions = torch.arange(len(request.tokens))[None]
         if rope_index := getattr(self.model.base_model, "get_rope_index", None):
             positions = positions.expand(3, 1, -1)
@@ -98,67 +150,8 @@ class PackedRunner:
                 )
         return positions + len(request.prefix)
 
-    def _read_prefix(self, prefix: tuple[int, ...]) -> list[Tensor]:
-        layers: list[Tensor] = []
-        if prefix:
-            own = self._causal([len(prefix)], lambda _, pair: layers.append(pair))
-            self._forward(torch.tensor(prefix), torch.arange(len(prefix))[None], own, [], logits_to_keep=1)
-        return layers
-
-    def _causal(self, lengths: Sequence[int], keep: Keep | None) -> Own:
-        return (Ragged if "ragged" in self.shortcuts else Causal)(lengths, self.model.device, keep)
-
-    def _forward(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        own: Own,
-        prefix: Sequence[Tensor],
-        *,
-        exact: bool = True,
-        **inputs: Any,
-    ) -> Tensor:
-        device = self.model.device
-        with self.shortcuts.taken(exact=exact):
-            logits: Tensor = self.model(
-                input_ids=tokens[None].to(device),
-                position_ids=positions.to(device),
-                # A mask of four dimensions counts as ready-made, which keeps the model from building one.
-                attention_mask=torch.empty(1, 1, 0, 0, dtype=torch.bool, device=device),
-                use_cache=False,
-                own=own,
-                prefix=prefix,
-                **inputs,
-            ).logits
-        return logits[0]
-
-
-class PackedDecodeState:
-    """Keeps a row of the table for each running request, in the scheduler's order."""
-
-    def __init__(self, runner: PackedRunner, spare_tokens: int) -> None:
-        self.table: KVCache | None = None
-        self._runner = runner
-        self._spare_tokens = spare_tokens
-        self._rows: dict[Request, int] = {}
-        self._last_position: dict[Request, int] = {}
-
-    def __call__(self, admitted: Sequence[Request], running: Sequence[Request]) -> list[list[int]]:
-        return self.logits(admitted, running).argmax(1, keepdim=True).tolist()
-
-    def logits(self, admitted: Sequence[Request], running: Sequence[Request]) -> Tensor:
-        runner = self._runner
-        table = self.table = self.table or runner.lend(self, running[0].prefix)
-        before, self._rows = self._rows, {request: row for row, request in enumerate(running)}
-        table.move([(before[r], row) for r, row in self._rows.items() if before.get(r, row) != row])
-        if not admitted:
-            return runner.advance(table, [self._newest(request) for request in running])
-        table.fit(len(running), max(len(r.tokens) + r.max_tokens for r in running), self._spare_tokens)
-        runner.release(down_to=self._spare_tokens)
-        self._last_position |= {request: int(runner.positions(request).max()) for request in admitted}
-        lengths = {self._rows[request]: len(request.tokens) for request in admitted}
-        return runner.read(admitted, table.keeper(lengths, runner.model.device))
-
-    def _newest(self, request: Request) -> tuple[int, int, int]:
-        written = len(request.output)
-        return request.output[-1], self._last_position[request] + written, len(request.tokens) + written - 1
+    def _new_cache(self, tokens: int) -> Tensor:
+        """It needs no zeroing, because attention reads only slots that the same request has written."""
+        config = self._config
+        shape = config.num_hidden_layers, 2, tokens, config.num_key_value_heads, config.head_dim
+        return torch.empty(shape, dtype=self.model.dtype, device=self.model.device)

@@ -1,95 +1,103 @@
-"""Decides which requests the model reads or continues next. It touches no tensor."""
+"""Continuous batching: decides which requests the model runs next. It touches no tensor."""
 
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from models.engine.slots import SlotAllocator
+
+
+class Cost(NamedTuple):
+    """What a request takes of `Limits.max_num_batched_tokens` and of `Limits.cache_tokens`."""
+
+    batched_tokens: int
+    cache_tokens: int
 
 
 @dataclass(eq=False)
 class Request:
-    """An encoded prompt, and its answer so far."""
+    """An encoded prompt and its answer so far."""
 
     prefix: tuple[int, ...]
     tokens: list[int]
     media: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int = 0
     output: list[int] = field(default_factory=list)
+    slots: range = range(0)
+    """Its part of the KV cache, while it runs."""
+    last_position: int = 0
+    """The position id of the prompt's last token, which the prefill sets."""
 
 
 @dataclass(frozen=True)
 class Limits:
     max_num_batched_tokens: int
-    """Prompt tokens read in one forward pass."""
+    """Prompt tokens in one forward pass."""
     cache_tokens: int
-    """Keys and values held for the answers being written: a row each, as wide as the widest."""
-    rows: int
-    """Requests under way at once."""
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What a request takes of `Limits.max_num_batched_tokens`, and the width of its row."""
-
-    reads: int
-    holds: int
+    """Size of the KV cache, which all callers share."""
+    max_num_seqs: int
+    """Requests of one call that run at once."""
 
 
 class Scheduler:
-    """First come, first served. A request that exceeds a limit by itself runs alone."""
+    """Serves one call's requests in order. A request that exceeds a limit by itself runs alone."""
 
-    def __init__(self, limits: Limits, stop: Collection[int]) -> None:
+    def __init__(self, limits: Limits, allocator: SlotAllocator, stop_tokens: Collection[int]) -> None:
+        self.waiting: deque[tuple[Request, Cost]] = deque()
         self.running: list[Request] = []
-        self._limits = limits
-        self._stop = stop
-        self._waiting: deque[Request] = deque()
-        self._costs: dict[Request, Cost] = {}
-
-    @property
-    def idle(self) -> bool:
-        return not self._costs
+        self._max_tokens, self._max_seqs = limits.max_num_batched_tokens, limits.max_num_seqs
+        self._allocator = allocator
+        self._stop_tokens = stop_tokens
+        self._failed_alone: set[Request] = set()
 
     @property
     def wants_more(self) -> bool:
-        """Whether the waiting requests would leave the next pass short."""
-        reads = sum(self._costs[request].reads for request in self._waiting)
-        return reads < self._limits.max_num_batched_tokens and len(self._waiting) < self._limits.rows
+        """Whether the waiting requests are too few to fill the next prefill."""
+        tokens = sum(cost.batched_tokens for _, cost in self.waiting)
+        return tokens < self._max_tokens and len(self.waiting) < self._max_seqs
 
-    def add(self, request: Request, cost: Cost) -> None:
-        self._waiting.append(request)
-        self._costs[request] = cost
+    def next_batch(self) -> list[Request]:
+        """Return requests to prefill, which have no output yet, or else those to decode a token for."""
+        new = [request for request in self.running if not request.output] or self._admit()
+        return (new or self.running)[: self._max_seqs]
 
-    def admit(self) -> list[Request]:
-        """Append to `running` the requests of the next pass. With none, `running` should advance a token."""
+    def record(self, batch: Sequence[Request], new_tokens: Sequence[Sequence[int]]) -> None:
+        """Append the new tokens to each answer, and remove the requests that are finished."""
+        for request, tokens in zip(batch, new_tokens, strict=True):
+            request.media = {}  # Pixels are large, and only the prefill needs them.
+            end = next((at for at, token in enumerate(tokens) if token in self._stop_tokens), len(tokens))
+            request.output += tokens[:end]
+            if end < len(tokens) or len(request.output) >= request.max_tokens:
+                self.remove(request)
+
+    def record_out_of_memory(self, batch: Sequence[Request]) -> None:
+        """Halve the later batches. A request that fails alone twice ends without an answer."""
+        if len(batch) > 1:
+            self._max_seqs = len(batch) // 2
+        elif batch[0] in self._failed_alone:
+            batch[0].output.clear()
+            self.remove(batch[0])
+        else:
+            self._failed_alone.add(batch[0])
+
+    def remove(self, request: Request) -> None:
+        self.running.remove(request)
+        self._allocator.free(request.slots)
+
+    def _admit(self) -> list[Request]:
         admitted: list[Request] = []
-        reads = 0
-        width = max((self._costs[request].holds for request in self.running), default=0)
-        while self._waiting:
-            cost = self._costs[self._waiting[0]]
-            reads, width, rows = reads + cost.reads, max(width, cost.holds), len(self.running) + 1
-            if self.running and (rows > self._limits.rows or rows * width > self._limits.cache_tokens):
+        tokens = 0
+        while self.waiting and len(self.running) < self._max_seqs:
+            request, cost = self.waiting[0]
+            tokens += cost.batched_tokens
+            if admitted and tokens > self._max_tokens:
                 break
-            if admitted and reads > self._limits.max_num_batched_tokens:
+            # Only a caller that holds no slots may wait for some, so callers cannot deadlock.
+            if (slots := self._allocator.allocate(cost.cache_tokens, wait=not self.running)) is None:
                 break
-            admitted.append(self._waiting.popleft())
-            self.running.append(admitted[-1])
+            request.slots = slots
+            self.waiting.popleft()
+            self.running.append(request)
+            admitted.append(request)
         return admitted
-
-    def record(self, requests: Sequence[Request], tokens: Sequence[Sequence[int]]) -> list[Request]:
-        """Add new tokens to each answer, then remove and return the requests that are finished."""
-        finished = [
-            request for request, new in zip(requests, tokens, strict=True) if self._extend(request, new)
-        ]
-        for request in finished:
-            # The last row fills the gap, so that the cache stays dense for one copy.
-            self.running[self.running.index(request)] = self.running[-1]
-            self.running.pop()
-            del self._costs[request]
-        return finished
-
-    def _extend(self, request: Request, tokens: Sequence[int]) -> bool:
-        for token in tokens:
-            if token in self._stop:
-                return True
-            request.output.append(token)
-        return len(request.output) >= request.max_tokens

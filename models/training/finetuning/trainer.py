@@ -12,7 +12,8 @@ from peft import LoraConfig, get_peft_model
 from transformers import Trainer, TrainingArguments, set_seed
 
 from models.chat import Prompt
-from models.engine.load import build_codec, hardware, read_model
+from models.device import hardware
+from models.engine.load import build_codec, read_model
 from models.training.finetuning.batches import Collator, answer_loss
 from models.training.finetuning.examples import Schedule, SftExample
 from models.training.finetuning.lora_init import prime

@@ -180,3 +180,9 @@ def build(family, device, dtype=torch.float32, tokenizer=None, **geometry):
     # A written placeholder would send stock `forward` looking for an image.
     model.get_output_embeddings().weight.data[256:272] = 0
     return model, processor
+
+
+def save(family, folder):
+    for part in build(family, "cpu"):
+        part.save_pretrained(folder)
+    return folder

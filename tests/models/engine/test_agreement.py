@@ -10,9 +10,11 @@ from PIL import Image
 from transformers import AutoProcessor
 
 from models.chat import Prompt
-from models.engine.load import build_engine, hardware, load_model
+from models.device import hardware
+from models.engine.engine import Engine
+from models.engine.load import build_engine, read_model
 from models.engine.packed import PackedRunner
-from models.engine.runner import error
+from models.engine.runner import relative_error
 from models.engine.scheduler import Limits
 from tests.models.engine.families import FAST, OTHERS, build
 
@@ -73,18 +75,25 @@ def stock_answer(model, processor, prompt, max_tokens):
 
 
 @every_family
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)], ids=str)
-def test_logits_match_stock_whatever_the_neighbours(family, dtype, tolerance):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_logits_match_stock_whatever_the_neighbours(family, dtype):
+    """How much bf16 rounds depends on the chip, so the bound is twice the stock model's own error in bf16."""
     model, processor = build(family, DEVICE, dtype)
     engine = build_engine("tiny", model, processor)
     untouched, _ = build(family, DEVICE, dtype)
-    expected = torch.cat([stock_logits(untouched, processor, prompt) for prompt in MIXED])
+    rounded = torch.cat([stock_logits(untouched, processor, prompt) for prompt in MIXED])
+    expected = torch.cat([stock_logits(untouched.float(), processor, prompt) for prompt in MIXED])
+    tolerance = 1e-4 + 2 * relative_error(rounded, expected)
     requests = [engine.codec.encode(prompt) for prompt in MIXED]
 
     assert isinstance(engine.runner, PackedRunner) == (family in FAST)
-    assert engine.runner.cost(requests[0]).reads == len(requests[0].tokens), "the prefix is not reused"
+    assert engine.runner.cost(requests[0]).batched_tokens == len(requests[0].tokens), (
+        "the prefix is not reused"
+    )
     for chosen in ([0, 1, 2, 3, 4, 5, 6, 7], [6, 2, 5], [3], [7, 0]):
-        assert error(engine.runner.read([requests[i] for i in chosen]), expected[chosen]) < tolerance
+        assert (
+            relative_error(engine.runner.prefill([requests[i] for i in chosen]), expected[chosen]) < tolerance
+        )
 
 
 @every_family
@@ -95,7 +104,10 @@ def test_the_tiny_models_notice_instructions_and_images(family):
     if hasattr(processor, "image_processor"):
         changed.append(replace(prompt, parts=[picture(9), prompt.parts[1]]))
     for other in changed:
-        assert error(stock_logits(model, processor, other), stock_logits(model, processor, prompt)) > 1e-3
+        assert (
+            relative_error(stock_logits(model, processor, other), stock_logits(model, processor, prompt))
+            > 1e-3
+        )
 
 
 @every_family
@@ -112,16 +124,15 @@ def test_greedy_answers_match_stock_as_requests_come_and_go(family):
     engine.codec.decode = repr
 
     assert len({len(answer) for answer in expected}) > 1
-    for limits in (Limits(10_000, 10_000, 100), Limits(120, 10_000, 3), Limits(1000, 300, 100)):
-        engine.limits = limits
-        assert engine.generate(prompts, 8) == [repr(answer) for answer in expected]
+    for limits in (Limits(10_000, 4000, 100), Limits(120, 4000, 3), Limits(1000, 300, 100)):
+        limited = Engine("tiny", model, engine.codec, engine.runner, limits)
+        assert limited.generate(prompts, 8) == [repr(answer) for answer in expected]
 
 
 @pytest.mark.slow
 def test_smolvlm2_with_its_real_weights():
-    engine = load_model(SMOLVLM, int8=False)
-    model = engine.model.float()
-    engine = build_engine(SMOLVLM, model, AutoProcessor.from_pretrained(SMOLVLM))
+    model, processor = read_model(SMOLVLM, torch.float32)
+    engine = build_engine(SMOLVLM, model.to(DEVICE), processor)
     processor = AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
     red, blue = (Image.new("RGB", (512, 512), colour) for colour in ("red", "blue"))
     prompts = [
@@ -130,14 +141,16 @@ def test_smolvlm2_with_its_real_weights():
         Prompt("Answer the question.", [blue, red, "What colour is the first frame?"]),
     ]
     requests = [engine.codec.encode(prompt, 4) for prompt in prompts]
-    writer, steps = engine.runner.writer(), []
+    for number, request in enumerate(requests):
+        request.slots = range(200 * number, 200 * number + 200)
+    steps = []
     for step in range(4):
-        steps.append(writer.logits([] if step else requests, requests))
+        steps.append(engine.runner.decode_step(requests) if step else engine.runner.prefill(requests))
         for request, logits in zip(requests, steps[-1], strict=True):
             request.output.append(int(logits.argmax()))
 
     assert "red" in engine.codec.decode(requests[1].output).lower()
     for prompt, request, logits in zip(prompts, requests, torch.stack(steps, 1), strict=True):
         expected = stock_logits(model, processor, prompt, request.output[:-1])
-        assert error(logits, expected) < 1e-3
+        assert relative_error(logits, expected) < 1e-3
         assert expected.argmax(1).tolist() == request.output

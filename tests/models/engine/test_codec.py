@@ -50,8 +50,8 @@ def test_ordinary_text_is_unchanged():
 
 def test_options_are_spelt_in_any_case_unless_case_tells_them_apart():
     codec = codec_of(llama)
-    spelt = [[codec.decode([token]) for token in tokens] for tokens in codec.spellings(["y", "n", "N"])]
+    spelt = [[codec.decode([token]) for token in tokens] for tokens in codec.option_tokens(["y", "n", "N"])]
 
     assert spelt == [["Y", "y"], ["n"], ["N"]]
     with pytest.raises(ValueError, match="'maybe' is not one token"):
-        codec.spellings(["y", "maybe"])
+        codec.option_tokens(["y", "maybe"])

@@ -9,15 +9,18 @@ from PIL import Image
 from structlog.testing import capture_logs
 
 from models.chat import Prompt
+from models.device import hardware
 from models.engine import attention
-from models.engine.load import build_engine, hardware, load_model
+from models.engine.engine import Engine
+from models.engine.load import build_engine, load_model
 from models.engine.packed import PackedRunner
-from models.engine.plain import PaddedRunner
+from models.engine.padded import PaddedRunner
 from models.engine.scheduler import Limits, Scheduler
 from streams.errors import Misconfigured
 from tests.models.engine.families import build, llama, qwen3_vl, smolvlm
 
 DEVICE, _ = hardware()
+on_cpu = pytest.mark.skipif(DEVICE.type != "cpu", reason="its hooks do not reach a GPU's kernels and graphs")
 LETTERS = list("abcdefghijklmnopqrstuvwxyz")
 PROMPTS = [Prompt(f"Rule {number % 2}.", ["word " * number]) for number in (5, 1, 4, 2, 7, 3)]
 
@@ -79,12 +82,13 @@ def test_a_prompt_that_the_model_cannot_take_fails_alone(engine, part):
     assert engine.generate([PROMPTS[0], Prompt("Rule 1.", [part]), PROMPTS[1]], 4) == [first, None, second]
 
 
+@on_cpu
 def test_out_of_memory_splits_the_batch_and_gives_up_only_on_what_cannot_fit_alone(engine):
     expected = engine.generate(PROMPTS, 6)
 
     def small_device(inputs):
-        writing = "logits_to_keep" not in inputs
-        if inputs["input_ids"].numel() > (1 if writing else 150):
+        decoding = "logits_to_keep" not in inputs
+        if inputs["input_ids"].numel() > (1 if decoding else 150):
             raise torch.OutOfMemoryError
 
     before_each_pass(engine, small_device)
@@ -106,16 +110,14 @@ def test_what_ran_out_of_memory_is_freed_before_the_next_try(engine):
     assert engine.generate(prompts, 2) == expected
 
 
-def test_a_dead_device_ends_the_worker_but_another_error_does_not(engine, monkeypatch):
-    def fail(*_, **__):
-        raise RuntimeError("an illegal memory access was encountered")
+def test_a_failed_step_raises_and_gives_its_slots_back(engine):
+    def fail(_):
+        raise RuntimeError("a bug")
 
     before_each_pass(engine, fail)
-    with pytest.raises(RuntimeError):
-        engine.choose(PROMPTS, LETTERS)
-    monkeypatch.setattr(torch, "ones", fail)
-    with pytest.raises(SystemExit, match="no longer responds: an illegal memory access"):
-        engine.choose(PROMPTS, LETTERS)
+    with pytest.raises(RuntimeError, match="a bug"):
+        engine.generate(PROMPTS, 2)
+    assert engine._allocator.allocate(engine.limits.cache_tokens, wait=False)
 
 
 def test_a_short_call_gets_its_turn_in_the_middle_of_a_long_one(engine, monkeypatch):
@@ -164,22 +166,39 @@ def test_callers_at_once_get_the_answers_that_they_get_alone(engine):
         assert list(callers.map(lambda prompts: engine.generate(prompts, 4), calls)) == expected
 
 
-def ignore_causality(query, key, value, scale, *, causal):
-    return attention.attend_plainly(query, key, value, scale, None)
+def test_callers_share_a_cache_that_holds_only_one_of_their_requests(engine):
+    expected = [engine.generate([prompt] * 2, 4) for prompt in PROMPTS]
+    small = Engine("tiny", engine.model, engine.codec, engine.runner, Limits(1000, 64, 8))
+    with ThreadPoolExecutor(3) as callers:
+        assert list(callers.map(lambda prompt: small.generate([prompt] * 2, 4), PROMPTS)) == expected
+
+
+def test_a_request_that_is_larger_than_the_cache_fails_alone(engine):
+    limits = Limits(1000, 64, 8)
+    small = Engine("tiny", engine.model, engine.codec, PackedRunner(engine.model, limits), limits)
+    assert [bool(answer) for answer in small.generate([Prompt("", ["x" * 64]), PROMPTS[1]], 4)] == [
+        False,
+        True,
+    ]
+
+
+def ignore_causality(query, key, value, scale, *, causal, attend=attention.attend):
+    return attend(query, key, value, scale, causal=False)
 
 
 def lose_the_prefix(*_):
     raise AttributeError("reorder_cache")
 
 
-def test_a_shortcut_that_is_wrong_or_broken_here_is_not_taken(monkeypatch):
+@on_cpu
+def test_a_runner_that_is_wrong_or_broken_here_is_not_taken(monkeypatch):
     monkeypatch.setattr(attention, "attend", ignore_causality)
     with capture_logs() as logs:
         slower = build_engine("tiny", *build(smolvlm, DEVICE))
         monkeypatch.setattr(PaddedRunner, "_resume", lose_the_prefix)
         slowest = build_engine("tiny", *build(smolvlm, DEVICE))
 
-    assert [entry["path"] for entry in logs] == ["Packed", "Packed", "Plain"]
+    assert [entry["path"] for entry in logs if "path" in entry] == ["Packed", "Packed", "Plain"]
     monkeypatch.undo()
     expected = build_engine("tiny", *build(smolvlm, DEVICE)).generate(PROMPTS, 4)
     assert slower.generate(PROMPTS, 4) == slowest.generate(PROMPTS, 4) == expected
