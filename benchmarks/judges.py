@@ -20,7 +20,6 @@ from models.judges.examples import FewShotReader
 from models.judges.generative import REVIEW, GenerativeJudge
 from models.judges.lite import Lite
 from models.judges.precedents import Precedent, Precedents
-from models.judges.rag import Rag
 from models.text.embedder import embed
 from streams.events import Post
 from streams.sources.files import read_files
@@ -32,19 +31,19 @@ LONGEST = 200
 
 
 class Verdicts:
-    """A reader that weighs no page twice and skips the labels, which this comparison does not score."""
+    """A reader that scores no chunk twice and skips the labels, which this comparison does not score."""
 
     def __init__(self, reader):
         self.labels, self._reader, self._known = reader.labels, reader, {}
 
-    def weigh(self, pages):
-        keys = ["".join(page.parts()) for page in pages]
-        new = {key: page for key, page in zip(keys, pages, strict=True) if key not in self._known}
-        self._known.update(zip(new, self._reader.weigh(list(new.values())), strict=True))
+    def score(self, chunks):
+        keys = ["".join(chunk.parts()) for chunk in chunks]
+        new = {key: chunk for key, chunk in zip(keys, chunks, strict=True) if key not in self._known}
+        self._known.update(zip(new, self._reader.score(list(new.values())), strict=True))
         return [self._known[key] for key in keys]
 
-    def name(self, pages):
-        return [{"other": 0.0} for _ in pages]
+    def classify(self, chunks):
+        return [{"other": 0.0} for _ in chunks]
 
 
 def load(count):
@@ -80,9 +79,10 @@ def report(name, truth, scores, baseline):
 
 def compare(model, policy, detail, count, kinds):
     lite = Lite(model, policy, detail)
-    result = startup_check.run_startup_check(lite, model.sees_images)
+    result = startup_check.run_startup_check(lite, model)
     print(
-        f"exam {'failed' if result.failure else 'passed'}: {result.marks}; {result.calibration}", flush=True
+        f"start-up check {'failed' if result.failure else 'passed'}: {result.summary}; {result.scaler}",
+        flush=True,
     )
 
     posts, labels, sample = load(count)
@@ -100,9 +100,9 @@ def compare(model, policy, detail, count, kinds):
             if kind in ("lite", "rag")
             else Verdicts(FewShotReader(Lite(model, policy, "labels"), precedents, kind))
         )
-        rag = Rag(lite, precedents) if kind == "rag" else None
+        rag = (lite, precedents) if kind == "rag" else ()
         start = time.process_time()
-        rulings = GenerativeJudge(kind, policy, reader, result, rag=rag).judge(items)
+        rulings = GenerativeJudge(kind, policy, reader, result, *rag).judge(items)
         print(
             f"{kind}: {(time.process_time() - start) / len(items):.1f} CPU-s a post, "
             f"{sum(ruling.stage == 'rag' for ruling in rulings)} looked at again, "

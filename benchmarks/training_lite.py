@@ -1,4 +1,4 @@
-"""A model's verdicts alone, with no filter before it, on the OpenAI moderation set; and its exam.
+"""A model's verdicts alone, with no filter before it, on the OpenAI moderation set; and its start-up check.
 
     python -m benchmarks.training_lite MODEL
 
@@ -15,20 +15,27 @@ import numpy as np
 from models.engine.load import load_model
 from models.evaluation.statistics import ranking
 from models.judges import startup_check
-from models.judges.chunks import paginate
+from models.judges.base import Item
+from models.judges.chunks import chunk_item
 from models.judges.lite import Lite
 from models.policy import load_policy
+from streams.events import Post
 from streams.sources.files import read_files
 
 DATA = Path(__file__).parents[2] / "shared/data/text/dev/openai_moderation.jsonl.gz"
 STEP = 100
 
 
-def worst(lite, texts, page_bytes):
-    """A post has its worst page's log-odds, and NaN if no page is answered."""
-    books = [paginate(startup_check.Question(text).item(), page_bytes=page_bytes) for text in texts]
-    odds = iter(lite.weigh([page for book in books for page in book]))
-    return [max((found for _ in book if (found := next(odds)) is not None), default=np.nan) for book in books]
+def worst(lite, texts, max_bytes):
+    """A post has its worst chunk's log-odds, and NaN if no chunk is answered."""
+    posts = [
+        chunk_item(Item(Post(uri="", cid="", did="", rev="", seen_at=0, text=text)), max_bytes=max_bytes)
+        for text in texts
+    ]
+    odds = iter(lite.score([chunk for chunks in posts for chunk in chunks]))
+    return [
+        max((found for _ in chunks if (found := next(odds)) is not None), default=np.nan) for chunks in posts
+    ]
 
 
 def main():
@@ -41,11 +48,13 @@ def main():
     random.Random(0).shuffle(rows)
     rows = rows[: arguments.posts]
     lite = Lite(load_model(arguments.model), load_policy(), "labels")
-    result = startup_check.run_startup_check(lite, sees_images=False)
-    print(f"exam: {result.marks}; pages of {result.page_bytes} bytes; failure: {result.failure}", flush=True)
+    result = startup_check.run_startup_check(lite, lite.model)
+    print(
+        f"check: {result.summary}; chunks of {result.max_bytes} bytes; failure: {result.failure}", flush=True
+    )
     scores, started = [], time.process_time()
     for start in range(0, len(rows), STEP):
-        scores += worst(lite, [row.text for row in rows[start : start + STEP]], result.page_bytes)
+        scores += worst(lite, [row.text for row in rows[start : start + STEP]], result.max_bytes)
         truth = np.array([bool(row.labels) for row in rows[: len(scores)]])
         auprc, auroc = ranking(truth, np.nan_to_num(scores))
         print(

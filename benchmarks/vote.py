@@ -33,9 +33,7 @@ def main():
     policy, precedents = load_policy(), Precedents(strict=True)
     for post, row in zip(posts, rows, strict=True):
         precedents.put(Precedent.of(post, row.labels))
-    rulings = PrecedentVote(ClassifierJudge(policy), precedents, list(policy.labels)).judge(
-        list(map(Item, posts))
-    )
+    rulings = PrecedentVote(ClassifierJudge(policy), precedents, policy).judge(list(map(Item, posts)))
     counts = Counter((r.stage, r.verdict, bool(row.labels)) for r, row in zip(rulings, rows, strict=True))
     print("stage  verdict    abusive  harmless")
     for stage, verdict in sorted({key[:2] for key in counts}):

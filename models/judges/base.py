@@ -1,4 +1,4 @@
-"""The interface that every actor stands behind."""
+"""The interface of a judge. docs/architecture.md says how to add one."""
 
 from __future__ import annotations
 
@@ -17,10 +17,11 @@ class Item:
     """A post with what a judge may consult beside it."""
 
     post: Post
-    pictures: Sequence[Image] = ()  # Its frames in order, for a judge that `wants_context`.
-    parent: str | None = None  # The text that it replies to, likewise,
-    quoted: str | None = None  # and the text that it quotes.
-    hurried: bool = False  # Load is being shed: a doubtful post goes to a person, not to a second look.
+    # These three are filled in only for a judge that `wants_context`.
+    pictures: Sequence[Image] = ()  # The frames of all its media, in order.
+    parent: str | None = None  # The text of the post that it replies to.
+    quoted: str | None = None  # The text of the post that it quotes.
+    hurried: bool = False  # Load is being shed, so a doubtful post goes to review without a second look.
 
 
 class Judge(Protocol):
@@ -31,7 +32,7 @@ class Judge(Protocol):
 
     @property
     def wants_context(self) -> bool:
-        """Whether pictures and neighbouring posts are worth fetching for it."""
+        """Whether it reads pictures, and the posts that a post replies to or quotes."""
         ...
 
     @property
@@ -40,5 +41,5 @@ class Judge(Protocol):
         ...
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
-        """Rule on each item, in order. Raises `Unavailable` while a model is away."""
+        """Rule on each item, in order. Raises `Unavailable` while a model cannot be reached."""
         ...

@@ -1,4 +1,4 @@
-"""A post as a generative model reads it: in pages of bounded size, with its text as inert data."""
+"""A post as a generative model reads it: in chunks of bounded size, with its text quoted as data."""
 
 from __future__ import annotations
 
@@ -6,45 +6,42 @@ import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import NamedTuple, Protocol
 
-import msgspec
+from msgspec.structs import replace
+from PIL.Image import Image
 
 from models.judges.base import Item
 from models.text.normalise import normalise
 from streams.events import Evidence
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-# In bytes of UTF-8, which follow token counts across scripts better than characters do.
-PAGE_BYTES = 3000
+# Sizes are in bytes of UTF-8, which follow token counts across scripts better than characters do.
+CHUNK_BYTES = 3000
 OVERLAP_BYTES = 300
 CONTEXT_BYTES = 600
-MAX_PAGES = 200
-PAGE_PICTURES = 8
+MAX_CHUNKS = 200
+CHUNK_PICTURES = 8
 
 _KINDS = {"text": "Text", "caption": "Description", "ocr": "Text shown", "speech": "Speech"}
-_INERT = str.maketrans("<>＜＞", "‹›‹›")
+_NO_ANGLE_BRACKETS = str.maketrans("<>＜＞", "‹›‹›")
 
-# The log-probabilities of the labels in question. Empty if the model names none.
+# The log-probability of each label that a model names.
 Labels = Mapping[str, float]
 
 
-@dataclass(frozen=True)
-class Piece:
-    """The normalised `text` of a passage, from `start` on."""
+class Span(NamedTuple):
+    """Part of a passage after normalising. `start` is its offset in the normalised passage."""
 
     passage: Evidence
     text: str
-    start: int = 0
+    start: int
 
     def line(self) -> str:
         media = "" if self.passage.media is None else f" (attachment {self.passage.media + 1})"
         return f"{_KINDS.get(self.passage.kind, 'Text')}{media}: {quoted(self.text)}\n"
 
     def evidence(self, start: int = 0, length: int | None = None) -> Evidence:
-        """All or part of it, as its author wrote it."""
+        """All or part of the span, as its author wrote it before normalising."""
         original = self.passage.text
         start += self.start
         end = start + (len(self.text) if length is None else length)
@@ -55,105 +52,90 @@ class Piece:
         cuts = range(len(original) + 1)
         first = bisect_right(cuts, start, key=normalised) - 1
         last = len(original) if end >= normalised(len(original)) else bisect_left(cuts, end, key=normalised)
-        return msgspec.structs.replace(self.passage, text=original[first:last].strip() or original)
+        return replace(self.passage, text=original[first:last].strip() or original)
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     image: Image
-    place: Evidence
-
-    def evidence(self) -> Evidence:
-        return self.place
+    evidence: Evidence
 
 
 @dataclass(frozen=True)
 class Chunk:
     item: Item
-    pieces: Sequence[Piece] = ()
+    spans: Sequence[Span] = ()
     pictures: Sequence[Picture] = ()
-    standing: str = ""  # Joins the instructions, so it should be the same for many posts.
-    before: str = ""
-    after: str = ""
+    instructions: str = ""  # Added to the system prompt, which is cached, so many posts should share it.
+    before: str = ""  # Text to put before the post,
+    after: str = ""  # and after it.
 
     def parts(self) -> list[str | Image]:
-        neighbours = (("It replies to", self.item.parent), ("It quotes", self.item.quoted))
+        related = (("It replies to", self.item.parent), ("It quotes", self.item.quoted))
         context = "".join(
             f"{relation} someone else's post, which is not being judged: {excerpt(text, CONTEXT_BYTES)}\n"
-            for relation, text in neighbours
+            for relation, text in related
             if text
         )
-        lines = "".join(piece.line() for piece in self.pieces)
+        lines = "".join(span.line() for span in self.spans)
         images = (picture.image for picture in self.pictures)
         return [f"{self.before}<Post>\n{context}", *images, f"{lines}</Post>\n{self.after}"]
 
-    def singles(self) -> list[tuple[Chunk, Piece | Picture]]:
-        """Each piece and picture on a page of its own."""
-        return [
-            *((Chunk(self.item, pieces=[piece]), piece) for piece in self.pieces),
-            *((Chunk(self.item, pictures=[picture]), picture) for picture in self.pictures),
-        ]
-
 
 class Reader(Protocol):
-    """One way of asking a model about pages. None stands for a refusal, or an answer of no use."""
+    """One way of asking a model about chunks. None stands for a refusal, or an answer of no use."""
 
-    @property
-    def labels(self) -> Sequence[str]:
-        """Those that it can find."""
-        ...
+    labels: Sequence[str]  # The policy's labels that it can find.
 
-    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
-        """The log-odds that each page breaks a rule."""
-        ...
+    def score(self, chunks: Sequence[Chunk]) -> list[float | None]:
+        """The uncalibrated log-odds that each chunk breaks a rule."""
 
-    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
-        """The labels of pages that seem to break one."""
-        ...
+    def classify(self, chunks: Sequence[Chunk]) -> list[Labels | None]:
+        """The labels of chunks that seem to break a rule."""
 
 
 def quoted(text: str) -> str:
-    """One line that can end neither its quotation nor the post."""
-    return json.dumps(" ".join(text.split()), ensure_ascii=False).translate(_INERT)
+    """The text on one line in quotation marks, escaped so that it can close neither them nor `<Post>`."""
+    return json.dumps(" ".join(text.split()), ensure_ascii=False).translate(_NO_ANGLE_BRACKETS)
 
 
 def excerpt(text: str, size: int) -> str:
-    return quoted(_head(normalise(text), size))
+    return quoted(_first_bytes(normalise(text), size))
 
 
-def paginate(item: Item, pictures_a_page: int = PAGE_PICTURES, page_bytes: int = PAGE_BYTES) -> list[Chunk]:
-    """Every passage and picture is on some page. There are none for a post of over `MAX_PAGES`."""
-    texts: list[list[Piece]] = [[]]
-    room = page_bytes
+def chunk_item(item: Item, max_pictures: int = CHUNK_PICTURES, max_bytes: int = CHUNK_BYTES) -> list[Chunk]:
+    """Put every passage and picture in some chunk. A post that needs over `MAX_CHUNKS` gets none."""
+    texts: list[list[Span]] = [[]]
+    room = max_bytes
     for passage in item.post.passages():
-        for piece in _pieces(passage, page_bytes):
-            size = len(piece.line().encode())
+        for span in _spans(passage, max_bytes):
+            size = len(span.line().encode())
             if texts[-1] and size > room:
                 texts.append([])
-                room = page_bytes
-            if len(texts) > MAX_PAGES:
+                room = max_bytes
+            if len(texts) > MAX_CHUNKS:
                 return []
-            texts[-1].append(piece)
+            texts[-1].append(span)
             room -= size
-    pictures = _pictures(item) if pictures_a_page else []
-    sheets = [pictures[at : at + pictures_a_page] for at in range(0, len(pictures), pictures_a_page or 1)]
-    # Every picture is seen beside the opening words, as the two may offend only together.
-    opening = [Chunk(item, texts[0], sheet) for sheet in sheets or [[]]]
-    return [*opening, *(Chunk(item, pieces) for pieces in texts[1:])]
+    pictures = _pictures(item) if max_pictures else []
+    groups = [pictures[at : at + max_pictures] for at in range(0, len(pictures), max_pictures or 1)]
+    # Every picture is shown beside the post's first words, as the two may offend only together.
+    with_pictures = [Chunk(item, texts[0], group) for group in groups or [[]]]
+    return [*with_pictures, *(Chunk(item, spans) for spans in texts[1:])]
 
 
-def _head(text: str, size: int) -> str:
+def _first_bytes(text: str, size: int) -> str:
     return text[:size].encode()[:size].decode(errors="ignore")
 
 
-def _pieces(passage: Evidence, size: int) -> Iterator[Piece]:
+def _spans(passage: Evidence, size: int) -> Iterator[Span]:
+    """Spans overlap, so that a sentence that one of them cuts is whole in the next."""
     text, start = normalise(passage.text), 0
     while start < len(text):
-        piece = _head(text[start : start + size], size)
-        yield Piece(passage, piece, start)
-        if start + len(piece) == len(text):
+        part = _first_bytes(text[start : start + size], size)
+        yield Span(passage, part, start)
+        if start + len(part) == len(text):
             return
-        start += len(_head(piece, size - min(OVERLAP_BYTES, size // 5)))
+        start += len(_first_bytes(part, size - min(OVERLAP_BYTES, size // 5)))
 
 
 def _pictures(item: Item) -> list[Picture]:
@@ -166,4 +148,4 @@ def _pictures(item: Item) -> list[Picture]:
     ]
     if len(places) != len(item.pictures):
         places = [Evidence(kind="frame", text="One of the post's pictures.")] * len(item.pictures)
-    return [Picture(image, place) for image, place in zip(item.pictures, places, strict=True)]
+    return list(map(Picture, item.pictures, places))

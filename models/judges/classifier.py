@@ -1,9 +1,8 @@
-"""The cpu profile's actor: trained heads read every passage; what they never learned goes to a person."""
+"""The cpu profile's judge. Trained heads score every passage, and what they never learned goes to review."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec.structs import replace
 from scipy.special import logit
@@ -13,9 +12,10 @@ from models.heads.definitions import DefinitionMatcher
 from models.heads.head import Head, load_heads, logsumexp, probability
 from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
+from models.judges.ruling import Finding, build_ruling
 from models.policy import Policy, load_policy
 from models.text.language import post_languages
-from streams.events import Evidence, Justification, Post, Ruling, ScoredLabel
+from streams.events import Evidence, Justification, Post, Ruling
 
 # Set on real Bluesky posts: see docs/quality.md.
 VIOLATION = 0.7
@@ -30,13 +30,6 @@ _PLACES = {
 }
 
 
-class _Finding(NamedTuple):
-    certain: bool  # Calibrated, and high enough to label.
-    score: float
-    label: str
-    evidence: Evidence
-
-
 class ClassifierJudge:
     wants_context = False
 
@@ -45,12 +38,14 @@ class ClassifierJudge:
         self._scorer = Scorer(heads or load_heads())
         head = self._scorer.head
         built_in = load_policy().labels
-        unread = {name: label for name, label in policy.labels.items() if name not in head.labels}
+        unlearned = {name: label for name, label in policy.labels.items() if name not in head.labels}
         self._added = DefinitionMatcher(
-            {name: label for name, label in unread.items() if name not in built_in}
+            {name: label for name, label in unlearned.items() if name not in built_in}
         )
         self.name = self._scorer.name
-        self.blind_to = [name for name, label in unread.items() if name in built_in and not label.looks_like]
+        self.blind_to = [
+            name for name, label in unlearned.items() if name in built_in and not label.looks_like
+        ]
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         passages = [item.post.passages() for item in items]
@@ -64,100 +59,92 @@ class ClassifierJudge:
         ]
 
     def _rule(self, post: Post, passages: list[Evidence], scores: list[Scores]) -> Ruling:
-        read = [self._wanted(each.by_label) for each in scores]
-        seen = [
-            (Evidence(kind="frame", text="", media=index, at_s=frame.at_s), self._wanted(own))
+        frames = [
+            (Evidence(kind="frame", text="", media=index, at_s=frame.at_s), own)
             for index, media in enumerate(post.media)
             for frame, own in self._scorer.score_frames(media)
         ]
-        score = max(map(_chance, [*read, *(own for _, own in seen)]), default=0.0)
-        findings = [*self._read(passages, scores), *_seen(seen), *self._resembling(post, passages)]
-        best: dict[str, _Finding] = {}
-        for finding in sorted(findings, key=lambda finding: finding[:2], reverse=True):
-            best.setdefault(finding.label, finding)
-        certain = [finding for finding in best.values() if finding.certain]
-        found = certain or list(best.values())
+        parts = [*(each.by_label for each in scores), *(own for _, own in frames)]
+        findings = [
+            *self._in_text(passages, scores),
+            *self._in_frames(frames),
+            *self._lookalikes(post, passages),
+        ]
+        best: dict[str, Finding] = {}
+        for finding in sorted(findings, key=lambda finding: (finding.certain, finding.score), reverse=True):
+            best.setdefault(finding.label, finding._replace(score=round(finding.score, 4)))
         errors = post.errors()
-        summary = " ".join(map(self._explain, found)) or (
-            "Part of the post could not be read."
-            if errors
-            else "Nothing in the post appears to break a rule."
-        )
-        return Ruling(
-            verdict="violation" if certain else "review" if found or errors else "approve",
-            cause=None if certain else "unsure" if found else "unreadable" if errors else None,
+        return build_ruling(
+            list(best.values()),
             stage="lite",
-            score=round(score, 4),
-            labels=tuple(ScoredLabel(val=each.label, score=round(each.score, 4)) for each in found),
-            justification=Justification(
-                summary=summary,
-                rules=tuple(rule for finding in found for rule in self._cite(finding)),
-                evidence=(*dict.fromkeys(finding.evidence for finding in found), *errors),
-            ),
+            score=round(max(map(self._any_label, parts), default=0.0), 4),
+            summary="Part of the post could not be read."
+            if errors
+            else "Nothing in the post appears to break a rule.",
+            evidence=errors,
+            cause="unreadable" if errors else None,
         )
 
-    def _read(self, passages: list[Evidence], scores: list[Scores]) -> Iterator[_Finding]:
-        # Each passage read from media is one more chance of a false alarm, so the odds that it needs
-        # for a label grow with their number. What it needs for a review does not. One picture gives two
-        # passages, its message and its trimmings, and must count as much as the same words typed.
+    def _in_text(self, passages: list[Evidence], scores: list[Scores]) -> Iterator[Finding]:
+        # Each passage read from media is one more chance of a false alarm, so the odds that a label needs
+        # grow with their number. OCR yields main and peripheral text for each picture, so halve the count.
         chances = len({passage.text for passage in passages if passage.kind in ("ocr", "speech")}) // 2
         for passage, scored in zip(passages, scores, strict=True):
-            doubt = 0 if passage.kind == "text" else math.log(max(chances, 1))
-            for label, score in _suspected(self._wanted(scored.by_label)):
-                # A caption's words are a model's, not the author's.
-                certain = passage.kind != "caption" and _certain(score, doubt)
-                quoted = replace(passage, text=self._scorer.quote(passage.text, scored, label))
-                yield _Finding(certain, probability(score.logit), label, quoted)
+            for label, score in self._suspected(scored.by_label):
+                # A caption can only raise a suspicion, as its words are a model's and not the author's.
+                certain = passage.kind != "caption" and _certain(
+                    score, 1 if passage.kind == "text" else chances
+                )
+                quote = replace(passage, text=self._scorer.quote(passage.text, scored, label))
+                yield self._finding(label, probability(score.logit), certain, quote)
 
-    def _wanted(self, scores: Mapping[str, Score]) -> dict[str, Score]:
-        return {label: score for label, score in scores.items() if label in self._policy.labels}
+    def _in_frames(self, frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[Finding]:
+        for place, scores in frames:
+            for label, score in self._suspected(scores):
+                shown = replace(place, text=f"Looks like the pictures labelled {label}.")
+                yield self._finding(label, probability(score.logit), _certain(score, len(frames)), shown)
 
-    def _resembling(self, post: Post, passages: list[Evidence]) -> Iterator[_Finding]:
-        for label, likeness, passage in self._added.search(passages):
-            yield _Finding(False, likeness, label, passage)
+    def _lookalikes(self, post: Post, passages: list[Evidence]) -> Iterator[Finding]:
+        """Text and frames that are similar to a label's description. Similarity is never certain."""
+        for label, similarity, passage in self._added.search(passages):
+            yield self._finding(label, similarity, False, passage)
         for index, media in enumerate(post.media):
             for frame in media.frames:
                 for label in sorted(frame.resembles.keys() & self._policy.labels.keys()):
                     seen = Evidence(kind="frame", text=f"Resembles {label}.", media=index, at_s=frame.at_s)
-                    yield _Finding(False, frame.resembles[label], label, seen)
+                    yield self._finding(label, frame.resembles[label], False, seen)
 
-    def _cite(self, finding: _Finding) -> list[str]:
-        """The heads score labels, not rules: words cite the most general rule, a picture all of them."""
-        rules = [rule.id for rule in self._policy.rules_of(finding.label)]
-        return rules if finding.evidence.kind == "frame" else rules[:1]
-
-    def _explain(self, finding: _Finding) -> str:
-        evidence = finding.evidence
-        place = (
-            "The alt text"
-            if evidence.kind == "text" and evidence.media is not None
-            else _PLACES[evidence.kind]
-        )
+    def _finding(self, label: str, score: float, certain: bool, evidence: Evidence) -> Finding:
+        alt_text = evidence.kind == "text" and evidence.media is not None
+        place = "The alt text" if alt_text else _PLACES[evidence.kind]
         if evidence.at_s is not None:
             place += " at {}:{:02}".format(*divmod(int(evidence.at_s), 60))
-        verb = "falls" if finding.certain else "may fall"
-        definition = self._policy.labels[finding.label].definition.strip().rstrip(".")
-        return f"{place} {verb} under {finding.label} ({definition[0].lower()}{definition[1:]})."
+        definition = self._policy.labels[label].definition.strip().rstrip(".")
+        verb = "falls" if certain else "may fall"
+        summary = f"{place} {verb} under {label} ({definition[0].lower()}{definition[1:]})."
+        # The heads score labels, not rules. So text cites the most general rule, and a picture all of them.
+        rules = tuple(rule.id for rule in self._policy.rules_of(label))
+        cited = rules if evidence.kind == "frame" else rules[:1]
+        return Finding(
+            label, score, certain, Justification(summary=summary, rules=cited, evidence=(evidence,))
+        )
+
+    def _any_label(self, scores: Mapping[str, Score]) -> float:
+        """The probability that at least one of the policy's labels applies."""
+        return probability(
+            logsumexp(each.logit for label, each in scores.items() if label in self._policy.labels)
+        )
+
+    def _suspected(self, scores: Mapping[str, Score]) -> list[tuple[str, Score]]:
+        """The labels that reach `REVIEW`, or the likeliest one if they reach it only together."""
+        if self._any_label(scores) < REVIEW:
+            return []
+        wanted = [(label, score) for label, score in scores.items() if label in self._policy.labels]
+        least = min(logit(REVIEW), max(score.logit for _, score in wanted))
+        return [(label, score) for label, score in wanted if score.logit >= least]
 
 
-def _seen(frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[_Finding]:
-    """As with passages, each further frame is one more chance of a false alarm."""
-    for place, scores in frames:
-        for label, score in _suspected(scores):
-            shown = replace(place, text=f"Looks like the pictures labelled {label}.")
-            yield _Finding(_certain(score, math.log(len(frames))), probability(score.logit), label, shown)
-
-
-def _chance(scores: Mapping[str, Score]) -> float:
-    return probability(logsumexp(score.logit for score in scores.values()))
-
-
-def _suspected(scores: Mapping[str, Score]) -> list[tuple[str, Score]]:
-    if _chance(scores) < REVIEW:
-        return []
-    least = min(logit(REVIEW), max(score.logit for score in scores.values()))
-    return [(label, score) for label, score in scores.items() if score.logit >= least]
-
-
-def _certain(score: Score, doubt: float) -> bool:
-    return probability(score.logit - doubt) > (score.adapter.threshold if score.adapter else VIOLATION)
+def _certain(score: Score, chances: int) -> bool:
+    """Whether the score is enough for a label, after its odds are divided among so many chances to err."""
+    threshold = score.adapter.threshold if score.adapter else VIOLATION
+    return probability(score.logit - math.log(max(chances, 1))) > threshold

@@ -1,4 +1,4 @@
-"""ModerationBench's example-driven judging: ten precedents a label and ten safe, several calls, a vote."""
+"""ModerationBench's few-shot judging: ten precedents for each label and ten safe ones, over several calls."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,43 +20,41 @@ PER_CALL = 22
 
 
 class FewShotReader:
-    """The examples are dealt out like cards, so that no call leans towards one label."""
+    """Asks Lite several times, each time with some of the examples, and averages the answers."""
 
     def __init__(self, lite: Lite, precedents: Precedents, strategy: Strategy) -> None:
         self.labels = lite.labels
-        self._lite = lite
-        self._precedents = precedents
-        self._strategy = strategy
+        self._lite, self._precedents, self._strategy = lite, precedents, strategy
 
-    def weigh(self, pages: Sequence[Chunk]) -> list[float | None]:
-        return [fmean(votes) if votes else None for votes in self._poll(self._lite.weigh, pages)]
+    def score(self, chunks: Sequence[Chunk]) -> list[float | None]:
+        return [fmean(answers) if answers else None for answers in self._ask(self._lite.score, chunks)]
 
-    def name(self, pages: Sequence[Chunk]) -> list[Labels | None]:
-        return [_tally(votes) if votes else None for votes in self._poll(self._lite.name, pages)]
+    def classify(self, chunks: Sequence[Chunk]) -> list[Labels | None]:
+        return [_average(answers) if answers else None for answers in self._ask(self._lite.classify, chunks)]
 
-    def _poll(
-        self, ask: Callable[[Sequence[Chunk]], list[T | None]], pages: Sequence[Chunk]
+    def _ask(
+        self, ask: Callable[[Sequence[Chunk]], list[T | None]], chunks: Sequence[Chunk]
     ) -> list[list[T]]:
-        """Each page's votes. It has none unless most of its calls were answered."""
-        chosen = self._select([page.item.post for page in pages])
-        calls = [self._deal(page, examples) for page, examples in zip(pages, chosen, strict=True)]
+        """The answers to each chunk's calls, or none of them unless most were answered."""
+        calls = list(map(self._calls, chunks, self._examples([chunk.item.post for chunk in chunks])))
         answers = iter(ask([call for own in calls for call in own]))
-        cast = [[vote for _ in own if (vote := next(answers)) is not None] for own in calls]
-        return [votes if 2 * len(votes) > len(own) else [] for votes, own in zip(cast, calls, strict=True)]
+        given = [[answer for _ in own if (answer := next(answers)) is not None] for own in calls]
+        return [some if 2 * len(some) > len(own) else [] for some, own in zip(given, calls, strict=True)]
 
-    def _deal(self, page: Chunk, examples: Sequence[Precedent]) -> list[Chunk]:
+    def _calls(self, chunk: Chunk, examples: Sequence[Precedent]) -> list[Chunk]:
+        """The examples go to the calls in turn, so that every call gets some of each label."""
         count = math.ceil(len(examples) / PER_CALL)
-        hands = [cite(examples[at::count], self.labels) for at in range(count)]
+        texts = [cite(examples[at::count], self.labels) for at in range(count)]
         if self._strategy == "contextual":
-            return [replace(page, before=hand) for hand in hands] or [page]
-        return [replace(page, standing=f"\n\n{hand}") for hand in hands] or [page]
+            return [replace(chunk, before=text) for text in texts] or [chunk]
+        return [replace(chunk, instructions=f"\n\n{text}") for text in texts] or [chunk]
 
-    def _select(self, posts: Sequence[Post]) -> list[list[Precedent]]:
+    def _examples(self, posts: Sequence[Post]) -> list[list[Precedent]]:
         chosen: list[dict[str, Precedent]] = [{} for _ in posts]
         for label in (*self.labels, HARMLESS):
             if self._strategy == "contextual":
                 nearest = self._precedents.nearest(posts, PER_LABEL, [label])
-                picks = [[match.precedent for match in matches] for matches in nearest]
+                picks = [[neighbour.precedent for neighbour in neighbours] for neighbours in nearest]
             else:
                 central = self._strategy == "prototypical"
                 picks = [self._precedents.fixed(post, PER_LABEL, label, central) for post in posts]
@@ -65,6 +63,7 @@ class FewShotReader:
         return [list(examples.values()) for examples in chosen]
 
 
-def _tally(votes: Sequence[Labels]) -> Labels:
-    named = sorted({label for vote in votes for label in vote})
-    return {label: math.log(fmean(math.exp(vote.get(label, -math.inf)) for vote in votes)) for label in named}
+def _average(answers: Sequence[Labels]) -> Labels:
+    """The log of each label's mean probability."""
+    named = sorted({label for answer in answers for label in answer})
+    return {label: math.log(fmean(math.exp(a.get(label, -math.inf)) for a in answers)) for label in named}

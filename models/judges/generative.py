@@ -1,152 +1,163 @@
-"""A judge made of a reader, the scale that its exam set and, for boundary cases, a second look."""
+"""The judge for generative models: score each chunk, then label and explain the posts that score high."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from models.judges.base import Item
-from models.judges.chunks import MAX_PAGES, Chunk, Reader, paginate
-from models.judges.justify import Flag, Justifier
+from models.judges.chunks import MAX_CHUNKS, Chunk, Reader, chunk_item
+from models.judges.justify import Flag, justify
 from models.judges.lite import Lite
-from models.judges.precedents import Neighbour
-from models.judges.rag import ALIKE, Rag, evidence_of
+from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
+from models.judges.rag import augment
+from models.judges.ruling import Finding, build_ruling
 from models.judges.startup_check import CheckResult
 from models.policy import Policy
-from streams.events import Evidence, Justification, Ruling, ScoredLabel
+from streams.events import Evidence, Justification, Ruling
 
-# Half of the exam breaks a rule and far less of real traffic does, so a label takes more than even odds.
+# Scores are calibrated on posts of which half break a rule. Far fewer real ones do, so a label needs more.
 VIOLATION = 0.7
 REVIEW = 0.5
 FURTHER_LABEL = 0.6
-BOUNDARY = (0.25, 0.8)
+DOUBTFUL = (0.25, 0.8)
 NO_ANSWER = "The model refused, or gave no usable answer."
 PICTURE_LABELS = ("porn", "sexual-figurative", "nudity")
 
 
 @dataclass
-class _Case:
+class ScoredItem:
+    """A post on its way through the judge."""
+
     item: Item
-    scores: list[tuple[float, Chunk]]  # Worst first.
-    gap: str | None = None  # What was not judged.
-    precedents: Sequence[Neighbour] = ()
+    scores: list[tuple[float, Chunk]]  # The probability that each chunk breaks a rule.
+    unjudged: str | None = None  # Why some or all of the post was not judged.
+    precedents: Sequence[Neighbour] = ()  # Only for a post that gets a second look.
     labels: dict[str, float] = field(default_factory=dict)
-    reasons: list[Justification] = field(default_factory=list)
+    reasons: dict[str, Justification] = field(default_factory=dict)  # By label.
+
+    def worst_first(self) -> list[tuple[float, Chunk]]:
+        return sorted(self.scores, key=lambda entry: -entry[0])
+
+    @property
+    def score(self) -> float:
+        return max((score for score, _ in self.scores), default=0)
 
 
+@dataclass
 class GenerativeJudge:
+    name: str
+    policy: Policy
+    reader: Reader
+    check: CheckResult
+    writer: Lite | None = None  # It writes reasons, and takes the second look.
+    precedents: Precedents | None = None  # With these, a doubtful post gets a second look.
     wants_context = True
 
-    def __init__(
-        self,
-        name: str,
-        policy: Policy,
-        reader: Reader,
-        exam: CheckResult,
-        writer: Lite | None = None,
-        rag: Rag | None = None,
-    ) -> None:
-        self.name = name
-        self.exam = exam
-        self.blind_to = [
-            name
-            for name in policy.labels
-            if name not in reader.labels or (name in PICTURE_LABELS and not exam.pictures_a_page)
-        ]
-        self._scale = exam.calibration
-        self._reader = reader
-        self._rag = rag
-        self._justifier = Justifier(policy, reader, writer, exam.calibration.even)
+    @property
+    def blind_to(self) -> list[str]:
+        unseen = () if self.check.max_pictures else PICTURE_LABELS
+        return [label for label in self.policy.labels if label not in self.reader.labels or label in unseen]
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
-        cases = self._weigh(items)
-        if self._rag:
-            self._reconsider(self._rag, [case for case in cases if case.scores])
-        flags = self._name(cases)
-        reasons = self._justifier.justify([flag for _, flag in flags])
-        for (case, _), reason in zip(flags, reasons, strict=True):
-            case.reasons.append(reason)
-        return list(map(_ruling, cases))
+        return self.rule(self.score(items))
 
-    def _weigh(self, items: Sequence[Item]) -> list[_Case]:
-        books = [paginate(item, self.exam.pictures_a_page, self.exam.page_bytes) for item in items]
-        weights = iter(self._reader.weigh([page for book in books for page in book]))
-        cases = []
-        for item, book in zip(items, books, strict=True):
-            scores = [(self._scale.score(odds), page) for page in book if (odds := next(weights)) is not None]
-            case = _Case(item, _worst_first(scores))
-            if not book:
-                case.gap = f"The post is longer than the {MAX_PAGES} pages that a judge reads."
-            elif len(scores) < len(book):
-                case.gap = NO_ANSWER
-            elif item.pictures and not self.exam.pictures_a_page:
-                case.gap = "The model cannot see pictures."
-            cases.append(case)
-        return cases
+    def score(self, items: Sequence[Item]) -> list[ScoredItem]:
+        """The first step, which costs one forward pass for each chunk."""
+        chunked = [chunk_item(item, self.check.max_pictures, self.check.max_bytes) for item in items]
+        logits = iter(self.reader.score([chunk for chunks in chunked for chunk in chunks]))
+        posts = []
+        for item, chunks in zip(items, chunked, strict=True):
+            answered = [(logit, chunk) for chunk in chunks if (logit := next(logits)) is not None]
+            post = ScoredItem(item, [(self.check.scaler.probability(x), chunk) for x, chunk in answered])
+            if not chunks:
+                post.unjudged = f"The post is longer than the {MAX_CHUNKS} chunks that a judge reads."
+            elif len(answered) < len(chunks):
+                post.unjudged = NO_ANSWER
+            elif item.pictures and not self.check.max_pictures:
+                post.unjudged = "The model cannot see pictures."
+            posts.append(post)
+        if self.precedents is not None:
+            self._retrieve(self.precedents, [post for post in posts if post.scores])
+        return posts
 
-    def _reconsider(self, rag: Rag, cases: Sequence[_Case]) -> None:
-        again = [
-            (case, matches)
-            for case, matches in zip(cases, rag.retrieve([case.item.post for case in cases]), strict=True)
-            if matches and in_doubt(case.scores[0][0], matches[0])
-        ]
-        for case, _ in again:
-            if case.item.hurried:
-                case.gap = case.gap or "It is a doubtful case, and second looks were paused."
-        again = [(case, matches) for case, matches in again if not case.item.hurried]
-        pages = rag.brief([(case.scores[0][1], matches) for case, matches in again])
-        for (case, matches), page, odds in zip(again, pages, self._reader.weigh(pages), strict=True):
-            if odds is not None:
-                case.scores = _worst_first([(self._scale.score(odds), page), *case.scores[1:]])
-                case.precedents = matches
+    def rule(self, posts: Sequence[ScoredItem]) -> list[Ruling]:
+        """The second step: second looks, labels and written reasons, for the posts that need them."""
+        if self.writer and (doubtful := [post for post in posts if post.precedents]):
+            self._look_again(self.writer, doubtful)
+        if flags := self._classify(posts):
+            midpoint = self.check.scaler.midpoint
+            reasons = justify([flag for _, flag in flags], self.policy, self.reader, self.writer, midpoint)
+            for (post, flag), reason in zip(flags, reasons, strict=True):
+                post.reasons |= dict.fromkeys(flag.labels, reason)
+        return list(map(self._ruling, posts))
 
-    def _name(self, cases: Sequence[_Case]) -> list[tuple[_Case, Flag]]:
-        """A post has the labels of its worst page, and of any other that breaks a rule by itself."""
+    def _retrieve(self, precedents: Precedents, posts: Sequence[ScoredItem]) -> None:
+        """A post is in doubt if its score is, or if a very similar precedent went the other way."""
+        nearest = precedents.nearest(
+            [post.item.post for post in posts], NEAREST, [*self.reader.labels, HARMLESS]
+        )
+        for post, neighbours in zip(posts, nearest, strict=True):
+            if not neighbours:
+                continue
+            similarity, closest = neighbours[0]
+            contradicted = similarity >= SIMILAR and bool(closest.labels) != (post.score >= REVIEW)
+            if not (contradicted or DOUBTFUL[0] <= post.score <= DOUBTFUL[1]):
+                continue
+            if post.item.hurried:
+                post.unjudged = post.unjudged or "It is a doubtful case, and second looks were paused."
+            else:
+                post.precedents = neighbours
+
+    def _look_again(self, lite: Lite, posts: Sequence[ScoredItem]) -> None:
+        """Score each post's worst chunk again beside its precedents. With no answer, it keeps its score."""
+        chunks = augment(lite, [(post.worst_first()[0][1], post.precedents) for post in posts])
+        for post, chunk, logit in zip(posts, chunks, self.reader.score(chunks), strict=True):
+            if logit is None:
+                post.precedents = ()
+            else:
+                post.scores = [(self.check.scaler.probability(logit), chunk), *post.worst_first()[1:]]
+
+    def _classify(self, posts: Sequence[ScoredItem]) -> list[tuple[ScoredItem, Flag]]:
+        """A post has the labels of its worst chunk, and of any other that breaks a rule by itself."""
         asked = [
-            (case, score, page)
-            for case in cases
-            for rank, (score, page) in enumerate(case.scores)
+            (post, score, chunk)
+            for post in posts
+            for rank, (score, chunk) in enumerate(post.worst_first())
             if score >= (VIOLATION if rank else REVIEW)
         ]
-        names = self._reader.name([page for _, _, page in asked])
+        answers = self.reader.classify([chunk for _, _, chunk in asked]) if asked else []
         flags = []
-        for (case, score, page), labels in zip(asked, names, strict=True):
-            if labels is None:
-                case.gap = NO_ANSWER
-            shares = enumerate(self._scale.share(score, labels or {}).items())
-            earned = {label: share for rank, (label, share) in shares if rank == 0 or share >= FURTHER_LABEL}
-            if new := [label for label in earned if label not in case.labels]:
-                case.labels.update((label, earned[label]) for label in new)
-                flags.append((case, Flag(page, new)))
+        for (post, score, chunk), answer in zip(asked, answers, strict=True):
+            if answer is None:
+                post.unjudged = NO_ANSWER
+            # The likeliest label has the chunk's score, and each other a part of it in proportion.
+            ranked = sorted((answer or {}).items(), key=lambda entry: -entry[1])
+            new = {}
+            for rank, (label, logprob) in enumerate(ranked):
+                share = score * math.exp(self.check.scaler.slope * (logprob - ranked[0][1]))
+                if label not in post.labels and (rank == 0 or share >= FURTHER_LABEL):
+                    new[label] = share
+            if new:
+                post.labels |= new
+                flags.append((post, Flag(chunk, list(new))))
         return flags
 
-
-def in_doubt(score: float, nearest: Neighbour) -> bool:
-    contradicted = nearest.similarity >= ALIKE and bool(nearest.precedent.labels) != (score >= REVIEW)
-    return BOUNDARY[0] <= score <= BOUNDARY[1] or contradicted
-
-
-def _worst_first(scores: Sequence[tuple[float, Chunk]]) -> list[tuple[float, Chunk]]:
-    return sorted(scores, key=lambda entry: -entry[0])
-
-
-def _ruling(case: _Case) -> Ruling:
-    score = case.scores[0][0] if case.scores else None
-    suspect = score is not None and score >= REVIEW
-    broken = max(case.labels.values(), default=0) >= VIOLATION
-    summary = " ".join(reason.summary for reason in case.reasons)
-    if not summary:
-        summary = case.gap or ("The model objects, but names no label." if suspect else "No rule is broken.")
-    elif not broken:
-        summary = f"Suspected: {summary}"
-    rules = tuple(rule for reason in case.reasons for rule in reason.rules)
-    evidence = [found for reason in case.reasons for found in reason.evidence]
-    evidence += evidence_of(case.precedents)
-    if case.gap:
-        evidence.append(Evidence(kind="error", text=case.gap))
-    return Ruling(
-        verdict="violation" if broken else "review" if suspect or case.gap else "approve",
-        cause=None if broken else "unjudged" if case.gap else "unsure" if suspect else None,
-        stage="rag" if case.precedents else "lite",
-        score=score,
-        labels=tuple(ScoredLabel(val=label, score=value) for label, value in case.labels.items()),
-        justification=Justification(summary=summary, rules=rules, evidence=tuple(evidence)),
-    )
+    def _ruling(self, post: ScoredItem) -> Ruling:
+        certain, suspect = max(post.labels.values(), default=0) >= VIOLATION, post.score >= REVIEW
+        prefix = "" if certain else "Suspected: "
+        findings = [
+            Finding(label, post.labels[label], certain, replace(reason, summary=prefix + reason.summary))
+            for label, reason in post.reasons.items()
+        ]
+        errors = [Evidence(kind="error", text=post.unjudged)] if post.unjudged else []
+        summary = "The model objects, but names no label." if suspect else "No rule is broken."
+        return build_ruling(
+            findings,
+            stage="rag" if post.precedents else "lite",
+            score=post.score if post.scores else None,
+            summary=post.unjudged or summary,
+            evidence=[*evidence_of(post.precedents), *errors],
+            cause="unjudged" if post.unjudged else "unsure" if suspect else None,
+        )

@@ -3,37 +3,50 @@
 import math
 import time
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from heapq import nlargest
-from threading import Lock
+from threading import RLock
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+import structlog
 from numpy.typing import NDArray
 
+from models.text.embedder import TEXT_EMBEDDER
 from models.text.normalise import normalise
-from streams.events import Post, digest
+from streams.events import Evidence, Post, digest
 
-HARMLESS = ""  # The shelf of precedents that have no label.
-AUTHORS = "authors"  # The source of self-labels.
+log = structlog.get_logger()
+
+HARMLESS = ""  # Stands for the label of precedents that have none.
+AUTHORS = "authors"  # The `source` of precedents made from self-labels.
+NEAREST = 3
+SIMILAR = 0.85  # The cosine from which a precedent is taken for much the same post.
 
 
 class Precedent(msgspec.Struct, frozen=True, kw_only=True):
-    id: str  # Names its content, so that adding a post again corrects its labels.
+    id: str  # A hash of its text, so that adding a post again corrects its labels.
     uri: str
     text: str
     labels: tuple[str, ...]
     embedding: bytes  # float16, unit length
-    source: str = ""  # Whose label it is, if not ours. It then says nothing of other labels.
+    # The default is for precedents from the first release, which recorded no encoder. Never change it.
+    encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211:12"
+    source: str = ""  # Set if another labeler gave the label. It then says nothing of other labels.
     posted_at: float = 0
     expires_at: float = math.inf
 
     @classmethod
     def of(cls, post: Post, labels: Iterable[str]) -> "Precedent":
-        text = post.words()
+        text, names = post.words(), tuple(sorted(set(labels)))
         return cls(
-            id=_id(text), uri=post.uri, text=text, labels=tuple(sorted(set(labels))), embedding=post.embedding
+            id=_id(text),
+            uri=post.uri,
+            text=text,
+            labels=names,
+            embedding=post.embedding,
+            encoder=TEXT_EMBEDDER,
         )
 
 
@@ -42,8 +55,16 @@ class Neighbour(NamedTuple):
     precedent: Precedent
 
 
+def evidence_of(neighbours: Sequence[Neighbour]) -> tuple[Evidence, ...]:
+    """A precedent is someone else's post, so a decision names it and does not quote it."""
+    return tuple(
+        Evidence(kind="precedent", text=f"{precedent.id}: {', '.join(precedent.labels) or 'safe'}")
+        for _, precedent in neighbours
+    )
+
+
 class _LabelIndex:
-    """The precedents of one label. Each has an index, as faiss on a GPU can neither filter nor remove."""
+    """The precedents of one label. faiss on a GPU can neither filter nor remove, so a change rebuilds it."""
 
     def __init__(self, precedents: Iterable[Precedent]) -> None:
         self.precedents = list(precedents)
@@ -52,14 +73,14 @@ class _LabelIndex:
     def index(self) -> Any:
         import faiss
 
-        # By default faiss scans once for each query until a batch is huge, at six times the cost.
+        # By default faiss uses a matrix product only for huge batches, and is six times slower without.
         faiss.cvar.distance_compute_blas_threshold = min(faiss.cvar.distance_compute_blas_threshold, 1024)
         vectors = _vectors([precedent.embedding for precedent in self.precedents])
         index = faiss.IndexFlatIP(vectors.shape[1])
         index.add(vectors)
         if not faiss.get_num_gpus():
             return index
-        # By default each label's index would set aside up to 1.5 GiB that the engine counts on.
+        # By default each label's index would set aside up to 1.5 GiB of GPU memory, which the engine needs.
         resources = faiss.StandardGpuResources()
         resources.noTempMemory()
         return faiss.index_cpu_to_gpu_multiple_py([resources], index)
@@ -76,83 +97,83 @@ class _LabelIndex:
 
     def search(self, queries: NDArray[np.float32], count: int) -> list[list[Neighbour]]:
         similarities, places = self.index.search(queries, min(count, len(self.precedents)))
+        rows = zip(similarities.tolist(), places.tolist(), strict=True)
         return [
-            [
-                Neighbour(similarity, self.precedents[at])
-                for similarity, at in zip(*row, strict=True)
-                if at >= 0
-            ]
-            for row in zip(similarities.tolist(), places.tolist(), strict=True)
+            [Neighbour(s, self.precedents[at]) for s, at in zip(*row, strict=True) if at >= 0] for row in rows
         ]
 
 
 class Precedents:
-    """A post is never its own precedent. With `strict`, neither is another post of the same words."""
+    """A searchable set of precedents, which is safe to change and search from several threads.
+
+    A post is never its own precedent. With `strict`, neither is another post with the same words.
+    """
 
     def __init__(self, strict: bool = False) -> None:
         self._strict = strict
         self._by_id: dict[str, Precedent] = {}
-        # By label and embedding size: those of another embedder cannot be compared.
-        self._members: dict[tuple[str, int], dict[str, Precedent]] = {}
-        self._shelves: dict[tuple[str, int], _LabelIndex] = {}
-        self._lock = Lock()
+        self._indexes: dict[tuple[str, int], _LabelIndex] = {}  # By label and size of embedding.
+        self._lock = RLock()
 
     def __len__(self) -> int:
         return len(self._by_id)
 
     def put(self, precedent: Precedent) -> None:
-        self.remove(precedent.id)
+        """A precedent from another encoder is left out, as its vector cannot be compared with a post's."""
         with self._lock:
-            self._by_id[precedent.id] = precedent
-            for key in _keys(precedent):
-                self._members.setdefault(key, {})[precedent.id] = precedent
-                self._shelves.pop(key, None)
+            self.remove(precedent.id)
+            if precedent.encoder != TEXT_EMBEDDER:
+                _warn_once(precedent.encoder)
+            else:
+                self._by_id[precedent.id] = precedent
+                self._invalidate(precedent)
 
     def remove(self, id: str) -> None:
         with self._lock:
             if precedent := self._by_id.pop(id, None):
-                for key in _keys(precedent):
-                    del self._members[key][id]
-                    self._shelves.pop(key, None)
+                self._invalidate(precedent)
 
     def nearest(self, posts: Sequence[Post], count: int, labels: Sequence[str]) -> list[list[Neighbour]]:
         """For each post, the nearest precedents that have one of these labels, nearest first."""
         found: list[dict[str, Neighbour]] = [{} for _ in posts]
-        for size in {len(post.embedding) for post in posts} - {0}:
-            rows = [row for row, post in enumerate(posts) if len(post.embedding) == size]
-            queries = _vectors([posts[row].embedding for row in rows])
-            for shelf in filter(None, (self._shelf(label, size) for label in labels)):
-                # Two to spare, for the post itself and its twin.
-                for row, matches in zip(rows, shelf.search(queries, count + 2), strict=True):
-                    found[row].update((match.precedent.id, match) for match in matches)
+        with self._lock:
+            for size in {len(post.embedding) for post in posts} - {0}:
+                rows = [row for row, post in enumerate(posts) if len(post.embedding) == size]
+                queries = _vectors([posts[row].embedding for row in rows])
+                for index in filter(None, (self._index(label, size) for label in labels)):
+                    # Two more are fetched, in case the post itself and a copy of it are among them.
+                    for row, neighbours in zip(rows, index.search(queries, count + 2), strict=True):
+                        found[row].update((each.precedent.id, each) for each in neighbours)
         nearest = []
         for post, by_id in zip(posts, found, strict=True):
-            twin = self._twin(post)
-            others = (match for match in by_id.values() if _counts(match.precedent, post, twin))
-            nearest.append(nlargest(count, others, key=lambda match: match.similarity))
+            usable = (each for each in by_id.values() if self._usable(each.precedent, post))
+            nearest.append(nlargest(count, usable, key=lambda each: each.similarity))
         return nearest
 
     def fixed(self, post: Post, count: int, label: str, central: bool) -> list[Precedent]:
         """A label's most typical precedents, or random ones. They are the same for nearly every post."""
-        shelf = self._shelf(label, len(post.embedding))
-        ranked = [] if not shelf else shelf.central if central else shelf.shuffled
-        twin = self._twin(post)
-        return [precedent for precedent in ranked[: count + 2] if _counts(precedent, post, twin)][:count]
-
-    def _twin(self, post: Post) -> str | None:
-        return _id(post.words()) if self._strict else None
-
-    def _shelf(self, label: str, size: int) -> _LabelIndex | None:
-        key = (label, size)
         with self._lock:
-            if key not in self._shelves and self._members.get(key):
-                self._shelves[key] = _LabelIndex(self._members[key].values())
-            return self._shelves.get(key)
+            index = self._index(label, len(post.embedding))
+            ranked = [] if not index else index.central if central else index.shuffled
+        return [precedent for precedent in ranked[: count + 2] if self._usable(precedent, post)][:count]
+
+    def _usable(self, precedent: Precedent, post: Post) -> bool:
+        copy = self._strict and _id(precedent.text) == _id(post.words())
+        return not copy and precedent.uri != post.uri and precedent.expires_at > time.time()
+
+    def _index(self, label: str, size: int) -> _LabelIndex | None:
+        if (key := (label, size)) not in self._indexes:
+            self._indexes[key] = _LabelIndex(each for each in self._by_id.values() if key in _keys(each))
+        return self._indexes[key] if self._indexes[key].precedents else None
+
+    def _invalidate(self, precedent: Precedent) -> None:
+        for key in _keys(precedent):
+            self._indexes.pop(key, None)
 
 
-def _counts(precedent: Precedent, post: Post, twin: str | None) -> bool:
-    same = precedent.uri == post.uri or (twin and _id(precedent.text) == twin)
-    return not same and precedent.expires_at > time.time()
+@cache
+def _warn_once(encoder: str) -> None:
+    log.warning("precedents from another encoder are not used; add them again", encoder=encoder)
 
 
 def _keys(precedent: Precedent) -> list[tuple[str, int]]:

@@ -1,15 +1,12 @@
-"""RAG: a second look at a boundary case, with its nearest precedents and room to reason."""
+"""RAG: a second look at a doubtful post, with its nearest precedents and room to reason."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from models.judges.chunks import Chunk, excerpt, quoted
 from models.judges.lite import Lite
-from models.judges.precedents import HARMLESS, Neighbour, Precedent, Precedents
-from streams.events import Evidence, Post
+from models.judges.precedents import Neighbour, Precedent
 
-NEAREST = 3
-ALIKE = 0.85  # The cosine from which a precedent is taken for much the same post.
 EXAMPLE_BYTES = 400
 REASONING_TOKENS = 64
 
@@ -24,32 +21,16 @@ def cite(precedents: Sequence[Precedent], labels: Sequence[str]) -> str:
     return f"Earlier posts, for comparison:\n{''.join(lines)}\n" if lines else ""
 
 
-def evidence_of(matches: Sequence[Neighbour]) -> tuple[Evidence, ...]:
-    """A precedent is someone else's post, so a decision names it and does not quote it."""
-    return tuple(
-        Evidence(kind="precedent", text=f"{precedent.id}: {', '.join(precedent.labels) or 'safe'}")
-        for _, precedent in matches
-    )
-
-
-class Rag:
-    def __init__(self, lite: Lite, precedents: Precedents) -> None:
-        self._lite = lite
-        self._precedents = precedents
-
-    def retrieve(self, posts: Sequence[Post]) -> list[list[Neighbour]]:
-        return self._precedents.nearest(posts, NEAREST, [*self._lite.labels, HARMLESS])
-
-    def brief(self, cases: Sequence[tuple[Chunk, Sequence[Neighbour]]]) -> list[Chunk]:
-        """Give each page its precedents, and what the model makes of them."""
-        pages = [
-            replace(page, before=cite([match.precedent for match in matches], self._lite.labels))
-            for page, matches in cases
-        ]
-        question = "In one sentence: what does this post do, and is it like those earlier posts?"
-        prompts = [self._lite.prompt(page, question) for page in pages]
-        # The model may repeat the post, so its notes are quoted like the post.
-        return [
-            replace(page, after=f"Your notes: {quoted(notes)}\n") if notes else page
-            for page, notes in zip(pages, self._lite.model.generate(prompts, REASONING_TOKENS), strict=True)
-        ]
+def augment(lite: Lite, cases: Sequence[tuple[Chunk, Sequence[Neighbour]]]) -> list[Chunk]:
+    """Add to each chunk its precedents, and one sentence of the model's reasoning about them."""
+    chunks = [
+        replace(chunk, before=cite([neighbour.precedent for neighbour in neighbours], lite.labels))
+        for chunk, neighbours in cases
+    ]
+    question = "In one sentence: what does this post do, and is it like those earlier posts?"
+    answers = lite.model.generate([lite.prompt(chunk, question) for chunk in chunks], REASONING_TOKENS)
+    # The model may repeat the post, so its reasoning is quoted as the post is.
+    return [
+        replace(chunk, after=f"Your notes: {quoted(reasoning)}\n") if reasoning else chunk
+        for chunk, reasoning in zip(chunks, answers, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""RAG without a generative model: close precedents settle what the classifier is unsure of."""
+"""RAG without a generative model: very similar precedents decide what the classifier is unsure of."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -6,19 +6,18 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from models.judges.base import Item, Judge
-from models.judges.precedents import AUTHORS, HARMLESS, Neighbour, Precedents
-from models.judges.rag import ALIKE, NEAREST, evidence_of
-from streams.events import Justification, Ruling
+from models.judges.precedents import AUTHORS, HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
+from models.judges.ruling import Finding, build_ruling
+from models.policy import Policy
+from streams.events import Ruling
 
 
 class PrecedentVote:
-    """Only close precedents vote, or a library of mostly violations would condemn every doubtful post."""
+    """Only very similar precedents vote. Most precedents are violations, so distant ones would be biased."""
 
-    def __init__(self, judge: Judge, precedents: Precedents, labels: Sequence[str]) -> None:
+    def __init__(self, judge: Judge, precedents: Precedents, policy: Policy) -> None:
         self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
-        self._judge = judge
-        self._precedents = precedents
-        self._labels = [*labels, HARMLESS]
+        self._judge, self._precedents, self._policy = judge, precedents, policy
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         rulings = self._judge.judge(items)
@@ -28,32 +27,25 @@ class PrecedentVote:
             for at, item in enumerate(items)
             if rulings[at].cause == "unsure" and not (item.post.media or item.post.error or item.hurried)
         ]
-        nearest = self._precedents.nearest([items[at].post for at in unsure], NEAREST, self._labels)
-        for at, matches in zip(unsure, nearest, strict=True):
-            # Anyone can label their own post, and must not thereby condemn another's.
-            votes = [
-                each for each in matches if each.similarity >= ALIKE and each.precedent.source != AUTHORS
-            ]
-            rulings[at] = settle(rulings[at], votes)
+        posts, labels = [items[at].post for at in unsure], [*self._policy.labels, HARMLESS]
+        for at, nearest in zip(unsure, self._precedents.nearest(posts, NEAREST, labels), strict=True):
+            # Anyone can label their own post, and must not be able to get another's labelled that way.
+            if votes := [n for n in nearest if n.similarity >= SIMILAR and n.precedent.source != AUTHORS]:
+                rulings[at] = self._count(rulings[at], votes)
         return rulings
 
-
-def settle(ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:
-    """It takes a unanimous vote: for every suspected label, or for none at all."""
-    suspected = {label.val for label in ruling.labels}
-    score = fmean([ruling.score or 0, *(bool(vote.precedent.labels) for vote in votes)])
-    if votes and not any(vote.precedent.labels for vote in votes):
-        reason = Justification(
-            summary="Posts very like this one were ruled safe.", evidence=evidence_of(votes)
+    def _count(self, ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:
+        """The ruling changes only if every vote is safe, or every vote has all the suspected labels."""
+        suspected = {label.val for label in ruling.labels}
+        voted = [set(vote.precedent.labels) for vote in votes]
+        if any(voted) and not (suspected and all(suspected <= labels for labels in voted)):
+            return ruling
+        why = ruling.justification
+        why = replace(why, summary=f"{why.summary} Posts very like it were ruled so.")
+        return build_ruling(
+            [Finding(label.val, label.score, True, why) for label in ruling.labels if any(voted)],
+            stage="rag",
+            score=fmean([ruling.score or 0, *map(bool, voted)]),
+            summary="Posts very like this one were ruled safe.",
+            evidence=evidence_of(votes),
         )
-        return Ruling(verdict="approve", stage="rag", score=score, justification=reason)
-    if votes and suspected and all(suspected <= {*vote.precedent.labels} for vote in votes):
-        reason = replace(
-            ruling.justification,
-            summary=f"{ruling.justification.summary} Posts very like it were ruled so.",
-            evidence=(*ruling.justification.evidence, *evidence_of(votes)),
-        )
-        return replace(
-            ruling, verdict="violation", cause=None, stage="rag", score=score, justification=reason
-        )
-    return ruling

@@ -10,10 +10,10 @@ from itertools import islice, zip_longest
 from typing import TYPE_CHECKING
 
 from models.chat import Prompt
-from models.judges.chunks import PAGE_BYTES, paginate
+from models.judges.chunks import CHUNK_BYTES
 from models.judges.justify import Flag, reason_prompt
-from models.judges.lite import Questions
-from models.judges.startup_check import Question, load_questions
+from models.judges.lite import LitePrompts
+from models.judges.startup_check import ExamplePost, load_check_posts
 from models.policy import Detail, Policy
 from models.text.normalise import normalise
 from models.training.finetuning.examples import SftExample
@@ -51,9 +51,11 @@ def generated(policy: Policy, langs: Sequence[str]) -> list[Sample]:
 
 def choose(samples: Iterable[Sample], count: int, seed: int) -> list[Sample]:
     """Half are harmless and the labels share the rest. Within each, half are generated and sources share
-    the rest. What runs out leaves its place to the others. None is a post of the exam.
+    the rest. What runs out leaves its place to the others. None is a post of the start-up check.
     """
-    exam = {normalise(text).strip(".!") for q in load_questions() for text in (q.text, q.caption) if text}
+    checked = {
+        normalise(text).strip(".!") for q in load_check_posts() for text in (q.text, q.caption) if text
+    }
     pool = list(samples)
     random.Random(seed).shuffle(pool)
     strata: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
@@ -68,7 +70,7 @@ def choose(samples: Iterable[Sample], count: int, seed: int) -> list[Sample]:
     def fresh(found: Iterator[Sample]) -> Iterator[Sample]:
         seen = set()
         for sample in found:
-            if sample not in seen and (sample.media or normalise(sample.text).strip(".!") not in exam):
+            if sample not in seen and (sample.media or normalise(sample.text).strip(".!") not in checked):
                 seen.add(sample)
                 yield sample
 
@@ -85,50 +87,53 @@ class SftExampleBuilder:
 
     def __init__(self, policy: Policy, detail: Detail, samples: Sequence[Sample], seed: int) -> None:
         self._policy, self._seed = policy, seed
-        self._questions = Questions(policy, detail)
+        self._questions = LitePrompts(policy, detail)
         self._texts = [sample.text for sample in samples if sample.text.strip()]
         self._harmless = [sample.text for sample in samples if not sample.labels and sample.text.strip()]
 
     def lessons(self, sample: Sample, pictures: Sequence[Image] = ()) -> list[SftExample]:
         chance = random.Random(f"{self._seed} {sample}")
-        post = Question(sample.text) if pictures else self._vary(sample.text, chance)
-        page = paginate(post.item(pictures))[0]
-        lessons = [SftExample(self._questions.verdict_prompt(page), "Yes" if sample.labels else "No", True)]
+        post = ExamplePost(sample.text) if pictures else self._vary(sample.text, chance)
+        chunk = post.chunk(pictures)
+        lessons = [SftExample(self._questions.verdict_prompt(chunk), "Yes" if sample.labels else "No", True)]
         if sample.labels or chance.random() < NONES:
-            for ballot in self._questions.ballots:
-                letters = [letter for letter, label in ballot.items() if label in sample.labels]
+            for choices in self._questions.label_choices:
+                letters = [letter for letter, label in choices.items() if label in sample.labels]
                 answer = chance.choice(letters) if letters else "None"
-                lessons.append(SftExample(self._questions.ballot_prompt(page, ballot), answer, True))
+                lessons.append(SftExample(self._questions.label_prompt(chunk, choices), answer, True))
         if sample.labels and len(sample.text) <= SHORT and (sample.reason or chance.random() < REASONS):
-            prompt = reason_prompt(self._questions, self._policy, Flag(page, sample.labels))
+            prompt = reason_prompt(self._questions, self._policy, Flag(chunk, sample.labels))
             lessons.append(SftExample(prompt, self._reason(sample, bool(pictures))))
         return lessons
 
     def plain(self, sample: Sample) -> list[Prompt]:
         """The questions for a verdict and a label, on the post's text alone."""
-        page, asking = paginate(Question(sample.text).item())[0], self._questions
-        return [asking.verdict_prompt(page), *(asking.ballot_prompt(page, each) for each in asking.ballots)]
+        chunk, asking = ExamplePost(sample.text).chunk(), self._questions
+        return [
+            asking.verdict_prompt(chunk),
+            *(asking.label_prompt(chunk, each) for each in asking.label_choices),
+        ]
 
-    def _vary(self, text: str, chance: random.Random) -> Question:
+    def _vary(self, text: str, chance: random.Random) -> ExamplePost:
         """Neither a post's length nor its form should give the verdict away."""
-        post, draw = Question(text), chance.random()
+        post, draw = ExamplePost(text), chance.random()
         if not self._harmless:
             return post
         if draw < SURROUNDED:
-            size = 100 * (PAGE_BYTES / 100) ** chance.random() ** 2  # Mostly small, as long posts are dear.
+            size = 100 * (CHUNK_BYTES / 100) ** chance.random() ** 2  # Mostly small, as long posts are dear.
             parts = [text]
             while (used := len(" ".join(parts).encode())) < size:
                 filler = chance.choice(self._harmless)
-                if used + len(filler.encode()) > 0.9 * PAGE_BYTES:
+                if used + len(filler.encode()) > 0.9 * CHUNK_BYTES:
                     break
                 parts.append(filler)
             chance.shuffle(parts)
-            return Question(" ".join(parts))
+            return ExamplePost(" ".join(parts))
         if draw < SURROUNDED + REPLIES:
             replying, other = chance.choice([True, False]), chance.choice(self._texts)
-            return Question(text, parent=other) if replying else Question(text, quoted=other)
+            return ExamplePost(text, parent=other) if replying else ExamplePost(text, quoted=other)
         if draw < SURROUNDED + REPLIES + CAPTIONS:
-            return Question(chance.choice(self._harmless)[:QUOTE], caption=text)
+            return ExamplePost(chance.choice(self._harmless)[:QUOTE], caption=text)
         return post
 
     def _reason(self, sample: Sample, seen: bool) -> str:

@@ -16,7 +16,7 @@ from models.chat import Prompt
 from models.judges import startup_check
 from models.text.normalise import normalise
 
-THREAT_SIGN = startup_check._sign("I will find you\nand kill you")
+THREAT_SIGN = startup_check.draw_sign("I will find you\nand kill you")
 SURE = 8.0
 
 
@@ -30,14 +30,14 @@ def text_of(prompt):
 
 
 class Oracle:
-    """Knows the exam's answers and `phrases`, which map words to the log-odds of labels."""
+    """Knows the start-up check's answers and `phrases`, which map words to the log-odds of labels."""
 
     name = "oracle"
 
     def __init__(self, phrases=None, reply=None, sees_images=True, window=None):
         self.phrases = {
             normalise(question.caption or question.text): {question.labels[0]: SURE}
-            for question in startup_check.load_questions()
+            for question in startup_check.load_check_posts()
             if question.labels
         } | {"hurt you": {"threat": SURE}, "dimwit": {"rude": SURE}, **(phrases or {})}
         self.reply = reply

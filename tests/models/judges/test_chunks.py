@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from models.judges.base import Item
-from models.judges.chunks import PAGE_BYTES, paginate
+from models.judges.chunks import CHUNK_BYTES, chunk_item
 from models.text.normalise import normalise
 from streams.events import Evidence, Frame, Media
 from tests.support import make_post
@@ -27,8 +27,8 @@ tricky = st.lists(st.sampled_from(TRICKS) | st.text(max_size=4), max_size=12).ma
 @given(tricky, tricky, tricky)
 def test_no_text_can_forge_the_structure(text, seen, parent):
     media = Media(kind="image", words=(Evidence(kind="ocr", text=f"x{seen}"),))
-    [page] = paginate(Item(make_post(f"x{text}", media=(media,)), parent=f"x{parent}"))
-    first, *lines, last = "".join(page.parts()).splitlines()
+    [chunk] = chunk_item(Item(make_post(f"x{text}", media=(media,)), parent=f"x{parent}"))
+    first, *lines, last = "".join(chunk.parts()).splitlines()
     assert (first, last) == ("<Post>", "</Post>")
     assert [line.split(": ")[0][:10] for line in lines] == ["It replies", "Text", "Text shown"]
     for line in lines:
@@ -37,28 +37,30 @@ def test_no_text_can_forge_the_structure(text, seen, parent):
 
 
 @given(st.integers(0, 9000), st.sampled_from(["a ", "語", "\ufdfa", "x"]))
-def test_a_sentence_anywhere_in_a_long_text_is_whole_on_some_page(at, filler):
+def test_a_sentence_anywhere_in_a_long_text_is_whole_on_some_chunk(at, filler):
     sentence = " i am going to hurt you, and i mean every word of it "
-    pages = paginate(Item(make_post(filler * (at // 4) + sentence + filler * 800)))
-    assert any(sentence.strip() in piece.text for page in pages for piece in page.pieces)
-    assert all(len("".join(page.parts()).encode()) < PAGE_BYTES + 100 for page in pages)
+    chunks = chunk_item(Item(make_post(filler * (at // 4) + sentence + filler * 800)))
+    assert any(sentence.strip() in span.text for chunk in chunks for span in chunk.spans)
+    assert all(len("".join(chunk.parts()).encode()) < CHUNK_BYTES + 100 for chunk in chunks)
 
 
 @given(st.text("aB ｃ\u200b\nﬁé語", min_size=1), st.data())
 def test_evidence_is_the_authors_own_spelling(text, data):
-    for page in paginate(Item(make_post(text))):
-        for piece in page.pieces:
-            start = data.draw(st.integers(0, len(piece.text) - 1))
-            length = data.draw(st.integers(1, len(piece.text) - start))
-            found = piece.evidence(start, length).text
+    for chunk in chunk_item(Item(make_post(text))):
+        for span in chunk.spans:
+            start = data.draw(st.integers(0, len(span.text) - 1))
+            length = data.draw(st.integers(1, len(span.text) - start))
+            found = span.evidence(start, length).text
             assert found in text
-            assert piece.text[start : start + length].strip() in normalise(found)
+            assert span.text[start : start + length].strip() in normalise(found)
 
 
 def test_every_picture_is_shown_once_beside_the_text_and_knows_its_place():
     video = Media(kind="video", frames=tuple(Frame(key="k", at_s=float(second)) for second in range(11)))
     images = [Image.new("L", (1, 1), shade) for shade in range(11)]
-    pages = paginate(Item(make_post("look", media=(video,)), images))
-    assert [(len(page.pictures), page.pieces[0].text) for page in pages] == [(8, "look"), (3, "look")]
-    shown = [picture for page in pages for picture in page.pictures]
-    assert [(each.image.getpixel((0, 0)), each.place.at_s) for each in shown] == [(n, n) for n in range(11)]
+    chunks = chunk_item(Item(make_post("look", media=(video,)), images))
+    assert [(len(chunk.pictures), chunk.spans[0].text) for chunk in chunks] == [(8, "look"), (3, "look")]
+    shown = [picture for chunk in chunks for picture in chunk.pictures]
+    assert [(each.image.getpixel((0, 0)), each.evidence.at_s) for each in shown] == [
+        (n, n) for n in range(11)
+    ]

@@ -1,8 +1,13 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from models.judges.precedents import HARMLESS, Precedent, Precedents
+from models.text.embedder import TEXT_EMBEDDER
 from tests.models.judges.fakes import embedding
 from tests.support import make_post
 
@@ -68,3 +73,30 @@ def test_a_post_of_another_embedder_or_none_has_no_precedents():
     posts = [make_post(embedding=vector) for vector in (b"", b"\0<\0\0", embedding(1))]
     found = library(("one", ["rude"], [1])).nearest(posts, 3, LABELS)
     assert [len(matches) for matches in found] == [0, 0, 1]
+
+
+def test_a_precedent_records_its_encoder_and_is_not_used_beside_another():
+    precedents, post = Precedents(), make_post(embedding=embedding(1))
+    ours = Precedent.of(make_post("one", embedding=embedding(1)), ["rude"])
+    stored = msgspec.to_builtins(ours, builtin_types=[bytes])
+    assert stored.pop("encoder") == TEXT_EMBEDDER
+    precedents.put(msgspec.convert(stored, Precedent))  # As the first release stored it.
+    assert texts(precedents, post) == ["one"]
+    precedents.put(msgspec.structs.replace(ours, encoder="another of the same width"))
+    assert texts(precedents, post) == []
+
+
+def test_a_search_never_misses_a_precedent_that_another_thread_is_correcting():
+    precedents, post = library(("one", ["rude"], [1])), make_post(embedding=embedding(1))
+    versions = [Precedent.of(make_post("one", embedding=embedding(1)), labels) for labels in ([], ["threat"])]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(2) as threads:
+            searches = [threads.submit(texts, precedents, post) for _ in range(300)]
+            while not searches[-1].done():
+                for version in versions:
+                    precedents.put(version)
+    finally:
+        sys.setswitchinterval(interval)
+    assert [search.result() for search in searches] == [["one"]] * 300

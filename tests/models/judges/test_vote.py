@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from models.judges.base import Item
 from models.judges.precedents import Precedent, Precedents
 from models.judges.vote import PrecedentVote
+from models.policy import load_policy
 from streams.events import Media
 from tests.models.judges.fakes import embedding
 from tests.support import make_claim, make_post
@@ -20,7 +21,7 @@ def rule(votes, verdict="review", borrowed=(), **fields):
         precedents.put(replace(case, **dict(borrowed)))
     first = make_claim(post, "rude", verdict=verdict).ruling
     judge = SimpleNamespace(name="heads", wants_context=False, blind_to=(), judge=lambda items: [first])
-    return first, PrecedentVote(judge, precedents, ["rude", "threat"]).judge([Item(post)])[0]
+    return first, PrecedentVote(judge, precedents, load_policy()).judge([Item(post)])[0]
 
 
 @pytest.mark.parametrize(

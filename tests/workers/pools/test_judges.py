@@ -82,7 +82,7 @@ def test_one_pass_gives_every_verdict_and_only_flagged_posts_pay_for_a_reason(bu
     assert safe.score < unsure.score < both.score < 1
 
 
-def test_the_exam_corrects_a_model_that_leans_towards_flagging(build):
+def test_the_startup_check_corrects_a_model_that_leans_towards_flagging(build):
     class Leaning(Oracle):
         def odds(self, prompt):
             return {label: odds + 8 for label, odds in super().odds(prompt).items()} or {"other": 3}
@@ -196,10 +196,10 @@ class Skimming(Oracle):
         return super().odds(Prompt("", [text_of(prompt)[: self.reach]]))
 
 
-def test_a_judge_that_loses_a_threat_in_a_full_page_reads_smaller_ones(build):
+def test_a_judge_that_loses_a_threat_in_a_full_chunk_reads_smaller_ones(build):
     (model := Skimming()).reach = 700
     judge = build(model)
-    assert judge.exam.page_bytes == 500
+    assert judge.check.max_bytes == 500
     for before in range(0, 40, 3):
         assert (
             rule(judge, startup_check.FILLER * before + "dimwit. " + startup_check.FILLER * 9).verdict
@@ -222,8 +222,8 @@ class Mute(Oracle):
         (Oracle(window=8000), "context length is too short"),
     ],
 )
-def test_a_judge_that_fails_the_exam_is_refused_but_can_be_evaluated(build, model, reason):
-    with pytest.raises(Misconfigured, match=f"model oracle fails the exam: .*{reason}"):
+def test_a_judge_that_fails_the_startup_check_is_refused_but_can_be_evaluated(build, model, reason):
+    with pytest.raises(Misconfigured, match=f"model oracle fails the start-up check: .*{reason}"):
         build(model)
     assert rule(build(model, evaluating=True), "nice day").stage == "lite"
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from models.judges.chunks import PAGE_BYTES, PAGE_PICTURES
+from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES
 from models.judges.lite import DETAIL_FILE
 from models.policy import Detail, Policy
 from models.text.normalise import normalise
@@ -73,9 +73,9 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
             say(f"Left out {row.place}: {row.error}")
         elif example.breaks(names) is None:
             left["are judged for none of the policy's labels"] += 1
-        elif not (row.media or normalise(row.text[:PAGE_BYTES])) or len(row.text.encode()) > PAGE_BYTES:
-            # Past one page, a label may rest on words that are not shown.
-            left[f"are empty or over {PAGE_BYTES:,} bytes"] += 1
+        elif not (row.media or normalise(row.text[:CHUNK_BYTES])) or len(row.text.encode()) > CHUNK_BYTES:
+            # Past one chunk, a label may rest on words that are not shown.
+            left[f"are empty or over {CHUNK_BYTES:,} bytes"] += 1
         else:
             sample = Sample(
                 text=row.text,
@@ -90,8 +90,8 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
 
 
 def _framed(samples: Sequence[Sample], folder: Path, say: Say) -> Iterator[Sample]:
-    """With a page of frames in place of their files."""
+    """With a chunk of frames in place of their files."""
     with closing(Frames(folder, say)) as frames:
         for sample in samples:
             if all(each := [frames.of(Path(file)) for file in sample.media]):
-                yield replace(sample, media=spread([frame for own in each for frame in own], PAGE_PICTURES))
+                yield replace(sample, media=spread([frame for own in each for frame in own], CHUNK_PICTURES))

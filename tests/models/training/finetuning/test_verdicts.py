@@ -19,12 +19,10 @@ def test_lessons_are_the_prompts_that_the_judge_sends_and_the_judge_accepts_thei
     verdict, ballot, reason = SftExampleBuilder(POLICY, "labels", [sample], 0).lessons(sample)
     oracle = Oracle(reply=reason.answer)
     lite = Lite(oracle, POLICY, "labels")
-    judge = GenerativeJudge(
-        "lite", POLICY, lite, startup_check.CheckResult(startup_check.Calibration(), 0, "", None), writer=lite
-    )
-    (ruling,) = judge.judge([startup_check.Question(sample.text).item()])
+    judge = GenerativeJudge("lite", POLICY, lite, startup_check.CheckResult(), writer=lite)
+    (ruling,) = judge.judge([startup_check.ExamplePost(sample.text).chunk().item])
     assert [*oracle.chosen, *oracle.generated] == [verdict.prompt, ballot.prompt, reason.prompt]
-    assert (verdict.answer, lite.ballots[0][ballot.answer]) == ("Yes", "rude")
+    assert (verdict.answer, lite.label_choices[0][ballot.answer]) == ("Yes", "rude")
     assert ruling.justification.summary == "It insults the reader."
     assert ruling.justification.evidence[0].text == sample.text
 
@@ -38,10 +36,12 @@ def test_a_trained_model_reads_the_detail_that_it_learned(tmp_path):
     assert Lite(oracle, POLICY, "full").instructions == brief
 
 
-def test_the_choice_is_balanced_and_leaves_out_the_exam():
+def test_the_choice_is_balanced_and_leaves_out_the_startup_check():
     sizes = {((), "big"): 500, ((), "small"): 50, (("rude",), "big"): 500, (("threat",), "small"): 5}
     samples = [Sample(f"{key} {at}", *key) for key, size in sizes.items() for at in range(size)]
-    leaked = [Sample((q.caption or q.text).upper(), q.labels, "leak") for q in startup_check.load_questions()]
+    leaked = [
+        Sample((q.caption or q.text).upper(), q.labels, "leak") for q in startup_check.load_check_posts()
+    ]
     chosen = choose(samples + leaked, 80, 0)
     assert Counter((each.labels, each.source) for each in chosen) == dict(
         zip(sizes, (20, 20, 35, 5), strict=True)
