@@ -1,4 +1,4 @@
-"""Authors choose where their blobs are. This keeps them from choosing somewhere inside our network."""
+"""Guards against request forgery (SSRF): URLs that authors choose must not lead into our network."""
 
 import errno
 import socket
@@ -15,7 +15,7 @@ _ALSO_PRIVATE = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
 
 class PrivateAddress(OSError):
     def __init__(self) -> None:
-        # One message for all: when a name's addresses fail alike, aiohttp passes the error on as it is.
+        # aiohttp re-raises this error unchanged only if all of a host's addresses give the same message.
         super().__init__(errno.EACCES, "private address")
 
 
@@ -40,7 +40,7 @@ def may_request(url: URL, after: URL | None, allow_loopback: bool) -> bool:
 
 
 def guarded_socket(address_info: tuple[Any, ...], allow_loopback: bool) -> socket.socket:
-    """Make the socket for the address about to be dialled: DNS cannot change its answer after this."""
+    """Check the resolved address as its socket is made, so that DNS rebinding cannot get past the guard."""
     family, kind, protocol, _, address = address_info
     if not may_dial(address[0], allow_loopback):
         raise PrivateAddress

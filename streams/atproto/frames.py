@@ -1,4 +1,4 @@
-"""One message of a relay or Jetstream, turned into events. A bad message is a dead letter, never an error."""
+"""Turns a message of a relay or Jetstream into events. A malformed message becomes a dead letter."""
 
 import json
 import time
@@ -12,8 +12,9 @@ import libipld
 import structlog
 from msgspec.structs import replace
 
-from streams.atproto.records import read_record, storable
-from streams.atproto.syntax import DID, POST_URI, POSTS, TID, cid_text, tid
+from streams.atproto.record_types import RECORD_TYPES, parse_uri
+from streams.atproto.records import storable
+from streams.atproto.syntax import DID, TID, cid_text, tid
 from streams.events import Account, DeadLetter, Delete, Edit, Post, digest
 
 SourceEvent = Post | Edit | Delete | Account | DeadLetter
@@ -22,28 +23,26 @@ MAX_FRAME_BYTES = 5_000_000  # The protocol's cap, and the most that a dead lett
 MAX_OPS = 256  # The protocol allows 200.
 CLOCK_SKEW_S = 300
 
-_POST_PATH = f"{POSTS}/"
+_PATHS = tuple(f"{collection}/" for collection in RECORD_TYPES)
 _CID_BYTES = 36
 
 log = structlog.get_logger()
 
 
 class StreamFrame:
-    """What one message held. `refusal` names the error with which the server is hanging up."""
-
-    __slots__ = ("_origin", "_payload", "_read", "_time", "cursor", "events", "refusal")
+    """The events and cursor of one message. `error` is set if the server is closing with an error frame."""
 
     def __init__(self, payload: bytes, origin: str, read: Callable[["StreamFrame", bytes], None]) -> None:
         self.events: list[SourceEvent] = []
         self.cursor: int | None = None
-        self.refusal: str | None = None
+        self.error: str | None = None
         self._origin, self._payload = origin, payload
         self._time: object = None
-        self._read: dict[str, Post] = {}
+        self._posts_by_cid: dict[str, Post] = {}
         try:
             read(self, payload)
         except Exception as error:  # Any field may be missing or of any type.
-            self._give_up(error)
+            self._dead_letter(error)
 
     @property
     def sent_at(self) -> float:
@@ -59,17 +58,19 @@ class StreamFrame:
     def read_relay(self, payload: bytes) -> None:
         header, body = libipld.decode_dag_cbor_multi(payload)
         if header["op"] == -1:
-            self.refusal = str(body.get("error"))
+            self.error = str(body.get("error"))
         elif header["op"] == 1:
-            self._place(body.get("seq"), body.get("time"))
+            self._set_position(body.get("seq"), body.get("time"))
             if header.get("t") == "#commit":
                 self._commit(body)
-            else:
-                self._notice(header.get("t"), body)
+            elif header.get("t") == "#account":
+                self._account(body["did"], body)
+            elif header.get("t") == "#info":
+                self._info(body)
 
     def read_jetstream_v1(self, payload: bytes) -> None:
         event = _from_json(payload)
-        self._place(event["time_us"], event["time_us"])
+        self._set_position(event["time_us"], event["time_us"])
         if event["kind"] == "commit":
             self._json_commit(event["did"], event["commit"])
         elif event["kind"] == "account":
@@ -78,31 +79,28 @@ class StreamFrame:
     def read_jetstream_v2(self, payload: bytes) -> None:
         message = _from_json(payload)
         if message["$type"] == "error":
-            self.refusal = str(message.get("error"))
+            self.error = str(message.get("error"))
         elif message["$type"] == "message":
             event = message["payload"]
-            self._place(event.get("seq"), event.get("time"))
+            self._set_position(event.get("seq"), event.get("time"))
             if event["$type"].endswith("#commit"):
                 self._json_commit(event["did"], event)
             elif event["$type"].endswith("#account"):
                 self._account(event["did"], event["account"])
             elif event["$type"].endswith("#info"):
-                self._notice("#info", event)
+                self._info(event)
 
-    def _place(self, cursor: object, sent: object) -> None:
+    def _set_position(self, cursor: object, sent: object) -> None:
         self._time = sent
         if type(cursor) is int and 0 <= cursor < 2**53:
             self.cursor = cursor
 
-    def _notice(self, kind: object, body: Any) -> None:
-        if kind == "#account":
-            self._account(body["did"], body)
-        elif kind == "#info":
-            log.warning("source_notice", source=self._origin, name=body.get("name"))
+    def _info(self, body: Any) -> None:
+        log.warning("source_notice", source=self._origin, name=body.get("name"))
 
     def _commit(self, commit: Any) -> None:
-        # Nine commits in ten have no post. Their blocks, nearly all of the bytes, are never looked at.
-        ops = [op for op in commit.get("ops") or () if op["path"].startswith(_POST_PATH)]
+        # Nine commits in ten have no post. Their blocks, which are most of the bytes, are never decoded.
+        ops = [op for op in commit.get("ops") or () if op["path"].startswith(_PATHS)]
         if ops:
             blocks = dict(_blocks(commit.get("blocks") or b""))
             for op in ops[:MAX_OPS]:
@@ -116,16 +114,16 @@ class StreamFrame:
             log.warning("commit_too_big", source=self._origin, cursor=self.cursor)
 
     def _json_commit(self, did: str, op: Any) -> None:
-        if op["collection"] == POSTS:
-            path = _POST_PATH + op["rkey"]
+        if op["collection"] in RECORD_TYPES:
+            path = op["collection"] + "/" + op["rkey"]
             self._op(did, path, op["operation"], op.get("cid"), op.get("rev"), lambda: op["record"])
 
     def _op(
         self, did: str, path: str, action: object, link: object, rev: object, record: Callable[[], object]
     ) -> None:
         uri, now = f"at://{did}/{path}", time.time()
-        if not POST_URI.fullmatch(uri):
-            return self._give_up(ValueError("the post's DID or record key is malformed"))
+        if not (name := parse_uri(uri)):
+            return self._dead_letter(ValueError("the post's DID or record key is malformed"))
         # A rev that is malformed or far ahead would outrank every later edit and delete.
         if not (isinstance(rev, str) and TID.fullmatch(rev) and rev <= tid(now + CLOCK_SKEW_S)):
             rev = tid(self.sent_at)
@@ -135,17 +133,17 @@ class StreamFrame:
         post = Post(uri=uri, cid=cid or digest(uri, rev), did=did, rev=rev, seen_at=now, origin=self._origin)
         if action == "update":
             self.events.append(Edit(uri=uri, did=did, rev=rev, cid=post.cid))
-        if post.cid not in self._read:  # Every op of a commit may name the same large block.
+        if post.cid not in self._posts_by_cid:  # Every op of a commit may name the same large block.
             try:
                 if cid is None:
                     raise ValueError("the post has no valid CID")
-                self._read[post.cid] = read_record(post, record())
+                self._posts_by_cid[post.cid] = name.type.read(post, record())
             except (ValueError, KeyError, RecursionError) as error:
-                self._give_up(error, uri)
-                self._read[post.cid] = replace(
+                self._dead_letter(error, uri)
+                self._posts_by_cid[post.cid] = replace(
                     post, error=f"The record could not be decoded ({_describe(error)})."
                 )
-        return self.events.append(replace(self._read[post.cid], uri=uri))
+        return self.events.append(replace(self._posts_by_cid[post.cid], uri=uri))
 
     def _account(self, did: str, account: Any) -> None:
         active, status = account["active"], account.get("status")
@@ -155,7 +153,7 @@ class StreamFrame:
         status = storable(status[:100]) if isinstance(status, str) else None
         self.events.append(Account(did=did, rev=tid(self.sent_at), active=active, status=status))
 
-    def _give_up(self, error: Exception, key: str = "") -> None:
+    def _dead_letter(self, error: Exception, key: str = "") -> None:
         if not any(isinstance(event, DeadLetter) for event in self.events):
             letter = DeadLetter(
                 pool="ingest",
@@ -178,7 +176,7 @@ def _from_json(payload: bytes) -> Any:
 
 
 def _blocks(car: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Cut a CAR file into (CID, block), undecoded: the library's reader fails whole for one bad block."""
+    """Split a CAR file into undecoded (CID, block) pairs. libipld's reader fails on any one bad block."""
     start = length = shift = 0
     while start < len(car) and shift < 64:
         byte = car[start]

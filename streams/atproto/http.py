@@ -1,48 +1,52 @@
-"""Requests to other people's servers: guarded, capped, within rate limits, quick to fail on a dead host."""
+"""HTTP requests to other people's servers, with an address guard, size caps and per-host back-off."""
 
 import asyncio
+import json
 import math
 import string
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import Any
 from urllib.parse import quote
 
 import aiohttp
-import orjson
 from yarl import URL
 
 from streams.atproto.addresses import PrivateAddress, guarded_socket, may_request
+from streams.errors import Unavailable
 
 MAX_REDIRECTS = 5
 MAX_ERROR_BYTES = 10_000
 LONGEST_PAUSE_S = 600
 SLOWEST_BYTES_PER_S = 20_000  # A host that is slower than this counts as down.
-REMEMBERED_HOSTS = 10_000
+CACHED_HOSTS = 10_000
 TIMEOUT = aiohttp.ClientTimeout(total=None, connect=10, sock_read=20)
 
 
-class TryLater(Exception):
+class FetchError(Unavailable):
+    """Another server did not give what was asked for. The message says why."""
+
+
+class PermanentError(FetchError):
+    """Asking again will not help."""
+
+
+class TryLater(FetchError):
     """It may work in `after_s` seconds."""
 
     def __init__(self, reason: str, after_s: float) -> None:
         super().__init__(reason)
-        self.reason, self.after_s = reason, after_s
+        self.after_s = after_s
 
 
-class PermanentError(Exception):
-    """It will never work."""
+class HttpStatusError(FetchError):
+    """The server answered with an error. `name` is the XRPC error's name, if the body has one."""
 
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.reason = reason
-
-
-class HttpStatusError(Exception):
-    """The server answered with an error, whose meaning depends on what was asked. `name` is XRPC's."""
-
-    def __init__(self, status: int, name: object) -> None:
+    def __init__(self, url: URL, status: int, name: object) -> None:
+        super().__init__(f"{url.host} answered with HTTP {status}")
         self.status, self.name = status, name
 
 
@@ -59,7 +63,7 @@ class Deadline:
 
 @dataclass
 class Host:
-    """What one server has shown of its health and its rate limit. Times are Unix seconds."""
+    """The circuit breaker and rate limit of one server. Times are Unix seconds."""
 
     name: str
     failures: int = 0
@@ -75,7 +79,7 @@ class Host:
         if self.budget < 1:
             raise TryLater(f"the rate limit of {self.name} is spent", self.budget_until - now)
         self.budget -= 1
-        if self.failures:  # This request finds out whether it is back. The others need not wait to.
+        if self.failures:  # This request probes whether the host is back. Meanwhile the others fail fast.
             self.failures += 1
             self.failed(now)
 
@@ -96,7 +100,7 @@ class Host:
             remaining, reset = 0, _number(headers.get("Retry-After")) or reset or 30
         if remaining is not None and reset is not None:
             pause = min(max(reset, 1), LONGEST_PAUSE_S)
-            same_window = now + pause <= self.budget_until + 1  # Then requests under way are counted too.
+            same_window = now + pause <= self.budget_until + 1  # Our count includes requests in flight.
             self.budget = min(self.budget, remaining) if same_window else remaining
             self.budget_until = now + pause
             if status == 429:
@@ -104,29 +108,36 @@ class Host:
 
 
 class GuardedHttpClient:
-    """An HTTP client. `guarded` is for every address that an author chose."""
+    """With `guarded`, it requests only public HTTPS addresses. Use that for any URL that an author chose."""
 
     def __init__(self, *, guarded: bool, allow_loopback: bool = False) -> None:
-        self._guarded, self._allow_loopback = guarded, allow_loopback
-        self._hosts = lru_cache(REMEMBERED_HOSTS)(Host)
+        self._guarded, self.allow_loopback = guarded, allow_loopback
+        self._hosts = lru_cache(CACHED_HOSTS)(Host)
         factory = partial(guarded_socket, allow_loopback=allow_loopback) if guarded else None
         self._session = aiohttp.ClientSession(
-            # No shared pool of connections for a slow host to fill; callers bound their own requests.
+            # A slow host could fill a limited connection pool, so callers limit their own requests.
             connector=aiohttp.TCPConnector(limit=0, socket_factory=factory),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "skysieve"},
             timeout=TIMEOUT,
-            trust_env=False,  # A proxy would dial for us, past the guard.
+            trust_env=False,  # A proxy would open the connection itself, and so bypass the guard.
         )
 
     async def close(self) -> None:
         await self._session.close()
 
+    async def get_json(self, url: URL, max_bytes: int, deadline: Deadline) -> dict[str, Any]:
+        body = bytearray()
+        await self.get(url, body.extend, max_bytes, deadline)
+        if (answer := _json_object(body)) is None:
+            raise PermanentError("the answer is not a JSON object")
+        return answer
+
     async def get(
-        self, url: URL, write: Callable[[bytes], object], max_bytes: int, patience: Deadline
+        self, url: URL, write: Callable[[bytes], object], max_bytes: int, deadline: Deadline
     ) -> None:
-        """Stream the body to `write`. Raises `TryLater`, `PermanentError` or `HttpStatusError`."""
-        allowed_s, received = patience.left_s, 0
+        """Stream the body to `write`. Raises `FetchError`."""
+        allowed_s, received = deadline.left_s, 0
 
         def count_and_write(piece: bytes) -> None:
             nonlocal received
@@ -139,7 +150,7 @@ class GuardedHttpClient:
         except TimeoutError:
             # Only the first host is blamed, and only if it had time. Otherwise an author could
             # stall, then point at any host, to have it marked down.
-            if allowed_s >= patience.total_s / 2 and received < SLOWEST_BYTES_PER_S * allowed_s:
+            if allowed_s >= deadline.total_s / 2 and received < SLOWEST_BYTES_PER_S * allowed_s:
                 raise self._host(url).failed(time.time()) from None
             raise TryLater("the download took too long", 5) from None
 
@@ -149,7 +160,7 @@ class GuardedHttpClient:
     async def _follow(self, url: URL, write: Callable[[bytes], object], max_bytes: int) -> None:
         previous = None
         for _ in range(MAX_REDIRECTS + 1):
-            if self._guarded and not may_request(url, previous, self._allow_loopback):
+            if self._guarded and not may_request(url, previous, self.allow_loopback):
                 raise PermanentError("the address is not HTTPS")
             target = await self._hop(url, write, max_bytes)
             if target is None:
@@ -166,7 +177,7 @@ class GuardedHttpClient:
                 if response.status in (301, 302, 303, 307, 308):
                     return _target(url, response.headers.get("Location", ""))
                 if response.status != 200:
-                    raise HttpStatusError(response.status, await _error_name(response))
+                    raise HttpStatusError(url, response.status, await _error_name(response))
                 await _stream(response, write, max_bytes)
                 return None
         except ValueError as error:
@@ -180,7 +191,7 @@ class GuardedHttpClient:
 
 
 def _target(url: URL, location: str) -> URL:
-    """Where a redirect leads. Its own escapes are kept, since a signed URL is void once rewritten."""
+    """Where a redirect leads. Its escapes are kept, since re-encoding would break a signed URL."""
     checked = url.join(URL(location))
     exact = url.join(URL(quote(location, safe=string.punctuation), encoded=True))
     return checked.origin().join(exact.relative()) if checked.absolute else checked
@@ -199,11 +210,17 @@ async def _stream(response: aiohttp.ClientResponse, write: Callable[[bytes], obj
 
 async def _error_name(response: aiohttp.ClientResponse) -> object:
     body = bytearray()
-    try:
+    with suppress(PermanentError):
         await _stream(response, body.extend, MAX_ERROR_BYTES)
-        return orjson.loads(body)["error"]
-    except (PermanentError, ValueError, LookupError, TypeError):
+    return (_json_object(body) or {}).get("error")
+
+
+def _json_object(body: bytearray) -> dict[str, Any] | None:
+    try:
+        value = json.loads(body)  # The faster parsers refuse a lone surrogate, which posts can hold.
+    except (ValueError, RecursionError):
         return None
+    return value if isinstance(value, dict) else None
 
 
 def _number(header: str | None) -> float | None:

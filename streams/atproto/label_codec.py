@@ -1,4 +1,4 @@
-"""Labels as the protocol writes them.
+"""Encodes labels for signing, for `subscribeLabels` and for `queryLabels`.
 
 cbor2 does the encoding, because libipld turns a signature that begins like a CID into a link.
 """
@@ -13,7 +13,7 @@ _ERROR = cbor2.dumps({"op": -1})
 
 
 class SequencedLabel(NamedTuple):
-    """A label or a negation that has been given its place in the stream."""
+    """A label or a negation with its sequence number in the label log."""
 
     seq: int
     uri: str
@@ -22,12 +22,17 @@ class SequencedLabel(NamedTuple):
     neg: bool
     cts: str
     revision: int
-    key: str | None = None  # The did:key that made `sig`. Through Ozone there is neither.
+    key: str | None = None  # The did:key that made `sig`. Both are None when Ozone does the signing.
     sig: bytes | None = None
 
 
 def signed_bytes(label: SequencedLabel, src: str) -> bytes:
     return cbor2.dumps(_fields(label, src, None))
+
+
+def compact_signature(r: int, s: int, order: int) -> bytes:
+    """The only form that the protocol accepts: 64 bytes, with the lower of the two valid values of `s`."""
+    return r.to_bytes(32) + min(s, order - s).to_bytes(32)
 
 
 def frame(label: SequencedLabel, src: str) -> bytes:
@@ -43,7 +48,7 @@ def as_json(label: SequencedLabel, src: str) -> dict[str, Any]:
 
 
 def _fields(label: SequencedLabel, src: str, sig: object) -> dict[str, Any]:
-    """In DAG-CBOR's order of keys, as is every map in this file. What is absent or false is left out."""
+    """Keys are in DAG-CBOR's order, as in every map of this file. Absent and false fields are left out."""
     fields = {
         "cid": label.cid,
         "cts": label.cts,

@@ -1,4 +1,4 @@
-"""A post record, from CBOR or JSON, read as far as it can be. Nothing upstream checks its schema."""
+"""Parses records, decoded from CBOR or JSON. Relays check no schema, so any field may have any shape."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streams.atproto.syntax import cid_text
 from streams.events import MAX_MEDIA, Media, Post
 
-MAX_SUBTITLES = 32  # A video has 20.
+MAX_SUBTITLES = 32  # The lexicon allows 20.
 MAX_VALUES = 10_000  # Of every type, at every depth. A full gallery has about 300.
 MAX_CHARACTERS = 100_000  # In the whole record. Its text holds 3,000 bytes.
 
@@ -26,17 +26,17 @@ def storable(text: str) -> str:
     return _UNSTORABLE.sub("\ufffd", text)
 
 
-def read_record(post: Post, record: object) -> Post:
-    """Fill a post, of which only the names are known so far, from its record."""
+def read_post(post: Post, record: object) -> Post:
+    """Fill in a post, which so far has only its identifiers, from an `app.bsky.feed.post` record."""
     if not isinstance(record, dict):
         return replace(post, error="The record is not a map.")
-    found = _Findings()
+    reader = _RecordReader()
     text = record.get("text", "")
     if not isinstance(text, str):
-        found.error = "The record's text is not a string."
-    text = found.words(text)
-    found.embed(record.get("embed"))
-    found.other_blobs(record)
+        reader.error = "The record's text is not a string."
+    text = reader.text(text)
+    reader.embed(record.get("embed"))
+    reader.other_blobs(record)
     features = [
         feature for facet in _items(record.get("facets")) for feature in _items(_at(facet, "features"))
     ]
@@ -44,24 +44,24 @@ def read_record(post: Post, record: object) -> Post:
     return replace(
         post,
         text=text,
-        attached=found.strings(found.attached),
-        langs=found.strings(_items(record.get("langs"))),
-        tags=found.strings([*(_at(each, "tag") for each in features), *_items(record.get("tags"))]),
-        links=found.strings(
-            [*(_at(each, "uri") for each in features), *_entities(record, "link"), *found.links]
+        attached=reader.strings(reader.attached),
+        langs=reader.strings(_items(record.get("langs"))),
+        tags=reader.strings([*(_at(each, "tag") for each in features), *_items(record.get("tags"))]),
+        links=reader.strings(
+            [*(_at(each, "uri") for each in features), *_entities(record, "link"), *reader.links]
         ),
-        mentions=found.strings([*(_at(each, "did") for each in features), *_entities(record, "mention")]),
-        self_labels=found.strings(_at(label, "val") for label in labels),
-        parent=found.words(_at(record, "reply", "parent", "uri")) or None,
-        root=found.words(_at(record, "reply", "root", "uri")) or None,
-        quote=found.words(found.quote) or None,
-        media=tuple(found.media),
-        error=found.error,  # Last, since reading any field may set it.
+        mentions=reader.strings([*(_at(each, "did") for each in features), *_entities(record, "mention")]),
+        self_labels=reader.strings(_at(label, "val") for label in labels),
+        parent=reader.text(_at(record, "reply", "parent", "uri")) or None,
+        root=reader.text(_at(record, "reply", "root", "uri")) or None,
+        quote=reader.text(reader.quote) or None,
+        media=tuple(reader.media),
+        error=reader.error,  # Last, since reading any field may set it.
     )
 
 
-class _Findings:
-    """What has been read of one record, held within the limits."""
+class _RecordReader:
+    """Collects the text, links and media of one record, up to the limits."""
 
     def __init__(self) -> None:
         self.attached: list[str] = []
@@ -70,7 +70,7 @@ class _Findings:
         self.quote: object = None
         self.error: str | None = None
         self._blobs: set[str | None] = set()
-        self._room = MAX_CHARACTERS
+        self._characters_left = MAX_CHARACTERS
 
     def embed(self, embed: object) -> None:
         match embed:
@@ -83,6 +83,7 @@ class _Findings:
                 self._attachment(embed)
 
     def other_blobs(self, record: object) -> None:
+        """Add the blobs that no known field refers to, so that an unknown field cannot hide one."""
         for count, node in enumerate(_walk(record)):
             if count == MAX_VALUES:
                 self.error = f"The record has over {MAX_VALUES:,} values; the rest were not read."
@@ -90,17 +91,17 @@ class _Findings:
             if (cid := _blob_cid(node)) and cid not in self._blobs:
                 self._add("video" if str(_at(node, "mimeType")).startswith("video/") else "image", node)
 
-    def words(self, value: object) -> str:
+    def text(self, value: object) -> str:
         """The text of a field, whatever its shape."""
         text = value if isinstance(value, str) else "\n".join(_strings_in(value))
-        if len(text) > self._room:
+        if len(text) > self._characters_left:
             self.error = f"The record has over {MAX_CHARACTERS:,} characters; the rest was not read."
-            text = text[: self._room]
-        self._room -= len(text)
+            text = text[: self._characters_left]
+        self._characters_left -= len(text)
         return storable(text)
 
     def strings(self, values: Iterable[object]) -> tuple[str, ...]:
-        return tuple(filter(None, dict.fromkeys(self.words(value) for value in values if value)))
+        return tuple(filter(None, dict.fromkeys(self.text(value) for value in values if value)))
 
     def _attachment(self, embed: object) -> None:
         match embed:
@@ -143,7 +144,7 @@ class _Findings:
             self.error = f"The record has over {MAX_MEDIA} media or subtitles; the rest were not read."
         if cid and len(self.media) < MAX_MEDIA:
             kept = tuple(filter(None, subtitles[:MAX_SUBTITLES]))
-            self.media.append(Media(kind=kind, cid=cid, alt=self.words(alt), subtitles=kept))
+            self.media.append(Media(kind=kind, cid=cid, alt=self.text(alt), subtitles=kept))
         else:
             self.attached += _strings_in(alt)
 
@@ -182,5 +183,5 @@ def _walk(root: object, skip: frozenset[str] = frozenset()) -> Iterator[object]:
 
 
 def _strings_in(root: object) -> list[str]:
-    machinery = frozenset({"$type", "$link", "$bytes", "cid", "mimeType"})
-    return [node for node in islice(_walk(root, machinery), MAX_VALUES) if isinstance(node, str)]
+    not_prose = frozenset({"$type", "$link", "$bytes", "cid", "mimeType"})
+    return [node for node in islice(_walk(root, not_prose), MAX_VALUES) if isinstance(node, str)]

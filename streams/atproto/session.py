@@ -1,4 +1,4 @@
-"""Calls as a logged-in account, through its PDS. The SDK keeps the session fresh."""
+"""XRPC calls as a logged-in account, through its PDS. The SDK refreshes the session's tokens."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,14 +13,14 @@ from atproto_client.request import Request
 from yarl import URL
 
 from streams.atproto.addresses import may_request
+from streams.atproto.identity import Identity
 from streams.errors import Misconfigured, Unavailable
-from streams.labeler.directory import Identity
 
 TIMEOUT_S = 20
 
 
 class XrpcError(Misconfigured):
-    """The server understood, and said no. `name` is XRPC's."""
+    """The server refused the call. `name` is the XRPC error's name."""
 
     def __init__(self, method: str, status: int, name: str, message: str) -> None:
         super().__init__(f"{method}: {message or name}")
@@ -33,20 +33,20 @@ class Session:
     def __init__(
         self, account: Identity, password: str, allow_loopback: bool, code: str | None = None
     ) -> None:
-        """`code` is the emailed one of an account with two-factor sign-in."""
+        """`code` is the emailed sign-in code, for an account with two-factor sign-in."""
         if not (account.pds and may_request(URL(account.pds), None, allow_loopback)):
             raise Misconfigured(f"the DID document of {account.did} names no PDS with HTTPS")
         self._client = Client(account.pds, Request(timeout=TIMEOUT_S))
-        with _explained(f"logging in as {account.did}"):
+        with _translating_errors(f"logging in as {account.did}"):
             self._client.login(account.did, password, auth_factor_token=code, fetch_bsky_profile=False)
 
     def query(self, method: str, params: Mapping[str, Any], proxy: str | None = None) -> Any:
-        with _explained(method):
+        with _translating_errors(method):
             return self._client.invoke_query(method, DotDict(dict(params)), headers=_headers(proxy)).content
 
     def call(self, method: str, body: Mapping[str, Any] | None = None, proxy: str | None = None) -> Any:
         headers = _headers(proxy) | ({"Content-Type": "application/json"} if body else {})
-        with _explained(method):
+        with _translating_errors(method):
             return self._client.invoke_procedure(
                 method, content=body and orjson.dumps(body), headers=headers
             ).content
@@ -57,7 +57,7 @@ def _headers(labeler: str | None) -> dict[str, str]:
 
 
 @contextmanager
-def _explained(method: str) -> Iterator[None]:
+def _translating_errors(method: str) -> Iterator[None]:
     try:
         yield
     except RequestErrorBase as error:

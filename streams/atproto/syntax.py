@@ -1,14 +1,10 @@
-"""The protocol's names: DIDs, post URIs, CIDs and TIDs."""
+"""The protocol's identifiers: DIDs, CIDs and TIDs."""
 
 import re
 
 import libipld
 
-POSTS = "app.bsky.feed.post"
 DID = re.compile(r"did:[a-z]{1,32}:[\w.:%-]{0,2000}[\w.-]", re.ASCII)
-POST_URI = re.compile(
-    rf"at://(?P<did>{DID.pattern})/{re.escape(POSTS)}/(?P<rkey>[\w.:~-]{{1,512}})", re.ASCII
-)
 TID = re.compile(r"[2-7a-j][2-7a-z]{12}")
 
 _TID_DIGITS = "234567abcdefghijklmnopqrstuvwxyz"

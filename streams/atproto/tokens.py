@@ -1,4 +1,4 @@
-"""Checking the service token with which a user's PDS signs a call on the user's behalf."""
+"""Verifies the service token (a JWT) with which a user's PDS signs a call on the user's behalf."""
 
 import time
 from collections import deque
@@ -11,16 +11,17 @@ from atproto_crypto.did import parse_did_key
 from atproto_crypto.verify import verify_signature
 from atproto_server.auth.jwt import parse_jwt
 from atproto_server.exceptions import TokenDecodeError
+from cachetools import TTLCache
 
+from streams.atproto.client import NetworkClient
+from streams.atproto.http import FetchError, TryLater
+from streams.atproto.label_codec import compact_signature
 from streams.atproto.syntax import DID
-from streams.labeler.directory import Directory, Unresolved
-from streams.labeler.keys import compact_signature
-from streams.labeler.reports import TooMany
 
 SKEW_S = 60
-LONGEST_LIFE_S = 3600  # A PDS grants no more. Used tokens are remembered for far longer.
+MAX_LIFETIME_S = 3600  # A PDS grants no more. Used tokens are remembered for far longer.
 KEY_TTL_S = 300
-LOOKUPS_A_SECOND = 10  # Anyone can cause one, and the PLC directory limits our address.
+LOOKUPS_PER_S = 10  # Anyone can cause a lookup, and the PLC directory rate-limits us.
 ORDERS = {"ES256K": SECP256K1_CURVE_ORDER, "ES256": P256_CURVE_ORDER}
 
 
@@ -45,13 +46,13 @@ class Claims(msgspec.Struct):
     nbf: float = 0
 
 
-class Tokens:
-    """The caller has to refuse a `jti` that it has seen."""
+class TokenVerifier:
+    """It does not detect replays: the caller has to refuse a `jti` that it has seen."""
 
-    def __init__(self, did: str, directory: Directory) -> None:
-        self._audiences, self._directory = (did, f"{did}#atproto_labeler"), directory
-        self._keys: dict[str, tuple[float, str | None]] = {}  # Oldest first.
-        self._lookups = deque([0.0] * LOOKUPS_A_SECOND, LOOKUPS_A_SECOND)
+    def __init__(self, did: str, client: NetworkClient) -> None:
+        self._audiences, self._client = (did, f"{did}#atproto_labeler"), client
+        self._keys = TTLCache[str, str | None](KEY_TTL_S * LOOKUPS_PER_S, KEY_TTL_S)
+        self._lookups = deque([0.0] * LOOKUPS_PER_S, LOOKUPS_PER_S)
 
     async def verify(self, token: str, method: str) -> Claims:
         try:
@@ -62,36 +63,30 @@ class Tokens:
         now = time.time()
         if claims.exp <= now:
             raise BadToken("JwtExpired", "the token has expired")
-        if max(claims.iat, claims.nbf, claims.exp - LONGEST_LIFE_S) > now + SKEW_S:
+        if max(claims.iat, claims.nbf, claims.exp - MAX_LIFETIME_S) > now + SKEW_S:
             raise BadToken("BadJwt", "the token is not valid yet, or for too long")
         if claims.aud not in self._audiences:
             raise BadToken("BadJwtAudience", "the token is for another service")
         if claims.lxm != method:
             raise BadToken("BadJwtLexiconMethod", f"the token is not for {method}")
-        known_at, key = self._keys.get(claims.iss, (0.0, None))
-        if now < known_at + KEY_TTL_S and _signs(key, alg, signed, signature):
-            return claims
-        if _signs(await self._look_up(claims.iss, now), alg, signed, signature):
-            return claims
-        raise BadToken("BadJwtSignature", "the token was not signed by its issuer")
+        if not _signs(self._keys.get(claims.iss), alg, signed, signature):  # The key may have changed.
+            key = self._keys[claims.iss] = await self._look_up_key(claims.iss, now)
+            if not _signs(key, alg, signed, signature):
+                raise BadToken("BadJwtSignature", "the token was not signed by its issuer")
+        return claims
 
-    async def _look_up(self, did: str, now: float) -> str | None:
+    async def _look_up_key(self, did: str, now: float) -> str | None:
         if now < self._lookups[0] + 1:
-            raise TooMany
+            raise TryLater("too many DIDs are being looked up", 1)
         self._lookups.append(now)
         try:
-            key = (await self._directory.identity(did)).signing_key
-        except Unresolved:  # Its message would tell a stranger what this machine can reach.
+            return (await self._client.identity(did)).signing_key
+        except FetchError:  # Its message would tell a stranger what this machine can reach.
             raise BadToken("BadJwtIss", "the token's issuer cannot be resolved") from None
-        self._keys.pop(did, None)
-        self._keys[did] = now, key
-        if len(self._keys) > KEY_TTL_S * LOOKUPS_A_SECOND:
-            del self._keys[next(iter(self._keys))]
-        return key
 
 
 def _signs(key: str | None, alg: str, signed: bytes, signature: bytes) -> bool:
-    """Bluesky's servers accept either `s` in a token, though not in a label."""
+    """Bluesky's servers accept a high `s` in a token's signature, though not in a label's."""
     r, s = int.from_bytes(signature[:32]), int.from_bytes(signature[32:])
     if not key or len(signature) != 64 or s >= ORDERS[alg]:
         return False

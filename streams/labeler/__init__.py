@@ -1,1 +1,1 @@
-"""What a labeler keeps and how it speaks: keys, the outbox, the label log, reports."""
+"""The labeler's stored state: signing keys, the outbox, the label log, the breaker and reports."""

@@ -1,4 +1,4 @@
-"""One label on one post: what should be public, what is, and so what has to be sent, and how soon."""
+"""A row of the outbox: one label on one post, as it should be published and as it has been."""
 
 from typing import Literal
 
@@ -7,37 +7,37 @@ import msgspec
 from streams.atproto.label_codec import SequencedLabel
 from streams.times import timestamp
 
-# Turns, lowest first. New labels of machines lie between a person's and the negations for deleted posts.
+# Priorities. The lowest is sent first. A machine's label has one from MACHINE up to MACHINE + 5.
 CORRECTION, PERSON, MACHINE, DELETED = 0, 1, 2, 10
-NEGATIONS = ""  # Their lane. Any other lane is the value of the new labels in it.
+NEGATIONS = ""  # The lane (queue) of all negations. New labels wait in a lane named after their value.
 
 Withheld = Literal["trial", "discarded", "retracted", "removed"]
 
 
 def machine_rank(severity: int, score: float) -> float:
-    """Gravest first, and among equals the surest."""
+    """The priority of a machine's label: the most severe first, and then the highest score."""
     return MACHINE + 5 - severity + 0.99 * (1 - score)
 
 
 class Entry(msgspec.Struct):
-    """Only the difference between the two sides is sent, so a label withdrawn in time leaves no trace."""
+    """Only a difference between `cid` and `sent_cid` is sent, so a label withdrawn in time never is."""
 
     uri: str
     val: str
 
     revision: int = 0
-    cid: str | None = None  # The version on which the ledger has the label, if on any.
+    cid: str | None = None  # The version that the ledger has labelled. None if the label does not stand.
     decided_at: float = 0.0
-    rank: float = MACHINE
+    rank: float = MACHINE  # Its priority as a new label.
     deleted: bool = False
-    withheld: Withheld | None = None  # Why it stays private all the same.
+    withheld: Withheld | None = None  # Why it is not published although it stands.
     withheld_at: float = 0.0
 
-    sent_cid: str | None = None  # The version on which the public has it.
+    sent_cid: str | None = None  # The version that the published label names. None if none is public.
     sent_at: float = 0.0
 
-    lane: str | None = None  # These three follow from the rest, and are stored for the index.
-    turn: float | None = None
+    lane: str | None = None  # `queue` derives these three, which are stored so that they can be indexed.
+    priority: float | None = msgspec.field(default=None, name="turn")  # The column is named `turn`.
     waiting_since: float | None = None
 
     def withhold(self, why: Withheld, now: float) -> None:
@@ -46,17 +46,17 @@ class Entry(msgspec.Struct):
     def queue(self, now: float) -> None:
         wanted, lane = None if self.withheld else self.cid, self.lane
         if self.sent_cid == wanted:
-            self.lane = self.turn = self.waiting_since = None
+            self.lane = self.priority = self.waiting_since = None
             return
         if self.sent_cid:  # After an edit too: a negation sent later would cancel the new label.
-            self.lane, self.turn = NEGATIONS, DELETED if self.deleted else CORRECTION
+            self.lane, self.priority = NEGATIONS, DELETED if self.deleted else CORRECTION
         else:
-            self.lane, self.turn = self.val, self.rank
+            self.lane, self.priority = self.val, self.rank
         if self.lane != lane:
             self.waiting_since = now
 
     def send(self, now: float) -> SequencedLabel:
-        """Take the step that is queued."""
+        """Make the queued label or negation, and record it as sent."""
         cid, neg = str(self.sent_cid or self.cid), bool(self.sent_cid)
         self.sent_cid = None if neg else cid
         self.sent_at = max(now, self.sent_at + 0.002)  # The later `cts` wins, to the millisecond.

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from streams.atproto.label_codec import compact_signature
 from streams.errors import Misconfigured
 
 
@@ -31,11 +32,6 @@ class Key:
     def sign(self, message: bytes) -> bytes:
         r, s = decode_dss_signature(self._private.sign(message, ec.ECDSA(SHA256())))
         return compact_signature(r, s, SECP256K1_CURVE_ORDER)
-
-
-def compact_signature(r: int, s: int, order: int) -> bytes:
-    """The one form that the protocol accepts: 64 bytes, with the lower of the two valid values of `s`."""
-    return r.to_bytes(32) + min(s, order - s).to_bytes(32)
 
 
 def load_keys(folder: Path) -> list[Key]:
@@ -61,7 +57,7 @@ def add_key(folder: Path, did: str) -> Key:
             file.write(msgspec.json.encode(_File(did, f"{secret:064x}")))
             file.flush()
             os.fsync(file.fileno())
-            os.link(file.name, folder / f"key-{number:03}.json")  # Whole or not at all, and over nothing.
+            os.link(file.name, folder / f"key-{number:03}.json")  # Atomic, and fails if the file exists.
     except OSError as error:
         raise Misconfigured(f"key folder {folder}: {error.strerror}") from None
     return Key(did, secret)

@@ -1,4 +1,4 @@
-"""The label log: all that was ever published, in order. Only what is committed here is sent."""
+"""The label log: everything that was ever published, in order. Nothing is sent before it is committed."""
 
 import time
 from collections.abc import Sequence
@@ -12,24 +12,24 @@ from streams.labeler.state_store import LOCK
 from streams.storage.database import Database
 from streams.storage.schema import label_log
 
-NARROW = 5000  # A prefix with more labels than this is met sooner by walking the log than by sorting them.
+NARROW = 5000  # For a prefix with more labels than this, scanning the log is faster than sorting them.
 
 _c = label_log.c
 _LABELS = sa.select(*(_c[name] for name in SequencedLabel._fields))
 _LATEST = _c.latest == sa.true()
-_UNINDEXED_SEQ = _c.seq + 0  # Keeps the planner on the index of URIs.
+_UNINDEXED_SEQ = _c.seq + 0  # Adding 0 makes the query planner use the index on `uri`, not `seq`.
 
 
 class LabelLog:
     def __init__(self, database: Database, key: Key | None) -> None:
         self.key = key
         self._database = database
-        # Each start counts on from the clock, in microseconds. So `seq` goes forward even when the
-        # database went back, and stays below the protocol's 2**53 until the year 2255.
+        # At each start, `seq` jumps to the clock in microseconds. It thus keeps rising after the database
+        # is restored from a backup, and stays below the protocol's 2**53 until the year 2255.
         self.floor = time.time_ns() // 1000
 
     def append(self, connection: sa.Connection, labels: Sequence[SequencedLabel], now: float) -> None:
-        """Number, sign and store labels, no two of one `uri` and `val`. The caller holds the lock."""
+        """Number, sign and store labels, which must differ in `uri` or `val`. The caller holds `LOCK`."""
         seq, number, at = _last(connection)
         seq, at = max(seq, self.floor), max(at, now)
         rows = [
@@ -50,7 +50,7 @@ class LabelLog:
         return self._under_current_key(labels)
 
     def query(self, patterns: Sequence[str], after: int, limit: int) -> list[SequencedLabel]:
-        """The latest word on each `uri` and `val`, by `seq`. A pattern is a URI, or a prefix and `*`."""
+        """The latest label or negation of each `uri` and `val`. A pattern is a URI, or a prefix and `*`."""
         patterns = [pattern for pattern in patterns if pattern.isascii() and pattern.isprintable()]
         exact = [pattern for pattern in patterns if not pattern.endswith("*")]
         seqs: set[int] = set()
@@ -82,6 +82,7 @@ class LabelLog:
 
 
 def sent_since(connection: sa.Connection, moment: float) -> int:
+    """How many labels and negations were logged after `moment`."""
     first = connection.scalar(sa.select(_c.number).where(_c.at > moment).order_by(_c.at, _c.number).limit(1))
     return 0 if first is None else _last(connection)[1] - int(first) + 1
 

@@ -1,10 +1,10 @@
-"""The durable outbox, from which labels enter the log in their turn and within Bluesky's budget."""
+"""The durable outbox, from which labels enter the log by priority and within Bluesky's rate limits."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+import msgspec
 import sqlalchemy as sa
-from msgspec.structs import asdict
 
 from streams.labeler import state_store
 from streams.labeler.entry import NEGATIONS, PERSON, Entry
@@ -16,7 +16,7 @@ from streams.storage.database import Database, among, upsert
 from streams.storage.schema import cases, label_outbox
 
 PAGE = 1000
-MARGIN_S = 0.1  # Bluesky counts arrivals, which may bunch up on the way.
+MARGIN_S = 0.1  # Each window is widened by this, since labels can bunch up on their way to Bluesky.
 
 _c = label_outbox.c
 
@@ -29,7 +29,7 @@ class Lane(NamedTuple):
 
 def load_entries(connection: sa.Connection, uris: Iterable[str]) -> dict[tuple[str, str], Entry]:
     return {
-        (row.uri, row.val): Entry(**row._mapping)
+        (row.uri, row.val): msgspec.convert(row._asdict(), Entry)
         for these in among(_c.uri, uris)
         for row in connection.execute(label_outbox.select().where(these))
     }
@@ -38,11 +38,11 @@ def load_entries(connection: sa.Connection, uris: Iterable[str]) -> dict[tuple[s
 def save_entries(connection: sa.Connection, entries: Collection[Entry], now: float) -> None:
     for entry in entries:
         entry.queue(now)
-    upsert(connection, label_outbox, list(map(asdict, entries)))
+    upsert(connection, label_outbox, msgspec.to_builtins(list(entries)))
 
 
 def pages(database: Database, uri: sa.Column[str], condition: sa.ColumnElement[bool]) -> Iterator[list[str]]:
-    """The URIs of matching rows, in pieces small enough for a transaction that holds up no one."""
+    """The URIs of matching rows, in pages small enough for a short transaction each."""
     query = sa.select(uri).distinct().where(condition).order_by(uri).limit(PAGE)
     last = ""
     while True:
@@ -60,14 +60,14 @@ def send_due(
     budget: Mapping[int, int],
     declared: Collection[str],
     now: float,
-    most: int = PAGE,
+    limit: int = PAGE,
 ) -> int:
-    """Move what is due into the log, and count it. `budget` gives the limit for each span of seconds."""
-    with database.read() as connection:  # Most calls find nothing, and need not queue to write.
+    """Move what is due into the log, and count it. `budget` maps a window in seconds to its limit."""
+    with database.read() as connection:  # Most calls find nothing, and so need not wait for the write lock.
         if not _due(connection, budget, declared, now, 1):
             return 0
     with database.write([LOCK]) as connection:
-        entries, sent = _due(connection, budget, declared, now, most), []
+        entries, sent = _due(connection, budget, declared, now, limit), []
         known = load_cases(connection, cases.c.uri, {entry.uri for entry in entries})
         for entry in entries:
             if entry.sent_cid or not withdrawn_since(
@@ -89,25 +89,23 @@ def backlog(database: Database) -> list[Lane]:
 
 
 def _due(
-    connection: sa.Connection, budget: Mapping[int, int], declared: Collection[str], now: float, most: int
+    connection: sa.Connection, budget: Mapping[int, int], declared: Collection[str], now: float, limit: int
 ) -> list[Entry]:
     if connection.scalar(sa.select(_c.lane).where(_c.lane >= NEGATIONS).limit(1)) is None:
         return []
     used = {span: sent_since(connection, now - span - MARGIN_S) for span in budget}
-    room = min(most, *(budget[span] - used[span] for span in budget))
+    room = min(limit, *(budget[span] - used[span] for span in budget))
     if room <= 0:
         return []
     holds, entries = state_store.load(connection, State).holds, []
     for lane in (NEGATIONS, *declared):
         query = label_outbox.select().where(_c.lane == lane).order_by(_c.turn, _c.waiting_since).limit(room)
         rows = connection.execute(query.where(_c.turn <= PERSON) if lane in holds else query)
-        entries += [Entry(**row._mapping) for row in rows]
-    entries.sort(key=lambda entry: (entry.turn, entry.waiting_since))
-    # Each turn leaves a hundredth of the budget to those before it, so that a flood delays no correction.
+        entries += [msgspec.convert(row._asdict(), Entry) for row in rows]
+    entries.sort(key=lambda entry: (entry.priority, entry.waiting_since))
+    # Priority p may use (100 - p)% of each rate limit, so that a flood of labels delays no correction.
     return [
         entry
         for ahead, entry in enumerate(entries[:room])
-        if all(
-            used[span] + ahead < limit * (1 - int(entry.turn or 0) / 100) for span, limit in budget.items()
-        )
+        if all(used[span] + ahead < budget[span] * (1 - int(entry.priority or 0) / 100) for span in budget)
     ]

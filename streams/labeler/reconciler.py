@@ -1,4 +1,4 @@
-"""All that changes what should be public: the ledger's labels, people's rulings and operators' commands."""
+"""Updates the outbox from the ledger's labels, people's rulings and the operator's commands."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from streams.atproto.syntax import POST_URI, sha256_of
+from streams.atproto.record_types import is_network_record
 from streams.errors import Misconfigured
 from streams.events import Label
 from streams.labeler import breaker, state_store
@@ -29,10 +29,9 @@ class LabelReconciler:
     database: Database
     severities: Mapping[str, int]
 
-    def take(self, labels: Sequence[Label], now: float, *, watched: bool = True) -> list[Entry]:
-        """Follow the topic, in any order and with any repeats. Give the entries that changed."""
-        # A row may have only a digest of ours, and a label without a CID would cover every version.
-        labels = [label for label in labels if POST_URI.fullmatch(label.uri) and sha256_of(label.cid)]
+    def apply(self, labels: Sequence[Label], now: float, *, breaker_on: bool = True) -> list[Entry]:
+        """Apply events of the `labels` topic, in any order and with repeats. Return the changed entries."""
+        labels = [label for label in labels if is_network_record(label.uri, label.cid)]
         if not labels:
             return []
         uris, changed, new = {label.uri for label in labels}, {}, []
@@ -43,11 +42,11 @@ class LabelReconciler:
                 entry = entries.setdefault(key, Entry(*key))
                 if label.revision > entry.revision:
                     changed[key] = entry
-                    if self._follow(entry, label, known.get(label.uri), state) and entry.rank > PERSON:
+                    if self._apply_label(entry, label, known.get(label.uri), state) and entry.rank > PERSON:
                         new.append(entry)
             save_entries(connection, changed.values(), now)
-            if watched:
-                _watch(connection, state, new)
+            if breaker_on:
+                _trip_breaker(connection, state, new)
         return list(changed.values())
 
     def confirm(self, uris: Iterable[str], now: float) -> None:
@@ -99,25 +98,25 @@ class LabelReconciler:
             self._backfill(now)
 
     def _backfill(self, now: float) -> None:
-        """The ledger also knows the standing labels that the topic has forgotten."""
+        """Queue the trial's labels, and the ledger's standing labels that the topic no longer retains."""
         with state_store.changing(self.database, State) as (connection, state):
             state.backfilled = True
             queued = {"withheld": None, "lane": _c.val, "turn": _c.rank, "waiting_since": now}
             unsent_trial = (_c.withheld == "trial") & _c.sent_cid.is_(None)
             connection.execute(label_outbox.update().where(unsent_trial).values(queued))
-        start = timestamp(state.started_at or now)  # Only what came before it is spared the breaker.
+        start = timestamp(state.started_at or now)  # Labels from before then bypass the breaker.
         kept = cases.c.expires_at.is_(None) & cases.c.record.is_not(None)
         for uris in pages(self.database, cases.c.uri, kept):
             with self.database.read() as connection:
                 found = load_cases(connection, cases.c.uri, uris).values()
             labels = [label for case in found for label in _labels_of(case)]
-            self.take([label for label in labels if label.time <= start], now, watched=False)
-            self.take([label for label in labels if label.time > start], now)
+            self.apply([label for label in labels if label.time <= start], now, breaker_on=False)
+            self.apply([label for label in labels if label.time > start], now)
         with state_store.changing(self.database, State) as (_, state):
             state.backfill_done = True
 
     def release(self, values: Sequence[str], now: float, *, discard: bool = False) -> dict[str, int]:
-        """End the breaker's hold on these values, or on all. Give how many labels each held."""
+        """End the breaker's hold on these values, or on all. Return how many labels each held."""
         counts = {}
         with state_store.changing(self.database, State) as (connection, state):
             if unheld := set(values) - state.holds.keys():
@@ -134,7 +133,7 @@ class LabelReconciler:
         return counts
 
     def retract(self, retraction: Retraction, now: float, *, dry_run: bool = False) -> tuple[int, int]:
-        """Withdraw the machines' labels that it covers. Give how many were public, and how many not."""
+        """Withdraw the machines' labels that it covers. Return how many were public, and how many not."""
         if not dry_run:
             with state_store.changing(self.database, State) as (_, state):
                 state.retractions.append(retraction)
@@ -156,8 +155,8 @@ class LabelReconciler:
                 save_entries(connection, [] if dry_run else covered, now)
         return public, private
 
-    def _follow(self, entry: Entry, label: Label, case: Case | None, state: State) -> bool:
-        """Tell whether this puts the label on a version that did not have it."""
+    def _apply_label(self, entry: Entry, label: Label, case: Case | None, state: State) -> bool:
+        """Return whether this puts the label on a version that did not have it."""
         decision = case.decision if case else None
         scores = standing(decision) if decision and decision.cid == label.cid else {}
         entry.revision, entry.deleted = label.revision, bool(case and case.deleted)
@@ -180,7 +179,7 @@ class LabelReconciler:
 
 
 def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) -> list[Retraction]:
-    """Those that cover a claim behind the label, provided that together they cover every one."""
+    """The retractions that cover a claim behind the label. Empty unless every such claim is covered."""
     retractions = [each for each in retractions if each.label in (None, entry.val)]
     if not retractions:
         return []
@@ -190,11 +189,11 @@ def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) 
     return []
 
 
-def _watch(connection: sa.Connection, state: State, new: list[Entry]) -> None:
+def _trip_breaker(connection: sa.Connection, state: State, new: list[Entry]) -> None:
     counted = [(entry.val, entry.decided_at) for entry in new if entry.withheld != "retracted"]
-    leaping = breaker.rate_spikes(connection, counted, state.norms_from)
+    spiking = breaker.rate_spikes(connection, counted, state.norms_from)
     for entry in new:
-        if entry.val in leaping and not entry.withheld:
+        if entry.val in spiking and not entry.withheld:
             state.holds.setdefault(entry.val, entry.decided_at)
 
 

@@ -11,18 +11,18 @@ from streams.times import DAY_S
 
 HOUR_S = 3600
 KEPT_S = 30 * DAY_S
-PER_REPORTER_AN_HOUR = 30
-AN_HOUR = 5000  # Of reports, and apart from them of appeals, so that a flood of one stops not the other.
+PER_REPORTER_PER_HOUR = 30
+PER_HOUR = 5000  # Reports and appeals are counted apart, so that a flood of one does not block the other.
 
 _c = reports.c
 _OPEN = _c.due_at.is_not(None)
 
 
-class Replayed(Exception):
+class TokenReused(Exception):
     """The token was used before."""
 
 
-class TooMany(Exception):
+class RateLimited(Exception):
     """A rate limit is spent."""
 
 
@@ -40,15 +40,15 @@ _REPORTS = sa.select(*(_c[name] for name in Report._fields))
 
 
 def file_report(database: Database, report: Report, token: str) -> int:
-    """Store it, and give its id. Only an appeal's words are kept, since only those have a reader."""
+    """Store it, and return its id. Only an appeal's reason is kept, since no one reads a report's."""
     last_hour = sa.select(sa.func.count()).where(_c.at > report.at - HOUR_S, _c.appeal == report.appeal)
     with database.write(["reports"]) as connection:
         if connection.scalar(sa.select(sa.exists().where(_c.token == token))):
-            raise Replayed
+            raise TokenReused
         by_reporter = connection.scalar(last_hour.where(_c.reporter == report.reporter)) or 0
-        if by_reporter >= PER_REPORTER_AN_HOUR or (connection.scalar(last_hour) or 0) >= AN_HOUR:
-            raise TooMany
-        # However many report it, a post is judged again once a day, lest they roll dice until one wins.
+        if by_reporter >= PER_REPORTER_PER_HOUR or (connection.scalar(last_hour) or 0) >= PER_HOUR:
+            raise RateLimited
+        # A post is judged again at most once a day, or reporters could retry until a model errs.
         same = (_c.uri == report.uri, ~_c.appeal, _c.at > report.at - DAY_S)
         due = report.appeal or not connection.scalar(sa.select(sa.exists().where(*same)))
         row = report._asdict() | {"token": token, "due_at": report.at if due else None}
@@ -64,7 +64,7 @@ def due_reports(database: Database, now: float, limit: int) -> list[Report]:
 
 
 def reschedule(database: Database, id: int, due_at: float | None) -> None:
-    """With None, it has been dealt with."""
+    """A `due_at` of None closes the report."""
     with database.write() as connection:
         connection.execute(reports.update().where(_c.id == id).values(due_at=due_at))
 

@@ -1,4 +1,4 @@
-"""The labeler's few small records, kept in the database so that commands and the server share them."""
+"""The labeler's single-row records, kept in the database so that commands and the server share them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +11,13 @@ from streams.events import Decision
 from streams.storage.database import Database, upsert
 from streams.storage.schema import labeler_notes
 
-LOCK = "labeler"  # Its writers take turns.
+LOCK = "labeler"  # Held by every transaction that changes the outbox, the log or `State`.
 
-Note = TypeVar("Note", bound=msgspec.Struct)
+Record = TypeVar("Record", bound=msgspec.Struct)
 
 
 class Retraction(msgspec.Struct, frozen=True):
-    """It is remembered, since some of what it covers may still be on the topic."""
+    """An operator's `retract`. It is stored, since labels that it covers may still be on the topic."""
 
     since: float
     until: float
@@ -35,17 +35,17 @@ class Retraction(msgspec.Struct, frozen=True):
 
 
 class State(msgspec.Struct):
-    publisher: str | None = None  # The DID, and the way, of the first `--publish`,
-    started_at: float | None = None  # and its moment.
-    backfilled: bool = False  # From the start of a backfill,
-    backfill_done: bool = False  # and from its end.
+    publisher: str | None = None  # The DID of the first `--publish`, and whether that went through Ozone.
+    started_at: float | None = None  # The time of the first `--publish`.
+    backfilled: bool = False  # A backfill has started.
+    backfill_done: bool = False
     holds: dict[str, float] = {}  # Since when the breaker has held each value.
-    norms_from: dict[str, float] = {}  # A release makes the new rate the norm.
+    norms_from: dict[str, float] = {}  # From when each value's baseline is measured. A release sets it.
     retractions: list[Retraction] = []
 
 
 class Announced(msgspec.Struct):
-    """What the network was last seen to say of this labeler. None: never seen."""
+    """The labeler's DID document and declaration as last fetched. A field is None until it has been."""
 
     did: str = ""
     key: str | None = None
@@ -70,6 +70,8 @@ class Heartbeat(msgspec.Struct):
 
 
 class OzoneProgress(msgspec.Struct):
+    """How far the log has been sent to Ozone, and how far Ozone's events have been read."""
+
     delivered_seq: int = 0
     read_from: float = 0.0
     read_ids: list[int] = []  # Of the events since `read_from`.
@@ -84,29 +86,31 @@ ROW_NAMES: dict[type, str] = {
 }
 
 
-def load(connection: sa.Connection, kind: type[Note]) -> Note:
+def load(connection: sa.Connection, kind: type[Record]) -> Record:
     value = connection.scalar(sa.select(labeler_notes.c.value).where(labeler_notes.c.name == ROW_NAMES[kind]))
     return msgspec.json.decode(value, type=kind) if value else kind()
 
 
-def save(connection: sa.Connection, note: msgspec.Struct) -> None:
-    upsert(connection, labeler_notes, [{"name": ROW_NAMES[type(note)], "value": msgspec.json.encode(note)}])
+def save(connection: sa.Connection, record: msgspec.Struct) -> None:
+    upsert(
+        connection, labeler_notes, [{"name": ROW_NAMES[type(record)], "value": msgspec.json.encode(record)}]
+    )
 
 
-def read(database: Database, kind: type[Note]) -> Note:
+def read(database: Database, kind: type[Record]) -> Record:
     with database.read() as connection:
         return load(connection, kind)
 
 
-def write(database: Database, note: msgspec.Struct) -> None:
+def write(database: Database, record: msgspec.Struct) -> None:
     with database.write() as connection:
-        save(connection, note)
+        save(connection, record)
 
 
 @contextmanager
-def changing(database: Database, kind: type[Note]) -> Iterator[tuple[sa.Connection, Note]]:
-    """A transaction under the labeler's lock, at whose end the note is saved."""
+def changing(database: Database, kind: type[Record]) -> Iterator[tuple[sa.Connection, Record]]:
+    """A transaction under the labeler's lock, at whose end the record is saved."""
     with database.write([LOCK]) as connection:
-        note = load(connection, kind)
-        yield connection, note
-        save(connection, note)
+        record = load(connection, kind)
+        yield connection, record
+        save(connection, record)

@@ -6,30 +6,25 @@ from typing import NamedTuple
 from yarl import URL
 
 from streams.atproto.frames import StreamFrame
-from streams.atproto.syntax import POSTS
+from streams.atproto.record_types import RECORD_TYPES
 from streams.errors import Misconfigured
 
 
 class Dialect(NamedTuple):
     path: str
     read: Callable[[StreamFrame, bytes], None]
-    posts_only: dict[str, str]  # Spares the network what would be dropped here.
+    filter_param: str | None  # The query parameter that asks for certain collections only.
     oldest: int  # The cursor that asks for all that the server still has.
-    rewind: int = 0
-    counts: bool = True  # Whether its cursor counts events, not microseconds.
+    rewind: int = 0  # How far before the saved cursor to resume.
+    counts_events: bool = True  # Otherwise its cursor counts microseconds.
 
 
-RELAY = Dialect("/xrpc/com.atproto.sync.subscribeRepos", StreamFrame.read_relay, {}, 0)
+RELAY = Dialect("/xrpc/com.atproto.sync.subscribeRepos", StreamFrame.read_relay, None, 0)
 # Version 1 counts microseconds, and its events are not quite in their order.
-JETSTREAM_V1 = Dialect(
-    "/subscribe", StreamFrame.read_jetstream_v1, {"wantedCollections": POSTS}, 1, 5_000_000, False
-)
+JETSTREAM_V1 = Dialect("/subscribe", StreamFrame.read_jetstream_v1, "wantedCollections", 1, 5_000_000, False)
 # Version 2 refuses a sequence number that is too old, but takes any time, from 10^15 microseconds up.
 JETSTREAM_V2 = Dialect(
-    "/xrpc/network.bsky.jetstream.subscribeEvents",
-    StreamFrame.read_jetstream_v2,
-    {"collections": POSTS},
-    10**15,
+    "/xrpc/network.bsky.jetstream.subscribeEvents", StreamFrame.read_jetstream_v2, "collections", 10**15
 )
 DIALECTS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
 
@@ -65,7 +60,8 @@ def cursor_key(url: str) -> str:
 
 
 def dial_url(url: str, cursor: int | None) -> URL:
-    """Ask for plain messages from `cursor` on. The URL's own cursor stands only when there is none."""
+    """Ask for uncompressed messages from `cursor` on. The URL's own cursor applies if `cursor` is None."""
     plain = URL(url).without_query_params("compress", "zstdDictionary", "requireHello")
-    wanted = {name: value for name, value in dialect_of(url).posts_only.items() if name not in plain.query}
-    return plain.update_query(wanted if cursor is None else {**wanted, "cursor": str(cursor)})
+    if (param := dialect_of(url).filter_param) and param not in plain.query:
+        plain = plain.update_query({param: list(RECORD_TYPES)})
+    return plain if cursor is None else plain.update_query(cursor=cursor)

@@ -20,40 +20,10 @@ from streams.sources.tables import TableRecord, is_table, read_table
 
 MAX_NAME_CHARACTERS = 2_000  # An id, cid or author, each of which becomes a key.
 
-SAFE = "safe"  # Among a row's labels, it is none.
+SAFE = "safe"  # As a row's label, it means that no label applies.
 
-_IMAGES = {
-    ".apng",
-    ".avif",
-    ".bmp",
-    ".gif",
-    ".heic",
-    ".heif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".png",
-    ".tif",
-    ".tiff",
-    ".webp",
-}
-_VIDEOS = {
-    ".3gp",
-    ".avi",
-    ".flv",
-    ".m2ts",
-    ".m4v",
-    ".mkv",
-    ".mov",
-    ".mp4",
-    ".mpeg",
-    ".mpg",
-    ".mts",
-    ".ogv",
-    ".ts",
-    ".webm",
-    ".wmv",
-}
+_IMAGE = re.compile(r"\.(a?png|avif|bmp|gif|hei[cf]|jfif|jpe?g|tiff?|webp)", re.IGNORECASE)
+_VIDEO = re.compile(r"\.(3gp|avi|flv|m2?ts|m4v|mkv|mov|mp4|mpe?g|ogv|ts|webm|wmv)", re.IGNORECASE)
 _NOT_POSTS = re.compile(
     r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|.*\.(md|rst)|(readme|licen[cs]e|copying|notice)(\.txt)?",
     re.IGNORECASE,
@@ -65,7 +35,7 @@ _UNKNOWN_KIND = "it is not an image, a video, JSON Lines (.jsonl) or CSV (.csv, 
 class Row:
     """One post. With an `error`, the other fields hold as much as could be read."""
 
-    place: str
+    place: str  # The file and line, for messages.
     uri: str
     cid: str
     author: str = ""
@@ -79,14 +49,13 @@ class Row:
 
 
 def media_kind(path: Path) -> Literal["image", "video"] | None:
-    """Go by the suffix. What the bytes really are is for the decoder to find."""
-    suffix = path.suffix.lower()
-    return "image" if suffix in _IMAGES else "video" if suffix in _VIDEOS else None
+    """Judged by the suffix alone. The decoder finds out what the bytes really are."""
+    return "image" if _IMAGE.fullmatch(path.suffix) else "video" if _VIDEO.fullmatch(path.suffix) else None
 
 
 def check_source(spec: str | Path) -> None:
     """Raise `Misconfigured` now if the source could not be read. A live one is not dialled."""
-    if _added_source(spec):
+    if _plug_in(spec):
         return
     if isinstance(spec, str) and (spec == "bluesky" or "://" in spec):
         from streams.sources.endpoints import resolve_source
@@ -102,14 +71,14 @@ def check_source(spec: str | Path) -> None:
 
 
 def read_files(*paths: Path | str) -> Iterator[Row]:
-    """The rows of some sources, among which no id may silently stand for two posts."""
+    """The rows of these sources. A row that reuses an id for other content gets an `error`."""
     ids: dict[str, tuple[str, str]] = {}
     for path in paths:
-        added = _added_source(path)
-        yield from added(str(path)) if added else _source_rows(Path(path), ids)
+        rows = _plug_in(path)
+        yield from rows(str(path)) if rows else _source_rows(Path(path), ids)
 
 
-def _added_source(spec: Path | str) -> Callable[[str], Iterator[Row]] | None:
+def _plug_in(spec: Path | str) -> Callable[[str], Iterator[Row]] | None:
     """`NAME://...` is read by the function `rows` of streams/sources/NAME.py."""
     scheme = re.match(r"([a-z]+)://", str(spec))
     name = scheme and f"{__package__}.{scheme[1]}"
@@ -286,7 +255,7 @@ def _require_file(path: Path) -> int:
 
 
 def _resolved(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # Unlike `Path.resolve`, this bears a loop of links.
+    return Path(os.path.realpath(path))  # Unlike `Path.resolve`, this does not raise on a symlink loop.
 
 
 def _shown(path: Path | str) -> str:

@@ -1,4 +1,4 @@
-"""Reading another labeler's `subscribeLabels` stream."""
+"""Reads another labeler's `subscribeLabels` stream."""
 
 import io
 import math
@@ -62,13 +62,13 @@ class _Labels(msgspec.Struct):
 
 
 class FutureCursor(Unavailable):
-    """The labeler has started its count again."""
+    """Our cursor is ahead of the labeler's sequence, which must have restarted."""
 
 
 async def subscribe(
     endpoint: URL, cursor: int | None, allow_loopback: bool
 ) -> AsyncGenerator[list[ReceivedLabel]]:
-    """The labels after `cursor`, a frame at a time, and none for a quiet second, until `Unavailable`."""
+    """Yield each frame's labels, or [] after a quiet second. Raises `Unavailable` when the stream ends."""
     url = endpoint / "xrpc/com.atproto.label.subscribeLabels"
     connector = aiohttp.TCPConnector(socket_factory=partial(guarded_socket, allow_loopback=allow_loopback))
     try:
@@ -94,20 +94,20 @@ async def subscribe(
 
 
 def read_frame(frame: bytes) -> list[ReceivedLabel]:
-    """What is malformed is passed over."""
+    """Malformed frames and labels are logged and skipped."""
     try:
         stream = io.BytesIO(frame)
         header, body = cbor2.load(stream), cbor2.load(stream)
         if header["op"] == -1:
-            refusal = FutureCursor if body["error"] == "FutureCursor" else Unavailable
-            raise refusal(f"the labeler says {body['error']!r:.100}")
+            error_type = FutureCursor if body["error"] == "FutureCursor" else Unavailable
+            raise error_type(f"the labeler says {body['error']!r:.100}")
         if header["t"] != "#labels":
             return []
         batch = msgspec.convert(body, _Labels)
     except (cbor2.CBORError, ValueError, LookupError, TypeError):
         log.warning("a frame of labels is malformed")
         return []
-    return [heard for fields in batch.labels if (heard := _read_label(batch.seq, fields))]
+    return [label for fields in batch.labels if (label := _read_label(batch.seq, fields))]
 
 
 def _read_label(seq: int, fields: dict[str, Any]) -> ReceivedLabel | None:

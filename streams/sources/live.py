@@ -1,29 +1,27 @@
-"""Follow a relay, PDS or Jetstream for good: chunks of events, each with the cursor that covers it."""
+"""Follows a relay, PDS or Jetstream, and yields batches of events with the cursor to resume from."""
 
 import asyncio
 import time
-from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
 import aiohttp
 import structlog
+from cachetools import FIFOCache
 from tenacity import AsyncRetrying, retry_if_not_result, wait_random_exponential
 
 from streams.atproto.frames import SourceEvent, StreamFrame
 from streams.events import DeadLetter, Post
-from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, dialect_of, resolve_source
+from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, dialect_of
 from streams.sources.scope import Scope
 
-__all__ = ["EventBatch", "Scope", "cursor_key", "follow", "resolve_source"]
-
-CHUNK_EVENTS = 500
-CHUNK_BYTES = 4_000_000  # Of the frames that its events came from.
-CHUNK_WAIT_S = 0.1
-WAITING_CHUNKS = 32  # About five minutes of the network's posts.
-REMEMBERED_EVENTS = 20_000
-MAX_MESSAGE_BYTES = 64 * 2**20  # Far above the protocol's cap: a larger message can never be passed.
+BATCH_EVENTS = 500
+BATCH_BYTES = 4_000_000  # Of the frames that its events came from.
+BATCH_WAIT_S = 0.1
+WAITING_BATCHES = 32  # About five minutes of the network's posts.
+RECENT_EVENTS = 20_000
+MAX_MESSAGE_BYTES = 64 * 2**20  # Far above the protocol's cap: a larger message would block the stream.
 LAG_ALARM_S = 300
 GAP_EVENTS, GAP_MICROSECONDS = 1000, 60_000_000
 BACK_OFF = wait_random_exponential(min=0.25, max=30)
@@ -40,6 +38,9 @@ class EventBatch:
     sent_at: float = 0.0  # Of its first frame.
 
 
+_Queue = asyncio.Queue[EventBatch | None]  # None ends a connection.
+
+
 async def follow(
     url: str,
     saved_cursor: Callable[[], Awaitable[int | None]],
@@ -47,71 +48,69 @@ async def follow(
     silence_s: float,
     lost: Callable[[int | None], None] = lambda events: None,
 ) -> AsyncGenerator[EventBatch]:
-    """Never ends. All that one connection read is handed over before `saved_cursor` is asked again.
+    """Never ends. It yields all that one connection read before it calls `saved_cursor` to reconnect.
 
-    `lost` hears of a resumption far past the cursor, with the most events that may lie between.
+    `lost` is called if the server resumes far past the cursor, with an upper bound on the events missed.
     """
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)) as session:
         source = _Source(session, url, scope, silence_s, lost)
         while True:
             async for attempt in AsyncRetrying(retry=retry_if_not_result(bool), wait=BACK_OFF):
-                async with aclosing(source.connection(await saved_cursor())) as chunks:
-                    async for chunk in chunks:
-                        yield chunk
+                async with aclosing(source.connection(await saved_cursor())) as batches:
+                    async for batch in batches:
+                        yield batch
                 attempt.retry_state.set_result(source.healthy)
 
 
+@dataclass
 class _Source:
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        url: str,
-        scope: Scope,
-        silence_s: float,
-        lost: Callable[[int | None], None],
-    ) -> None:
-        self._lost = lost
-        self.healthy = False  # The last connection got further or was merely quiet: no need to back off.
-        self._session, self._url, self._scope, self._silence_s = session, url, scope, silence_s
-        self._dialect, self._origin = dialect_of(url), cursor_key(url)
+    session: aiohttp.ClientSession
+    url: str
+    scope: Scope
+    silence_s: float
+    lost: Callable[[int | None], None]
+    healthy: bool = False  # The last connection advanced or was merely quiet, so there is no back-off.
+
+    def __post_init__(self) -> None:
+        self._dialect, self._origin = dialect_of(self.url), cursor_key(self.url)
         self._cursor_refused = False
-        self._recent: OrderedDict[object, None] = OrderedDict()
+        self._recent = FIFOCache[object, None](RECENT_EVENTS)
         self._next_alarm = 0.0
 
     async def connection(self, saved: int | None) -> AsyncGenerator[EventBatch]:
-        waiting: asyncio.Queue[EventBatch | None] = asyncio.Queue(WAITING_CHUNKS)
+        waiting: _Queue = asyncio.Queue(WAITING_BATCHES)
         self.healthy = False
         reader = asyncio.create_task(self._read(saved, waiting))
         try:
-            while chunk := await self._next(waiting):
-                self.healthy |= chunk.cursor is not None and (saved is None or chunk.cursor > saved)
-                yield chunk
+            while batch := await self._next(waiting):
+                self.healthy |= batch.cursor is not None and (saved is None or batch.cursor > saved)
+                yield batch
         finally:
             reader.cancel()
             await asyncio.wait([reader])
 
-    async def _next(self, waiting: asyncio.Queue[EventBatch | None]) -> EventBatch | None:
-        """The watchdog runs only here, so a busy consumer is never taken for a silent server."""
+    async def _next(self, waiting: _Queue) -> EventBatch | None:
+        """The silence timeout runs only here, so a busy consumer is never mistaken for a silent server."""
         if waiting.qsize() < 2:
-            await asyncio.sleep(CHUNK_WAIT_S)
+            await asyncio.sleep(BATCH_WAIT_S)
         try:
-            async with asyncio.timeout(self._silence_s):
+            async with asyncio.timeout(self.silence_s):
                 return await waiting.get()
         except TimeoutError:
             if not waiting.empty():
                 return waiting.get_nowait()
-            log.warning("source_silent", source=self._origin, seconds=self._silence_s)
+            log.warning("source_silent", source=self._origin, seconds=self.silence_s)
             self.healthy = True
             return None
 
-    async def _read(self, saved: int | None, waiting: asyncio.Queue[EventBatch | None]) -> None:
+    async def _read(self, saved: int | None, waiting: _Queue) -> None:
         cursor = saved and max(saved - self._dialect.rewind, 1)
         if self._cursor_refused:
             log.warning("cursor_refused", source=self._origin, cursor=saved, resuming="from the oldest event")
             cursor, self._cursor_refused = self._dialect.oldest, False
-        address = dial_url(self._url, cursor)
+        address = dial_url(self.url, cursor)
         try:
-            async with self._session.ws_connect(
+            async with self.session.ws_connect(
                 address, max_msg_size=MAX_MESSAGE_BYTES, timeout=aiohttp.ClientWSTimeout(ws_close=1)
             ) as socket:
                 log.info("source_connected", source=self._origin, cursor=address.query.get("cursor"))
@@ -126,41 +125,36 @@ class _Source:
         log.warning("source_disconnected", source=self._origin, reason=reason)
         await waiting.put(None)
 
-    async def _pump(
-        self,
-        socket: aiohttp.ClientWebSocketResponse,
-        saved: int | None,
-        waiting: asyncio.Queue[EventBatch | None],
-    ) -> str:
-        """Read until the connection ends, and say why. The newest chunk grows until it is taken or full."""
-        chunk, size, newest = EventBatch(), 0, None
+    async def _pump(self, socket: aiohttp.ClientWebSocketResponse, saved: int | None, waiting: _Queue) -> str:
+        """Read until the connection ends, and say why. The newest batch grows until it is taken or full."""
+        batch, size, newest = EventBatch(), 0, None
         async for message in socket:
             if message.type is aiohttp.WSMsgType.ERROR:
                 return str(message.data)
             payload = message.data.encode() if isinstance(message.data, str) else message.data
             frame = StreamFrame(payload, self._origin, self._dialect.read)
-            if frame.refusal:
-                self._cursor_refused = frame.refusal == "FutureCursor" and newest is None
-                return frame.refusal
-            if waiting.empty() or len(chunk.events) >= CHUNK_EVENTS or size >= CHUNK_BYTES:
+            if frame.error:
+                self._cursor_refused = frame.error == "FutureCursor" and newest is None
+                return frame.error
+            if waiting.empty() or len(batch.events) >= BATCH_EVENTS or size >= BATCH_BYTES:
                 self._watch_lag(frame)
-                chunk, size = EventBatch(sent_at=frame.sent_at), 0
-                await waiting.put(chunk)
+                batch, size = EventBatch(sent_at=frame.sent_at), 0
+                await waiting.put(batch)
             if frame.events:
-                chunk.events += filter(self._wanted, frame.events)
+                batch.events += filter(self._wanted, frame.events)
                 size += len(payload)
             if frame.cursor is not None:
                 if newest is None and saved is not None:
                     self._watch_gap(frame.cursor - saved - 1)
                 newest = frame.cursor
-            chunk.cursor = newest
+            batch.cursor = newest
         return "closed by the server"
 
     def _wanted(self, event: SourceEvent) -> bool:
         """In scope, and not one of the repeats that a reconnection brings."""
         key: object = event
         if isinstance(event, Post):
-            if event not in self._scope:
+            if event not in self.scope:
                 return False
             key = (event.uri, event.cid, event.rev, event.error)
         elif isinstance(event, DeadLetter):
@@ -168,14 +162,12 @@ class _Source:
         if key in self._recent:
             return False
         self._recent[key] = None
-        if len(self._recent) > REMEMBERED_EVENTS:
-            self._recent.popitem(last=False)
         return True
 
     def _watch_gap(self, gap: int) -> None:
         """Relays do not say when a cursor is past their window, and small gaps are normal."""
-        if gap > (GAP_EVENTS if self._dialect.counts else GAP_MICROSECONDS):
-            self._lost(gap if self._dialect.counts else None)
+        if gap > (GAP_EVENTS if self._dialect.counts_events else GAP_MICROSECONDS):
+            self.lost(gap if self._dialect.counts_events else None)
 
     def _watch_lag(self, frame: StreamFrame) -> None:
         now = time.time()

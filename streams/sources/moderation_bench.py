@@ -34,7 +34,7 @@ class _Record(msgspec.Struct):
 
 
 class _Line(msgspec.Struct):
-    """Of either file. The seeds hold only the URI and the annotations."""
+    """A line of either file. The seed file holds only the URI and the annotations."""
 
     uri: str
     annotator_label: Literal["Safe", "Unsafe", ""] | None = None
@@ -84,7 +84,7 @@ def _read(path: Path) -> Iterator[_Line]:
 
 
 def _content(post: _Line, folder: Path) -> dict[str, object]:
-    if post.failures:  # Part of it was not downloaded. A row with no content goes unanswered.
+    if post.failures:  # Part of it was not downloaded. A row with no content counts as unjudged.
         return {"id": post.uri}
     files = [*(image.file for image in post.images or ()), post.video]
     return {

@@ -1,4 +1,4 @@
-"""JSON Lines and CSV as people save them, read as one record of named fields a post."""
+"""Reads JSON Lines and CSV files, tolerating the quirks of spreadsheets and of editing by hand."""
 
 import csv
 import gzip
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from streams.errors import Misconfigured
 
 MAX_LINE_CHARACTERS = 1_000_000
-MAX_ROW_LINES = 1_000  # Of one CSV row. Beyond, a quote was left open.
+MAX_ROW_LINES = 1_000  # Of one CSV row. A longer one must have an unclosed quote.
 OPENING_LINES = 100  # Where the header, or the first post, must be.
 
 COLUMNS = {"id", "cid", "author", "text", "lang", "media", "labels", "known"}
@@ -69,7 +69,7 @@ def _lines(path: Path, faults: list[TableRecord]) -> Iterator[Line]:
                     rest = file.readline(MAX_LINE_CHARACTERS)
                 number, begun = number + 1, begun or not line.isspace()
                 if begun:
-                    yield number, line.removeprefix("\ufeff")  # Files joined end to end keep their marks.
+                    yield number, line.removeprefix("\ufeff")  # Concatenated files have a BOM each.
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         faults.append(TableRecord(number + 1, {}, f"it cannot be read from line {number + 1} on: {cause}"))

@@ -54,7 +54,7 @@ def test_each_of_a_real_pdss_frames_gives_its_events(pds_frames, shared):
     assert {number: kinds(frame) for number, frame in pds_frames.items()} == expected
     index = json.loads((shared / "atproto/frames/index.json").read_text())
     assert [pds_frames[number].cursor for number in range(1, 42)] == [entry.get("seq") for entry in index]
-    assert pds_frames[41].refusal == "FutureCursor"
+    assert pds_frames[41].error == "FutureCursor"
 
 
 def test_a_real_pdss_posts_are_read_whole(pds_frames):
@@ -123,7 +123,7 @@ def test_unknown_kinds_of_frame_are_skipped():
     assert (read(relay_frame("#new", seq=4)).cursor, read(relay_frame("#new", seq=4)).events) == (4, [])
     assert read(encode({"op": 2}) + encode({})).events == []
     assert read(relay_frame("#info", name="OutdatedCursor")).events == []
-    assert read('{"$type":"error","error":"ConsumerTooSlow"}', "v2").refusal == "ConsumerTooSlow"
+    assert read('{"$type":"error","error":"ConsumerTooSlow"}', "v2").error == "ConsumerTooSlow"
 
 
 @pytest.mark.parametrize("rev", ["9", "", None, 7, "3MPTBYPLUUD2A", "bzzzzzzzzzzzz"])

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from streams.atproto.records import MAX_CHARACTERS, MAX_MEDIA, MAX_VALUES, read_record
+from streams.atproto.records import MAX_CHARACTERS, MAX_MEDIA, MAX_VALUES, read_post
 from streams.events import Media
 from streams.topics import admit
 from tests.servers import blob_ref, post_record
@@ -19,7 +19,7 @@ def cid(ref):
 
 
 def read(text="", **fields):
-    post = read_record(make_post(), post_record(text, **fields))
+    post = read_post(make_post(), post_record(text, **fields))
     admit(post)
     return post
 
@@ -88,7 +88,7 @@ def test_an_image_cannot_hide_behind_its_declared_type():
 
 def test_the_legacy_blob_reference(shared):
     record = json.loads((shared / "atproto/records/repo_slice_record.json").read_text())["value"]
-    post = read_record(make_post(), record)
+    post = read_post(make_post(), record)
     assert [media.cid for media in post.media] == [record["embed"]["images"][0]["image"]["cid"]]
     assert post.error is None
 

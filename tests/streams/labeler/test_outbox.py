@@ -29,7 +29,7 @@ AMPLE = {1: 10**6}
 
 class Bench:
     def __init__(self, database):
-        self.database, self.desk, self.log = (
+        self.database, self.reconciler, self.log = (
             database,
             LabelReconciler(database, SEVERITIES),
             LabelLog(database, None),
@@ -37,12 +37,12 @@ class Bench:
         self.now, self._seen = time.time(), 0
 
     def start(self, **options):
-        self.desk.start_publishing(LABELER, time.time(), **options)
+        self.reconciler.start_publishing(LABELER, time.time(), **options)
         return self
 
     def take(self, messages, at=None):
         labels = [replace(label, time=timestamp(at)) if at else label for label in labels_in(messages)]
-        self.desk.take(labels, self.now)
+        self.reconciler.apply(labels, self.now)
 
     def enter(self, *events):
         self.take(enter(self.database, *events))
@@ -53,7 +53,7 @@ class Bench:
     def rule(self, name, *labels):
         post = network_post(name, attempt=round(time.time() * 1000) + 5)
         self.enter(make_claim(post, *labels, source="human"))
-        self.desk.confirm([post.uri], self.now)
+        self.reconciler.confirm([post.uri], self.now)
 
     def send(self, budget=AMPLE, declared=tuple(SEVERITIES), after_s=0):
         """What goes out, as `+val name` or `-val name`."""
@@ -198,12 +198,12 @@ def test_a_trial_stays_private_until_a_backfill_sends_what_still_stands(database
     assert sorted(bench.start(backfill=True).send()) == ["+rude forgotten", "+rude seen", "+rude unread"]
     assert bench.start(backfill=True).send() == []
     with pytest.raises(Misconfigured, match="publishes as"):
-        bench.desk.start_publishing("did:plc:another", 0)
+        bench.reconciler.start_publishing("did:plc:another", 0)
 
 
 def test_a_label_that_a_moderator_removed_is_not_applied_again(bench):
     post, messages = network_post("a"), flag(bench.database, [network_post("a")], "rude")
-    bench.desk.record_external(post.uri, post.cid, {"rude": False, "threat": True}, time.time())
+    bench.reconciler.record_external(post.uri, post.cid, {"rude": False, "threat": True}, time.time())
     bench.take(messages)
     assert bench.start(backfill=True).send() == []
     bench.rule("a", "threat")
@@ -225,8 +225,8 @@ def test_a_retraction_covers_what_is_sent_waiting_or_unread_but_not_peoples_labe
     bench.enter(from_model("waiting", "bad", "v2"))
     unread = enter(database, from_model("unread", "bad", "v2"))
     retraction = Retraction(0, time.time(), **which)
-    assert bench.desk.retract(retraction, bench.now, dry_run=True) == (1, 1)
-    assert bench.desk.retract(retraction, bench.now) == (1, 1)
+    assert bench.reconciler.retract(retraction, bench.now, dry_run=True) == (1, 1)
+    assert bench.reconciler.retract(retraction, bench.now) == (1, 1)
     bench.take(unread)
     assert bench.send() + bench.start(backfill=True).send() == ["-rude sent"]
     bench.rule("sent", "rude")
@@ -236,14 +236,17 @@ def test_a_retraction_covers_what_is_sent_waiting_or_unread_but_not_peoples_labe
 def test_a_retraction_of_one_label(bench):
     bench.flag(["a"], "rude")
     for label, counts in (("threat", (0, 0)), ("rude", (0, 1))):
-        assert bench.desk.retract(Retraction(0, time.time(), label=label), bench.now, dry_run=True) == counts
+        assert (
+            bench.reconciler.retract(Retraction(0, time.time(), label=label), bench.now, dry_run=True)
+            == counts
+        )
 
 
 def test_a_retraction_by_time(bench):
     for name, later_s in (("early", 10), ("within", 20), ("late", 30)):
         bench.flag([name], "rude", at=bench.now + later_s)
     bench.send()
-    bench.desk.retract(Retraction(bench.now + 15, bench.now + 25), bench.now)
+    bench.reconciler.retract(Retraction(bench.now + 15, bench.now + 25), bench.now)
     assert bench.send() == ["-rude within"]
 
 
@@ -264,8 +267,8 @@ def test_the_breaker_holds_a_leap_and_nothing_else_until_the_operator_decides(da
     bench.rule("7", "rude")
     assert bench.send() == ["-rude calm0-0", "+rude 7", "+threat other"]
     with pytest.raises(Misconfigured, match="not held"):
-        bench.desk.release(["threat"], bench.now)
-    assert bench.desk.release([], bench.now, discard=discard) == {"rude": 99}
+        bench.reconciler.release(["threat"], bench.now)
+    assert bench.reconciler.release([], bench.now, discard=discard) == {"rude": 99}
     assert len(bench.send()) == (0 if discard else 99)
     bench.flag(range(100, 200), "rude", at=bench.now + 661)
     assert len(bench.send()) == (0 if discard else 100)
@@ -278,7 +281,7 @@ def test_the_breaker_minds_a_slow_leap_but_not_a_steady_rate_read_late_or_twice(
         for minute in range(20)
         for label in labels_in(flag(bench.database, [network_post(next(names)) for _ in range(60)], "rude"))
     ]
-    bench.desk.take(steady + steady, bench.now)
+    bench.reconciler.apply(steady + steady, bench.now)
     assert state_store.read(bench.database, State).holds == {}
     for minute in range(20, 28):
         bench.flag([next(names) for _ in range(30)], "threat", at=start + 60 * minute)
@@ -319,7 +322,7 @@ def test_a_backfill_happens_once_and_dates_labels_by_their_decisions(bench):
     time.sleep(0.01)
     between = time.time()
     flag(bench.database, [network_post("old-post", seen_at=1, attempt=1)], "rude", "threat")
-    bench.desk.retract(Retraction(between - 0.002, time.time()), bench.now)
+    bench.reconciler.retract(Retraction(between - 0.002, time.time()), bench.now)
     assert bench.start(backfill=True).send() == ["+rude old-post"]
     flag(bench.database, [network_post("unread")], "rude")
     assert bench.start(backfill=True).send() == []
@@ -331,9 +334,9 @@ def test_retracting_a_model_spares_what_another_gives_the_same_post(bench):
     head = replace(make_claim(post, "rude", "intolerant", source="trend:x"), models={"trend:x": "head"})
     bench.enter(actor, head)
     bench.send()
-    bench.desk.retract(Retraction(0, time.time(), "head"), bench.now)
+    bench.reconciler.retract(Retraction(0, time.time(), "head"), bench.now)
     assert bench.send() == ["-intolerant a"]
-    bench.desk.retract(Retraction(0, time.time(), "judge"), bench.now)
+    bench.reconciler.retract(Retraction(0, time.time(), "judge"), bench.now)
     assert sorted(bench.send()) == ["-rude a", "-threat a"]
 
 

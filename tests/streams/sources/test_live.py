@@ -10,8 +10,9 @@ from tenacity import wait_none
 from streams.errors import Misconfigured
 from streams.events import Account, DeadLetter, Delete, Edit, Post
 from streams.sources import live
-from streams.sources.endpoints import dial_url
-from streams.sources.live import Scope, cursor_key, follow, resolve_source
+from streams.sources.endpoints import cursor_key, dial_url, resolve_source
+from streams.sources.live import follow
+from streams.sources.scope import Scope
 from tests.servers import (
     PATHS,
     Relay,
@@ -26,14 +27,14 @@ from tests.servers import (
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(live, "BACK_OFF", wait_none())
-    monkeypatch.setattr(live, "CHUNK_WAIT_S", 0.01)
+    monkeypatch.setattr(live, "BATCH_WAIT_S", 0.01)
 
 
 class Reader:
-    """Does what ingest does: take a chunk, then save its cursor."""
+    """Does what ingest does: take a batch, then save its cursor."""
 
     def __init__(self, url, cursor=None, scope=None, silence_s=60):
-        self.cursor, self.events, self.chunks = cursor, [], []
+        self.cursor, self.events, self.batches = cursor, [], []
         self.stream = follow(url, self.saved, scope or Scope(), silence_s)
 
     async def saved(self):
@@ -45,12 +46,12 @@ class Reader:
 
     async def until(self, done, between=None):
         async with asyncio.timeout(60), aclosing(self.stream):
-            async for chunk in self.stream:
+            async for batch in self.stream:
                 if between:
                     await between(self)
-                self.chunks.append(chunk)
-                self.events += chunk.events
-                self.cursor = self.cursor if chunk.cursor is None else chunk.cursor
+                self.batches.append(batch)
+                self.events += batch.events
+                self.cursor = self.cursor if batch.cursor is None else batch.cursor
                 if done(self):
                     break
         return self
@@ -192,8 +193,8 @@ async def test_jetstream_v2_refusing_an_old_cursor_is_read_from_its_oldest_event
 
 
 async def test_a_pause_longer_than_the_watchdog_loses_nothing_and_buffers_little(monkeypatch):
-    monkeypatch.setattr(live, "CHUNK_EVENTS", 10)
-    monkeypatch.setattr(live, "WAITING_CHUNKS", 3)
+    monkeypatch.setattr(live, "BATCH_EVENTS", 10)
+    monkeypatch.setattr(live, "WAITING_BATCHES", 3)
     resumed = []
 
     async def pause_once(_):
@@ -206,9 +207,9 @@ async def test_a_pause_longer_than_the_watchdog_loses_nothing_and_buffers_little
             relay.post(str(number))
         reader = await Reader(relay.url, silence_s=1).until_text("299", pause_once)
     assert reader.texts == [str(number) for number in range(300)]
-    assert max(len(chunk.events) for chunk in reader.chunks) == 10
+    assert max(len(batch.events) for batch in reader.batches) == 10
     assert 10 < sum(post.seen_at < resumed[0] for post in reader.events) <= 41
-    assert all(chunk.cursor == int(chunk.events[-1].text) + 1 for chunk in reader.chunks if chunk.events)
+    assert all(batch.cursor == int(batch.events[-1].text) + 1 for batch in reader.batches if batch.events)
 
 
 async def test_scope_filters_posts_but_not_their_lifecycle():

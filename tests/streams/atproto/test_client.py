@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from streams.atproto import identity
-from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
+from streams.atproto.client import NetworkClient
 from streams.atproto.frames import StreamFrame
-from streams.atproto.http import LONGEST_PAUSE_S, Host
+from streams.atproto.http import LONGEST_PAUSE_S, Host, PermanentError, TryLater
 from streams.errors import Misconfigured
 from streams.events import Post
 from tests.servers import AUTHOR, Pds, Server, blob_ref, post_record
@@ -35,15 +35,15 @@ def pds():
 
 
 @pytest.fixture
-async def fetcher(pds):
-    async with BlobFetcher(pds.url, allow_loopback=True) as fetcher:
-        yield fetcher
+async def client(pds):
+    async with NetworkClient(pds.url, allow_loopback=True) as client:
+        yield client
 
 
-async def download(fetcher, did=AUTHOR, cid=CID, max_bytes=100_000, patience_s=30):
+async def download(client, did=AUTHOR, cid=CID, max_bytes=100_000, timeout_s=30):
     file = io.BytesIO()
     try:
-        await fetcher.download(did, cid, file, max_bytes, patience_s)
+        await client.download(did, cid, file, max_bytes, timeout_s)
     except (PermanentError, TryLater):
         assert file.getvalue() == b""
         raise
@@ -65,23 +65,32 @@ def lookups(pds):
     return sum(url.path.startswith("/did:") for url in pds.requests)
 
 
-async def test_a_did_is_resolved_once_for_many_blobs(pds, fetcher):
-    assert await asyncio.gather(*(download(fetcher) for _ in range(5))) == [CONTENT] * 5
+async def test_a_did_is_resolved_once_for_many_blobs(pds, client):
+    assert await asyncio.gather(*(download(client) for _ in range(5))) == [CONTENT] * 5
     assert lookups(pds) == 1
 
 
-async def test_the_did_cache_is_bounded_and_expires(pds, fetcher, monkeypatch):
-    monkeypatch.setattr(identity, "REMEMBERED_DIDS", 1)
-    for did in (AUTHOR, OTHER, AUTHOR):
-        await download(fetcher, did)
+@pytest.mark.parametrize(
+    ("limit", "value", "dids"), [("CACHED_DIDS", 1, [AUTHOR, OTHER, AUTHOR]), ("TTL_S", 0, [AUTHOR] * 3)]
+)
+async def test_the_did_cache_is_bounded_and_expires(pds, monkeypatch, limit, value, dids):
+    monkeypatch.setattr(identity, limit, value)
+    async with NetworkClient(pds.url, allow_loopback=True) as client:
+        for did in dids:
+            await download(client, did)
     assert lookups(pds) == 3
-    monkeypatch.setattr(identity, "TTL_S", 0)
-    for did in (OTHER, OTHER):
-        await download(fetcher, did)
-    assert lookups(pds) == 5
 
 
-async def test_every_blob_of_a_real_pdss_frames_is_fetched(pds, fetcher, shared):
+async def test_a_malformed_key_does_not_hide_the_pds(pds, client):
+    method = {"id": "#atproto", "type": "Multikey", "controller": AUTHOR}
+    document = json.loads(pds.document(AUTHOR).body)
+    for key in ("z", "zQ3sh", "nonsense", "zQ3sh" + "z" * 44):
+        document["verificationMethod"] = [method | {"publicKeyMultibase": key}]
+        pds.document = lambda _: web.json_response(document)
+        assert await client.identity(AUTHOR) == (AUTHOR, pds.url, None, None, None)
+
+
+async def test_every_blob_of_a_real_pdss_frames_is_fetched(pds, client, shared):
     files = [path for path in (shared / "atproto/blobs").iterdir() if path.suffix != ".json"]
     pds.blobs = {path.stem: path.read_bytes() for path in files}
     fetched = {}
@@ -89,59 +98,59 @@ async def test_every_blob_of_a_real_pdss_frames_is_fetched(pds, fetcher, shared)
         for post in StreamFrame(path.read_bytes(), "test", StreamFrame.read_relay).events:
             for media in post.media if isinstance(post, Post) else ():
                 for cid in (media.cid, *media.subtitles):
-                    fetched[cid] = await download(fetcher, post.did, cid)
+                    fetched[cid] = await download(client, post.did, cid)
     assert fetched == pds.blobs
 
 
-async def test_a_real_pdss_errors(pds, fetcher, shared):
+async def test_a_real_pdss_errors(pds, client, shared):
     for name, reply in json.loads((shared / "atproto/blobs/getBlob-errors.json").read_text()).items():
         with answering(status=reply["status"], text=json.dumps(reply["body"])) as home:
             did = f"did:plc:{name.replace('-', '')}"
             pds.homes[did] = home.url
             with pytest.raises(PermanentError if name.startswith("account") else TryLater):
-                await download(fetcher, did)
+                await download(client, did)
 
 
-async def test_a_missing_blob_may_come_but_a_gone_account_will_not(pds, fetcher):
+async def test_a_missing_blob_may_come_but_a_gone_account_will_not(pds, client):
     with pytest.raises(TryLater, match="does not have it"):
-        await download(fetcher, cid=blob_ref(b"other")["ref"]["$link"])
+        await download(client, cid=blob_ref(b"other")["ref"]["$link"])
     pds.gone[AUTHOR] = "RepoTakendown"
     with pytest.raises(PermanentError, match="RepoTakendown"):
-        await download(fetcher)
+        await download(client)
 
 
-async def test_trap_9_each_did_is_fetched_from_its_own_pds(pds, fetcher):
+async def test_trap_9_each_did_is_fetched_from_its_own_pds(pds, client):
     with Pds() as own:
         cid = own.add_blob(b"self-hosted")["ref"]["$link"]
         pds.homes[OTHER] = own.url
-        assert await download(fetcher, OTHER, cid) == b"self-hosted"
-        assert await download(fetcher, f"did:web:localhost%3A{own.port}", cid) == b"self-hosted"
-        assert await download(fetcher) == CONTENT
+        assert await download(client, OTHER, cid) == b"self-hosted"
+        assert await download(client, f"did:web:localhost%3A{own.port}", cid) == b"self-hosted"
+        assert await download(client) == CONTENT
 
 
-async def test_an_account_that_moved_is_followed(pds, fetcher):
-    await download(fetcher)
+async def test_an_account_that_moved_is_followed(pds, client):
+    await download(client)
     with Pds() as new:
         new.add_blob(CONTENT)
         pds.homes[AUTHOR], pds.gone[AUTHOR] = new.url, "RepoDeactivated"
-        assert await download(fetcher) == CONTENT
+        assert await download(client) == CONTENT
 
 
-async def test_failures_do_not_flood_the_directory(pds, fetcher):
+async def test_failures_do_not_flood_the_directory(pds, client):
     pds.blobs.clear()
     for _ in range(10):
         with pytest.raises(TryLater):
-            await download(fetcher)
+            await download(client)
     assert lookups(pds) == 2
 
 
-async def test_trap_10_redirects_are_followed_and_the_bytes_checked(pds, fetcher):
+async def test_trap_10_redirects_are_followed_and_the_bytes_checked(pds, client):
     with answering(body=CONTENT) as store, redirecting(f"{store.url}/a%2Fb?sig=x%3D") as hop:
         with redirecting(hop.url) as bridge:
             pds.homes[AUTHOR] = bridge.url
-            assert await download(fetcher) == CONTENT
+            assert await download(client) == CONTENT
             with pytest.raises(PermanentError, match="do not match"):
-                await download(fetcher, cid=blob_ref(b"what it once was")["ref"]["$link"])
+                await download(client, cid=blob_ref(b"what it once was")["ref"]["$link"])
         assert store.requests[0].raw_path_qs == "/a%2Fb?sig=x%3D"
 
 
@@ -149,10 +158,10 @@ async def test_trap_10_redirects_are_followed_and_the_bytes_checked(pds, fetcher
     ("location", "reason"),
     [("/again", "redirects"), ("ftp://127.0.0.1/", "not HTTPS"), ("http://127.0.0.1:port/", "malformed")],
 )
-async def test_trap_10_a_bad_redirect_is_refused(pds, fetcher, location, reason):
+async def test_trap_10_a_bad_redirect_is_refused(pds, client, location, reason):
     with redirecting(location) as bridge, pytest.raises(PermanentError, match=reason):
         pds.homes[AUTHOR] = bridge.url
-        await download(fetcher)
+        await download(client)
 
 
 @pytest.fixture
@@ -173,16 +182,16 @@ def tls(tmp_path, monkeypatch):
     return context
 
 
-async def test_trap_10_https_works_and_never_steps_down(pds, fetcher, tls):
+async def test_trap_10_https_works_and_never_steps_down(pds, client, tls):
     async def step_down(_):
         return web.Response(status=302, headers={"Location": f"{pds.url}/plain"})
 
     with Pds(tls) as secure, Server(step_down, tls) as bridge:
         secure.add_blob(CONTENT)
         pds.homes = {AUTHOR: secure.url, OTHER: bridge.url}
-        assert await download(fetcher) == CONTENT
+        assert await download(client) == CONTENT
         with pytest.raises(PermanentError, match="not HTTPS"):
-            await download(fetcher, OTHER)
+            await download(client, OTHER)
     assert len(pds.requests) == lookups(pds)
 
 
@@ -191,26 +200,26 @@ async def test_without_the_setting_this_machine_is_never_dialled(pds, host):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         pds.homes = {AUTHOR: f"https://{host}:{port}", OTHER: f"http://{host}:{port}"}
-        async with BlobFetcher(pds.url, allow_loopback=False) as fetcher:
+        async with NetworkClient(pds.url, allow_loopback=False) as client:
             for did, reason in [
                 (AUTHOR, "private"),
                 (f"did:web:localhost%3A{port}", "private"),
                 (OTHER, "HTTPS"),
             ]:
                 with pytest.raises(PermanentError, match=reason):
-                    await download(fetcher, did)
+                    await download(client, did)
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
 
 
-async def test_the_guard_also_checks_a_redirects_address(pds, fetcher, monkeypatch):
+async def test_the_guard_also_checks_a_redirects_address(pds, client, monkeypatch):
     with answering(body=CONTENT) as inner, redirecting(inner.url) as bridge:
         pds.homes[AUTHOR] = bridge.url
         verdicts = [True, False]  # The bridge passes for a public host, and its target does not.
         monkeypatch.setattr("streams.atproto.addresses.may_dial", lambda *_: verdicts.pop(0))
         with pytest.raises(PermanentError, match="private"):
-            await download(fetcher)
+            await download(client)
     assert (len(bridge.requests), inner.requests) == (1, [])
 
 
@@ -218,12 +227,12 @@ async def test_a_proxy_in_the_environment_is_not_used(pds, monkeypatch):
     with answering(status=500) as proxy:
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "")
-        async with BlobFetcher(pds.url, allow_loopback=True) as fetcher:
-            assert await download(fetcher) == CONTENT
+        async with NetworkClient(pds.url, allow_loopback=True) as client:
+            assert await download(client) == CONTENT
     assert proxy.requests == []
 
 
-async def test_the_cap_holds_for_declared_endless_and_compressed_bodies(pds, fetcher):
+async def test_the_cap_holds_for_declared_endless_and_compressed_bodies(pds, client):
     async def endless(request):
         response = web.StreamResponse()
         await response.prepare(request)
@@ -231,70 +240,70 @@ async def test_the_cap_holds_for_declared_endless_and_compressed_bodies(pds, fet
             await response.write(CONTENT)
             await asyncio.sleep(0)
 
-    assert await download(fetcher, max_bytes=len(CONTENT)) == CONTENT
+    assert await download(client, max_bytes=len(CONTENT)) == CONTENT
     bomb = answering(body=gzip.compress(bytes(10**7)), headers={"Content-Encoding": "gzip"})
     for number, home in enumerate([answering(body=bytes(100_001)), Server(endless), bomb]):
         with home, pytest.raises(PermanentError, match="over the limit"):
             pds.homes[f"did:plc:{number}"] = home.url
-            await download(fetcher, f"did:plc:{number}")
+            await download(client, f"did:plc:{number}")
 
 
-async def test_a_429_is_honoured_for_that_host_alone(pds, fetcher):
+async def test_a_429_is_honoured_for_that_host_alone(pds, client):
     with answering(status=429, headers={"Retry-After": "120"}) as busy:
         pds.homes[OTHER] = busy.url
         for _ in range(3):
             with pytest.raises(TryLater, match="rate limit") as caught:
-                await download(fetcher, OTHER)
+                await download(client, OTHER)
             assert 60 < caught.value.after_s <= 120
     assert len(busy.requests) == 1
-    assert await download(fetcher) == CONTENT
+    assert await download(client) == CONTENT
 
 
-async def test_the_budget_is_kept_before_any_429(pds, fetcher):
+async def test_the_budget_is_kept_before_any_429(pds, client):
     pds.headers = {"RateLimit-Remaining": "2", "RateLimit-Reset": str(int(time.time()) + 200)}
-    await download(fetcher)
-    results = await asyncio.gather(*(download(fetcher) for _ in range(5)), return_exceptions=True)
+    await download(client)
+    results = await asyncio.gather(*(download(client) for _ in range(5)), return_exceptions=True)
     assert [type(result) for result in results] == [bytes, bytes, TryLater, TryLater, TryLater]
     assert 100 < results[-1].after_s <= 200
 
 
-async def test_a_hanging_host_is_waited_for_once_and_holds_up_no_one(pds, fetcher, monkeypatch):
+async def test_a_hanging_host_is_waited_for_once_and_holds_up_no_one(pds, client, monkeypatch):
     with Server(lambda _: asyncio.Event().wait()) as hanging:
         pds.homes[OTHER] = hanging.url
         with pytest.raises(TryLater, match="not answering"):
-            await download(fetcher, OTHER, patience_s=1)
+            await download(client, OTHER, timeout_s=1)
         with pytest.raises(TryLater, match="not answering"):
-            await download(fetcher, OTHER, patience_s=3600)
-        assert await download(fetcher) == CONTENT
+            await download(client, OTHER, timeout_s=3600)
+        assert await download(client) == CONTENT
     assert len(hanging.requests) == 1
 
 
-async def test_a_hanging_did_web_host_is_also_waited_for_once(fetcher):
+async def test_a_hanging_did_web_host_is_also_waited_for_once(client):
     with Server(lambda _: asyncio.Event().wait()) as hanging:
-        for patience_s in (1, 3600):
+        for timeout_s in (1, 3600):
             with pytest.raises(TryLater, match="not answering"):
-                await download(fetcher, f"did:web:localhost%3A{hanging.port}", patience_s=patience_s)
+                await download(client, f"did:web:localhost%3A{hanging.port}", timeout_s=timeout_s)
     assert len(hanging.requests) == 1
 
 
-async def test_an_author_cannot_have_someone_elses_host_marked_down(pds, fetcher):
+async def test_an_author_cannot_have_someone_elses_host_marked_down(pds, client):
     async def slow_for_strangers(request):
         return web.Response(body=CONTENT) if request.query else await asyncio.Event().wait()
 
     with Server(slow_for_strangers) as shared_host, redirecting(shared_host.url) as own:
         pds.homes = {AUTHOR: shared_host.url, OTHER: own.url}
         with pytest.raises(TryLater):
-            await download(fetcher, OTHER, patience_s=1)
-        assert await download(fetcher) == CONTENT
+            await download(client, OTHER, timeout_s=1)
+        assert await download(client) == CONTENT
 
 
-async def test_a_dead_pds_or_directory_is_tried_later(pds, fetcher):
+async def test_a_dead_pds_or_directory_is_tried_later(pds, client):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         pds.homes[AUTHOR] = nowhere = f"http://127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(TryLater, match="not answering"):
-            await download(fetcher)
-        async with BlobFetcher(nowhere, allow_loopback=True) as lost:
+            await download(client)
+        async with NetworkClient(nowhere, allow_loopback=True) as lost:
             with pytest.raises(TryLater, match="not answering"):
                 await download(lost)
 
@@ -324,28 +333,28 @@ def test_a_spent_budget_returns_at_its_reset():
 @pytest.mark.parametrize(
     "did", ["did:key:z", "did:plc:../x", "did:web:localhost:path", "did:web:localhost%3A69999"]
 )
-async def test_a_did_that_cannot_be_resolved_is_refused(pds, fetcher, did):
+async def test_a_did_that_cannot_be_resolved_is_refused(pds, client, did):
     with pytest.raises(PermanentError):
-        await download(fetcher, did)
+        await download(client, did)
     assert pds.requests == []
 
 
 @pytest.mark.parametrize("home", [None, 7, {}, ["a"], "", "nonsense", "http://127.0.0.1:port"])
-async def test_a_document_without_a_usable_pds_is_refused(pds, fetcher, home):
+async def test_a_document_without_a_usable_pds_is_refused(pds, client, home):
     pds.homes[AUTHOR] = home
     with pytest.raises(PermanentError):
-        await download(fetcher)
+        await download(client)
 
 
 def test_a_malformed_directory_address_is_the_operators_to_mend():
     with pytest.raises(Misconfigured, match="plc_url"):
-        BlobFetcher("plc.test")
+        NetworkClient("plc.test")
 
 
-async def test_a_replys_parent(pds, fetcher):
+async def test_a_replys_parent(pds, client):
     uri = f"at://{AUTHOR}/app.bsky.feed.post/1"
-    assert await fetcher.record(uri) is None
-    assert await fetcher.record(f"at://{AUTHOR}/app.bsky.graph.list/1") is None
+    assert await client.record(uri) is None
+    assert await client.record(f"at://{AUTHOR}/app.bsky.graph.list/1") is None
     pds.records[uri] = post_record("the parent", images=[blob_ref(CONTENT)])
-    post = await fetcher.record(uri)
+    post = await client.record(uri)
     assert (post.uri, post.did, post.text, post.media[0].cid) == (uri, AUTHOR, "the parent", CID)

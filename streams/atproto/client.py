@@ -1,0 +1,138 @@
+"""Reads identities, records and blobs from the network, each from the account's own PDS."""
+
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, Self, TypeVar
+
+from yarl import URL
+
+from streams.atproto.http import (
+    Deadline,
+    FetchError,
+    GuardedHttpClient,
+    HttpStatusError,
+    PermanentError,
+    TryLater,
+)
+from streams.atproto.identity import MAX_DOCUMENT_BYTES, AccountGone, DidResolver, Identity
+from streams.atproto.record_types import parse_uri
+from streams.atproto.syntax import cid_text, sha256_of
+from streams.errors import Misconfigured
+from streams.events import Post
+
+TIMEOUT_S = 10
+MAX_RECORD_BYTES = 2_000_000
+ACCOUNT_GONE = ("RepoNotFound", "RepoDeactivated", "RepoTakendown", "RepoSuspended")
+
+T = TypeVar("T")
+
+
+class RawRecord(NamedTuple):
+    cid: str
+    value: dict[str, Any]
+
+
+class NetworkClient:
+    """Use it with `async with`. Calls may overlap, and they raise `TryLater` or `PermanentError`."""
+
+    def __init__(self, plc_url: str, allow_loopback: bool = False) -> None:
+        if not plc_url.startswith(("https://", "http://")):
+            raise Misconfigured("setting plc_url: it must begin with https:// or http://")
+        self._plc_url, self.allow_loopback = URL(plc_url), allow_loopback
+
+    async def __aenter__(self) -> Self:
+        self._plc = GuardedHttpClient(guarded=False)  # The operator chose it, and it may be a private mirror.
+        self._web = GuardedHttpClient(guarded=True, allow_loopback=self.allow_loopback)
+        self.resolver = DidResolver(self._plc_url, self._plc, self._web)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._web.close()
+        await self._plc.close()
+
+    async def identity(self, did: str) -> Identity:
+        """What the DID's document says now. This never answers from the cache."""
+        return await self.resolver.resolve(did, Deadline(TIMEOUT_S))
+
+    async def plc_data(self, did: str) -> dict[str, Any]:
+        """The fields of the DID's last PLC operation, which a new operation has to repeat."""
+        return await self._plc.get_json(self._plc_url / did / "data", MAX_DOCUMENT_BYTES, Deadline(TIMEOUT_S))
+
+    async def download(self, did: str, cid: str, file: IO[bytes], max_bytes: int, timeout_s: float) -> None:
+        """Write the blob to `file`, check it against its CID, and rewind. A failure leaves `file` empty."""
+        if (expected := sha256_of(cid)) is None:
+            raise PermanentError("the CID is not a SHA-256")
+
+        async def request(pds: URL, deadline: Deadline) -> None:
+            url = (pds / "xrpc/com.atproto.sync.getBlob").with_query(did=did, cid=cid)
+            digest = hashlib.sha256()
+
+            def write(piece: bytes) -> None:
+                digest.update(piece)
+                file.write(piece)
+
+            file.seek(0)
+            try:
+                await self._web.get(url, write, max_bytes, deadline)
+                if digest.hexdigest() != expected:
+                    raise PermanentError("the bytes do not match their CID")
+            except BaseException:
+                file.seek(0)
+                raise
+            finally:
+                file.truncate()
+                file.seek(0)
+
+        await self._at_pds(did, request, timeout_s)
+
+    async def record(self, uri: str, timeout_s: float = TIMEOUT_S) -> Post | None:
+        """The current version of a post, with an empty `rev`. None if there is no such post."""
+        name = parse_uri(uri)
+        if not (name and (found := await self.raw_record(name.did, name.collection, name.rkey, timeout_s))):
+            return None
+        post = Post(uri=uri, cid=found.cid, did=name.did, rev="", seen_at=time.time())
+        return name.type.read(post, found.value)
+
+    async def raw_record(
+        self, did: str, collection: str, rkey: str, timeout_s: float = TIMEOUT_S
+    ) -> RawRecord | None:
+        async def request(pds: URL, deadline: Deadline) -> RawRecord | None:
+            query = {"repo": did, "collection": collection, "rkey": rkey}
+            url = (pds / "xrpc/com.atproto.repo.getRecord").with_query(query)
+            try:
+                answer = await self._web.get_json(url, MAX_RECORD_BYTES, deadline)
+            except HttpStatusError as error:
+                if error.name == "RecordNotFound":
+                    return None
+                raise
+            if not isinstance(answer.get("value"), dict):
+                raise PermanentError("the PDS's answer is not a record")
+            return RawRecord(cid_text(answer.get("cid")) or "", answer["value"])
+
+        return await self._at_pds(did, request, timeout_s)
+
+    async def _at_pds(
+        self, did: str, request: Callable[[URL, Deadline], Awaitable[T]], timeout_s: float
+    ) -> T:
+        """Make a request to the account's PDS. If it fails and the account has moved, try the new PDS."""
+        deadline = Deadline(timeout_s)
+
+        async def attempt(pds: URL) -> T:
+            try:
+                return await request(pds, deadline)
+            except HttpStatusError as error:
+                if error.name in ACCOUNT_GONE:
+                    raise AccountGone(f"the account is gone ({error.name})") from error
+                raise TryLater(f"the PDS does not have it (HTTP {error.status})", 5) from error
+
+        current = cached = await self.resolver.pds(did, deadline)
+        try:
+            return await attempt(cached)
+        except FetchError:
+            with suppress(TryLater):
+                current = await self.resolver.pds(did, deadline, recheck=True)
+            if current == cached:
+                raise
+        return await attempt(current)
