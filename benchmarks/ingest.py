@@ -16,9 +16,10 @@ import structlog
 from atproto import CAR, FirehoseSubscribeReposClient, firehose_models, models, parse_subscribe_repos_message
 
 from streams.atproto.frames import StreamFrame
-from streams.atproto.syntax import POSTS
+from streams.atproto.record_types import POSTS
 from streams.events import Post
 from streams.sources import live
+from streams.sources.scope import Scope
 from streams.topics import admit
 from tests.servers import Relay, recorded_frames, relay_frame
 
@@ -42,7 +43,7 @@ def ours_from_socket(_, url):
 
     async def read():
         posts = 0
-        async with aclosing(live.follow(url, no_cursor, live.Scope(), 60)) as chunks:
+        async with aclosing(live.follow(url, no_cursor, Scope(), 60)) as chunks:
             async for chunk in chunks:
                 posts += admit_all(chunk.events)
                 if chunk.cursor == LAST_SEQ:

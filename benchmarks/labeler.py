@@ -34,7 +34,7 @@ def name(size):
 
 def fill(resources):
     """Authors' shares are skewed, as on the network: the busiest has one label in fifty."""
-    key, dids = account.init(resources, LABELER), [f"did:plc:{name(15)}" for _ in range(AUTHORS)]
+    key, dids = account.init(resources.settings, LABELER), [f"did:plc:{name(15)}" for _ in range(AUTHORS)]
     uris = [
         f"at://{dids[int(AUTHORS * rng.random() ** 3)]}/app.bsky.feed.post/{name(8)}" for _ in range(LABELS)
     ]

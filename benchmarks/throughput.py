@@ -29,7 +29,8 @@ from aiohttp import web
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
-from streams.atproto.syntax import POSTS, tid
+from streams.atproto.record_types import POSTS
+from streams.atproto.syntax import tid
 from tests.chaos.stand_ins import CAMPAIGN, RISKY
 from tests.processes import QuickSkysieve
 from tests.servers import AUTHOR, Pds, Server, commit_frame, encode, post_record

@@ -23,7 +23,8 @@ import libipld
 import zstandard
 from aiohttp import web
 
-from streams.atproto.syntax import POSTS, tid
+from streams.atproto.record_types import POSTS
+from streams.atproto.syntax import tid
 
 AUTHOR = "did:plc:aaaaaaaaaaaaaaaaaaaaaaaa"
 PATHS = {

@@ -40,8 +40,8 @@ class Identity(NamedTuple):
 class DidResolver:
     def __init__(self, plc_url: URL, plc: GuardedHttpClient, web: GuardedHttpClient) -> None:
         self._plc_url, self._plc, self._web = plc_url, plc, web
-        self._cache = TTLCache[str, Identity](CACHED_DIDS, TTL_S)
-        self._rechecked = TTLCache[str, bool](CACHED_DIDS, RECHECK_S)
+        self._cache: TTLCache[str, Identity] = TTLCache(CACHED_DIDS, TTL_S)
+        self._rechecked: TTLCache[str, bool] = TTLCache(CACHED_DIDS, RECHECK_S)
         self._locks = WeakValueDictionary[str, asyncio.Lock]()
 
     async def pds(self, did: str, deadline: Deadline, *, recheck: bool = False) -> URL:

@@ -4,6 +4,8 @@ import re
 
 import libipld
 
+from streams.errors import Misconfigured
+
 DID = re.compile(r"did:[a-z]{1,32}:[\w.:%-]{0,2000}[\w.-]", re.ASCII)
 TID = re.compile(r"[2-7a-j][2-7a-z]{12}")
 
@@ -15,6 +17,13 @@ def tid(seconds: float) -> str:
     """A moment as a TID, the form of a repo's `rev`. TIDs sort as text in the order of time."""
     number = round(max(seconds, 0) * 1e6) << 10
     return "".join(_TID_DIGITS[number >> shift & 31] for shift in range(60, -1, -5))
+
+
+def check_did(did: str) -> str:
+    """Check a DID that the operator gave."""
+    if not (DID.fullmatch(did) and did.startswith(("did:plc:", "did:web:"))):
+        raise Misconfigured(f"{did!r} is not a DID such as did:plc:... or did:web:...")
+    return did
 
 
 def did_of(uri: str) -> str:

@@ -51,7 +51,7 @@ class TokenVerifier:
 
     def __init__(self, did: str, client: NetworkClient) -> None:
         self._audiences, self._client = (did, f"{did}#atproto_labeler"), client
-        self._keys = TTLCache[str, str | None](KEY_TTL_S * LOOKUPS_PER_S, KEY_TTL_S)
+        self._keys: TTLCache[str, str | None] = TTLCache(KEY_TTL_S * LOOKUPS_PER_S, KEY_TTL_S)
         self._lookups = deque([0.0] * LOOKUPS_PER_S, LOOKUPS_PER_S)
 
     async def verify(self, token: str, method: str) -> Claims:

@@ -20,7 +20,10 @@ def machine_rank(severity: int, score: float) -> float:
 
 
 class Entry(msgspec.Struct):
-    """Only a difference between `cid` and `sent_cid` is sent, so a label withdrawn in time never is."""
+    """Only a difference between `cid` and `sent_cid` is sent, so a label withdrawn in time never is.
+
+    The fields are in the order of the table's columns.
+    """
 
     uri: str
     val: str

@@ -29,7 +29,7 @@ class Lane(NamedTuple):
 
 def load_entries(connection: sa.Connection, uris: Iterable[str]) -> dict[tuple[str, str], Entry]:
     return {
-        (row.uri, row.val): msgspec.convert(row._asdict(), Entry)
+        (row.uri, row.val): Entry(*row)
         for these in among(_c.uri, uris)
         for row in connection.execute(label_outbox.select().where(these))
     }
@@ -101,7 +101,7 @@ def _due(
     for lane in (NEGATIONS, *declared):
         query = label_outbox.select().where(_c.lane == lane).order_by(_c.turn, _c.waiting_since).limit(room)
         rows = connection.execute(query.where(_c.turn <= PERSON) if lane in holds else query)
-        entries += [msgspec.convert(row._asdict(), Entry) for row in rows]
+        entries += [Entry(*row) for row in rows]
     entries.sort(key=lambda entry: (entry.priority, entry.waiting_since))
     # Priority p may use (100 - p)% of each rate limit, so that a flood of labels delays no correction.
     return [

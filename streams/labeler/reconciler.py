@@ -1,7 +1,7 @@
 """Updates the outbox from the ledger's labels, people's rulings and the operator's commands."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -27,7 +27,7 @@ _IDLE = {"lane": None, "turn": None, "waiting_since": None}
 @dataclass(frozen=True)
 class LabelReconciler:
     database: Database
-    severities: Mapping[str, int]
+    severities: Mapping[str, int] = field(default_factory=dict)  # By value. They rank new labels.
 
     def apply(self, labels: Sequence[Label], now: float, *, breaker_on: bool = True) -> list[Entry]:
         """Apply events of the `labels` topic, in any order and with repeats. Return the changed entries."""

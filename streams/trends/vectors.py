@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from streams.atproto.syntax import POST_URI
+from streams.atproto.record_types import parse_uri
 from streams.events import PostVectors
 from streams.ledger.archive import load_cases
 from streams.storage.database import Database, insert_into
@@ -22,7 +22,7 @@ class VectorLog:
 
     def append(self, batch: Sequence[PostVectors]) -> None:
         """Add the vectors, except for posts that are already in the log or are deleted."""
-        authors = {name["did"] for each in batch if (name := POST_URI.fullmatch(each.uri))}
+        authors = {name.did for each in batch if (name := parse_uri(each.uri))}
         # The locks make row numbers visible in order, and keep out a concurrent delete of these posts.
         with self._database.write(["sketches", *authors]) as connection:
             known = load_cases(connection, cases.c.uri, {each.uri for each in batch})

@@ -121,7 +121,7 @@ def test_a_file_is_judged_and_its_label_is_read_published_and_withdrawn(login, t
 
     with ExitStack() as stack:
         local = {"plc_url": stack.enter_context(Pds()).url, "allow_loopback": True}
-        account.init(make_resources(**login("labeler")), LABELER)
+        account.init(make_resources(**login("labeler")).settings, LABELER)
         labeler = Skysieve("labeler", "serve", "--publish", "--port", port, **local, **login("labeler"))
         pools = [Skysieve("worker", pool, **login(pool)) for pool in ("decode", "risk", "actor", "ledger")]
         pools.append(QuickSkysieve("worker", "caption", **login("caption")))

@@ -159,7 +159,7 @@ def test_on_its_own(bluesky, tmp_path):
             insult, calm = author.post(INSULT), author.post(CALM)
             (label,) = server.until(lambda: labels(insult))
             assert (label["cid"], label["key"]) == (insult["cid"], first_key)
-            server.until(lambda: status(resources).subscribers)
+            server.until(lambda: status(resources.database).subscribers)
             assert failing(0) == set()
 
             stranger.report(owner.did, calm, "Rude")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from models.judges.precedents import Precedent
-from streams.atproto.syntax import POST_URI
+from streams.atproto.record_types import parse_uri
 from streams.errors import Misconfigured
 from streams.events import Claim, Justification, Media, Post, Ruling, ScoredLabel
 from streams.labeler.reports import close_appeals
@@ -103,6 +103,6 @@ def _bare(uri: str, cid: str, case: Case | None) -> Post:
         summaries = case.decision.media if case.decision else ()
         media = tuple(msgspec.convert(summary, Media, from_attributes=True) for summary in summaries)
         return Post(uri=uri, cid=cid, did=case.did, rev=case.rev, seen_at=time.time(), media=media)
-    if not (name := POST_URI.fullmatch(uri)):
+    if not (name := parse_uri(uri)):
         raise Misconfigured(f"the ledger has no version {cid!r} of {uri!r}")
-    return Post(uri=uri, cid=cid, did=name["did"], rev=EARLIEST_REV, seen_at=time.time())
+    return Post(uri=uri, cid=cid, did=name.did, rev=EARLIEST_REV, seen_at=time.time())

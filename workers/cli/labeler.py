@@ -1,19 +1,28 @@
 """`skysieve labeler`."""
 
 import asyncio
+import logging
+import sys
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from streams.errors import Misconfigured
+from streams.times import timestamp
 from workers.cli.common import Json, print_json, printable, with_resources
 
 if TYPE_CHECKING:
+    from streams.atproto.identity import Identity
     from streams.atproto.session import Session
-    from streams.labeler.directory import Identity
     from workers.resources import Resources
-    from workers.services.labeler.setup import LogIn
+    from workers.services.labeler.account import LabelerAccount
+    from workers.settings import Settings
+
+T = TypeVar("T")
 
 app = typer.Typer(help="Publish labels to Bluesky, on their own or through Ozone.", no_args_is_help=True)
 
@@ -30,17 +39,14 @@ def init(
     """Make the signing key, unless there is one, and print its did:key."""
     from workers.services.labeler import account
 
-    print(account.init(resources, did).public)
+    print(account.init(resources.settings, did).public)
 
 
 @app.command()
 @with_resources
 def rotate(resources: "Resources") -> None:
     """Make a new signing key. It takes over once `register` has put it in the DID document."""
-    from streams.labeler.keys import add_key
-    from workers.services.labeler.account import LabelerAccount, key_folder
-
-    print(add_key(key_folder(resources), LabelerAccount(resources).own_keys()[0].did).public)
+    print(_account(resources).rotate().public)
 
 
 @app.command()
@@ -55,7 +61,11 @@ def register(
     """Put the key and the endpoint in the account's DID document."""
     from workers.services.labeler import setup
 
-    print(asyncio.run(setup.register(resources, _log_in(resources, code), endpoint, token, replace)))
+    print(
+        _online(
+            resources, setup.register, partial(_log_in, resources.settings, code), endpoint, token, replace
+        )
+    )
 
 
 @app.command()
@@ -64,7 +74,7 @@ def declare(resources: "Resources", code: Code = None) -> None:
     """Add the policy's and the taught labels to the account's declaration."""
     from workers.services.labeler import setup
 
-    print(asyncio.run(setup.declare(resources, _log_in(resources, code))))
+    print(_online(resources, setup.declare, partial(_log_in, resources.settings, code)))
 
 
 @app.command()
@@ -81,8 +91,6 @@ def serve(
     ] = False,
 ) -> None:
     """Carry labels from the topic to Bluesky, and take reports and appeals."""
-    import logging
-
     from workers.runtime.logs import configure_logs
     from workers.services.labeler.service import Labeler
 
@@ -101,7 +109,7 @@ def doctor(resources: "Resources", json: Json = False) -> None:
     """Find out why labels do not show. Exits 1 if something needs mending."""
     from workers.services.labeler.doctor import examine
 
-    findings = asyncio.run(examine(resources))
+    findings = _online(resources, examine, resources.database)
     if json:
         print_json([each._asdict() | ({"fix": None} if each.ok else {}) for each in findings])
     else:
@@ -118,7 +126,7 @@ def status(resources: "Resources", json: Json = False) -> None:
     """Show what waits to be sent, and for how long."""
     from workers.services.labeler import doctor
 
-    now = doctor.status(resources)
+    now = doctor.status(resources.database)
     if json:
         print_json(now)
         return
@@ -158,18 +166,17 @@ def retract(
     json: Json = False,
 ) -> None:
     """Withdraw every machine's label that fits all of the options given."""
-    from streams.errors import Misconfigured
+    from streams.labeler.reconciler import LabelReconciler
     from streams.labeler.state_store import Retraction
-    from workers.services.labeler.account import desk_of
 
     if not (model or policy_version or label or since or until):
         raise Misconfigured("say what to retract: --model, --policy-version, --label, --since or --until")
     now = time.time()
-    span = _moment(since) if since else 0, min(_moment(until), now) if until else now
+    span = _parse_time(since) if since else 0, min(_parse_time(until), now) if until else now
     if span[0] > span[1]:
         raise Misconfigured("--since is after --until, or in the future")
     retraction = Retraction(*span, model or None, policy_version or None, label or None)
-    public, private = desk_of(resources).retract(retraction, now, dry_run=dry_run)
+    public, private = LabelReconciler(resources.database).retract(retraction, now, dry_run=dry_run)
     if json:
         print_json({"public": public, "unsent": private, "dry_run": dry_run})
     else:
@@ -183,7 +190,6 @@ def retract(
 def appeals(resources: "Resources", json: Json = False) -> None:
     """List the appeals that wait for a person, oldest first."""
     from streams.labeler.reports import open_appeals
-    from streams.times import timestamp
 
     found = open_appeals(resources.database)
     if json:
@@ -219,36 +225,45 @@ def rule(
 
 
 def _end_hold(resources: "Resources", values: list[str] | None, *, discard: bool) -> None:
-    from workers.services.labeler.account import desk_of
+    from streams.labeler.reconciler import LabelReconciler
 
-    counts = desk_of(resources).release(values or [], time.time(), discard=discard)
+    counts = LabelReconciler(resources.database).release(values or [], time.time(), discard=discard)
     for val, count in sorted(counts.items()):
         print(f"{'Discarded' if discard else 'Released'} {count:,} of {printable(val)}.")
     if not counts:
         print("The breaker holds nothing.")
 
 
-def _log_in(resources: "Resources", code: str | None) -> "LogIn":
-    def log_in(identity: "Identity") -> "Session":
-        import sys
+def _account(resources: "Resources") -> "LabelerAccount":
+    from workers.services.labeler.account import LabelerAccount
 
-        from streams.atproto.session import Session
-        from streams.errors import Misconfigured
-
-        if given := resources.settings.labeler_password:
-            password = given.get_secret_value()
-        elif sys.stdin.isatty():
-            password = typer.prompt(f"Password of {identity.did}", hide_input=True)
-        else:
-            raise Misconfigured("set SKYSIEVE_LABELER_PASSWORD to the labeler account's password")
-        return Session(identity, password, resources.settings.allow_loopback, code)
-
-    return log_in
+    return LabelerAccount(resources.settings, resources.database, lambda: resources.snapshot().labels)
 
 
-def _moment(text: str) -> float:
-    from streams.errors import Misconfigured
+def _online(resources: "Resources", work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    """Run `work(account, client, *arguments)`."""
+    from streams.atproto.client import NetworkClient
 
+    async def run() -> T:
+        async with NetworkClient(resources.settings.plc_url, resources.settings.allow_loopback) as client:
+            return await work(_account(resources), client, *arguments)
+
+    return asyncio.run(run())
+
+
+def _log_in(settings: "Settings", code: str | None, identity: "Identity") -> "Session":
+    from streams.atproto.session import Session
+
+    if given := settings.labeler_password:
+        password = given.get_secret_value()
+    elif sys.stdin.isatty():
+        password = typer.prompt(f"Password of {identity.did}", hide_input=True)
+    else:
+        raise Misconfigured("set SKYSIEVE_LABELER_PASSWORD to the labeler account's password")
+    return Session(identity, password, settings.allow_loopback, code)
+
+
+def _parse_time(text: str) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

@@ -20,7 +20,9 @@ from models.media.limits import MAX_SUBTITLE_BYTES
 from models.media.model_names import REVISION
 from models.media.words import distinct, read_subtitles
 from models.policy import Policy
-from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater, sha256_of
+from streams.atproto.client import NetworkClient
+from streams.atproto.http import PermanentError, TryLater
+from streams.atproto.syntax import sha256_of
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
 from streams.storage.blobs import BlobStore, derived_folder
 from streams.storage.database import Database
@@ -46,7 +48,7 @@ class DecodeStage(Stage[Post]):
     def __init__(
         self,
         decoder: Decoder,
-        fetcher: BlobFetcher,
+        fetcher: NetworkClient,
         database: Database,
         blobs: BlobStore,
         cache: Callable[[Policy], MediaCache],
@@ -100,9 +102,9 @@ class DecodeStage(Stage[Post]):
                 return await step
             except TryLater as error:
                 waits.append(error.after_s)
-                faults.append(f"{subject}could not be fetched: {error.reason}")
+                faults.append(f"{subject}could not be fetched: {error}")
             except PermanentError as error:
-                faults.append(f"{subject}could not be fetched: {error.reason}")
+                faults.append(f"{subject}could not be fetched: {error}")
             except Unreadable as error:
                 faults.append(f"{subject}{error}")
             return None
@@ -188,7 +190,7 @@ class DecodeStage(Stage[Post]):
 def build(resources: Resources, stage: type[DecodeStage] = DecodeStage) -> DecodeStage:
     settings = resources.settings
     fetcher, scratch = (
-        BlobFetcher(settings.plc_url, settings.allow_loopback),
+        NetworkClient(settings.plc_url, settings.allow_loopback),
         settings.state.absolute() / "scratch",
     )
     return stage(Decoder(), fetcher, resources.database, resources.blobs, cache_by_policy(resources), scratch)

@@ -82,9 +82,9 @@ async def test_the_did_cache_is_bounded_and_expires(pds, monkeypatch, limit, val
 
 
 async def test_a_malformed_key_does_not_hide_the_pds(pds, client):
-    method = {"id": "#atproto", "type": "Multikey", "controller": AUTHOR}
+    method = {"id": "#atproto", "type": "EcdsaSecp256k1VerificationKey2019", "controller": AUTHOR}
     document = json.loads(pds.document(AUTHOR).body)
-    for key in ("z", "zQ3sh", "nonsense", "zQ3sh" + "z" * 44):
+    for key in ("z", "zQ3sh", "nonsense"):
         document["verificationMethod"] = [method | {"publicKeyMultibase": key}]
         pds.document = lambda _: web.json_response(document)
         assert await client.identity(AUTHOR) == (AUTHOR, pds.url, None, None, None)

@@ -349,6 +349,6 @@ def test_varying_the_cid_does_not_have_a_post_judged_again_sooner(local):
 def test_the_breaker_holds_a_flood_after_a_time_without_labels(tmp_path):
     resources = make_resources(state=tmp_path)
     bench = Bench(resources.database).start()
-    Intake(resources, shadow=False).maintain()
+    Intake(resources.database, 86_400).maintain()
     bench.flag(range(60), "rude", at=time.time() + 600)
     assert (bench.send(), list(state_store.read(bench.database, State).holds)) == ([], ["rude"])

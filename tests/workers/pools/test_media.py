@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from models.media.decode.sandbox import Decoder
 from models.policy import LabelPolicy, Policy
-from streams.atproto.fetch import BlobFetcher
+from streams.atproto.client import NetworkClient
 from streams.errors import Unavailable
 from streams.events import Evidence, Media
 from streams.storage.blobs import derived_folder
@@ -53,7 +53,7 @@ class Pools:
         resources, cache = self.resources, cache_by_policy(self.resources)
         self.by_topic = {"frames": CaptionStage(lambda now: self.reader, resources.blobs, cache, 4)}
         for topic, kind in {"media": DecodeStage, "retry": RetryStage}.items():
-            fetcher, scratch = BlobFetcher(self.pds.url, True), resources.settings.state / "scratch"
+            fetcher, scratch = NetworkClient(self.pds.url, True), resources.settings.state / "scratch"
             stage = kind(self.decoder, fetcher, resources.database, resources.blobs, cache, scratch)
             self.by_topic[topic] = self.stack.enter_context(closing(stage))
 

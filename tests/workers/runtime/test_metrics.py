@@ -27,7 +27,7 @@ def scrape(port):
 
 def test_the_labeler_shows_its_budget_backlog_breaker_and_what_it_published(tmp_path):
     resources, port = make_resources(state=tmp_path), free_port()
-    account.init(resources, LABELER)
+    account.init(resources.settings, LABELER)
     expected = {
         ("skysieve_labeler_mode", "own"): 1,
         ("skysieve_labels_published_total",): 2,

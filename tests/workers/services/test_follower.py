@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 
 from models.judges.precedents import Precedent
+from streams.atproto.client import NetworkClient
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Delete
 from streams.labeler.keys import Key
@@ -41,8 +42,8 @@ class Directory(Pds):
 
 
 class Site:
-    def __init__(self, state, directory, stream):
-        self.directory, self.stream = directory, stream
+    def __init__(self, state, directory, stream, client):
+        self.directory, self.stream, self.client = directory, stream, client
         directory.endpoint = f"http://127.0.0.1:{stream.port}"
         self.settings = {"state": state, "plc_url": directory.url, "allow_loopback": True}
         self.resources = make_resources(**self.settings)
@@ -62,9 +63,8 @@ class Site:
         """One connection, which gives these frames and hangs up."""
         self.stream.scripts.append(frames)
         if not labeler:
-            labeler = follow.Follower(
-                self.resources, LABELER, ImportedPrecedents(self.resources, LABELER, dict(renamed))
-            )
+            held = self.imported(LABELER, renamed)
+            labeler = follow.Follower(self.resources.database, self.client, LABELER, held)
             await labeler.look_up()
         try:
             await labeler.listen(Stop(), 0)
@@ -74,14 +74,19 @@ class Site:
             pass
         return labeler
 
+    def imported(self, source, renamed=()):
+        resources = self.resources
+        return ImportedPrecedents(resources.database, lambda: resources.policy.labels, source, dict(renamed))
+
     def learned(self):
         return sorted((each.text, *each.labels) for each in stored_precedents(self.resources.kv).values())
 
 
 @pytest.fixture
-def site(tmp_path):
+async def site(tmp_path):
     with Directory() as directory, Relay() as stream:
-        yield Site(tmp_path, directory, stream)
+        async with NetworkClient(directory.url, allow_loopback=True) as client:
+            yield Site(tmp_path, directory, stream, client)
 
 
 async def test_only_a_signed_live_label_of_ours_on_the_archived_version_is_learned(site):
@@ -139,15 +144,15 @@ async def test_a_labeler_that_counts_anew_is_read_from_its_start(site):
 
 async def test_an_account_that_is_no_labeler_is_named(site):
     with pytest.raises(Misconfigured, match="is no labeler"):
-        await follow.Follower(site.resources, "did:plc:" + "c" * 24, None).look_up()
+        await follow.Follower(site.resources.database, site.client, "did:plc:" + "c" * 24, None).look_up()
 
 
 def test_the_oldest_gives_way_in_every_replica_and_a_delete_erases(site, monkeypatch):
-    monkeypatch.setattr(imported, "MOST", 2)
+    monkeypatch.setattr(imported, "MAX_PER_VALUE", 2)
     library = site.resources.registry.precedents()
     posts = site.archive(*"abcd")
     for post in posts[:3]:
-        held = ImportedPrecedents(site.resources, LABELER, {})
+        held = site.imported(LABELER)
         held.add(post, "rude")
         held.save()
         site.resources.snapshot()
@@ -167,7 +172,7 @@ def test_self_labels_are_learned_and_an_edit_takes_them_back(site):
         follower.until(site.learned)
         assert follower.interrupt().stdout == "2 precedents are from authors.\n"
     site.archive("a", rev="4", cid="edited")
-    follow._learn_self_labels(site.resources, ImportedPrecedents(site.resources, "authors", {}), 0, Stop())
+    follow._learn_self_labels(site.resources.database, site.imported("authors"), 0, Stop())
     assert site.learned() == [("post b", "porn")]
 
 
@@ -187,8 +192,7 @@ async def test_ozones_own_frames_and_a_public_label_verify(shared, site):
     documents = json.loads((shared / "atproto/frames/did-docs.json").read_text())
     heard = [read_frame((shared / f"atproto/labels/live-{n}.bin").read_bytes())[0] for n in (1, 2, 3, 4)]
     site.directory.document = lambda did: web.json_response(documents[did])
-    async with follow.open_directory(site.resources) as directory:
-        label_key = (await directory.identity(heard[0].src)).label_key
+    label_key = (await site.client.identity(heard[0].src)).label_key
     assert [(each.signed_by(label_key), each.neg) for each in heard] == [(True, False)] * 3 + [(True, True)]
     assert not heard[1].signed_by(KEY.public)
 

@@ -44,10 +44,10 @@ class ActorStage(Stage[Post]):
 def build(resources: Resources) -> ActorStage:
     models, settings, context = resources.models, resources.settings, None
     if models.actor_sees:  # The classifier needs no network or image library.
-        from streams.atproto.fetch import BlobFetcher
+        from streams.atproto.client import NetworkClient
         from workers.pools.actor.context import Context
 
-        fetcher = BlobFetcher(settings.plc_url, settings.allow_loopback)
+        fetcher = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = Context(resources.archive, resources.blobs, fetcher)
     precedents = partial(resources.registry.precedents, strict=models.evaluating)
     return ActorStage(partial(models.judge, precedents=precedents), context)

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from PIL import Image
 
 from models.judges.base import Item
-from streams.atproto.fetch import BlobFetcher, PermanentError, TryLater
+from streams.atproto.client import NetworkClient
+from streams.atproto.http import PermanentError, TryLater
 from streams.events import Post
 from streams.ledger.archive import Archive
 from streams.storage.blobs import BlobStore
@@ -18,7 +19,7 @@ PATIENCE_S = 2  # Context helps, but a verdict does not wait long for it.
 
 
 class Context:
-    def __init__(self, archive: Archive, blobs: BlobStore, fetcher: BlobFetcher) -> None:
+    def __init__(self, archive: Archive, blobs: BlobStore, fetcher: NetworkClient) -> None:
         self._archive, self._blobs = archive, blobs
         self._runner, self._open = asyncio.Runner(), AsyncExitStack()
         self._fetcher = self._runner.run(self._open.enter_async_context(fetcher))

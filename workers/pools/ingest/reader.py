@@ -84,7 +84,7 @@ class Ingest:
 
     async def _follow(self, url: str, bus: Bus, stop: Stop) -> None:
         # A run on files needs no network library.
-        from streams.sources.live import CHUNK_EVENTS, EventBatch, follow
+        from streams.sources.live import BATCH_EVENTS, EventBatch, follow
 
         settings, name = self._resources.settings, cursor_key(url)
         save_by = 0.0
@@ -97,7 +97,7 @@ class Ingest:
             nonlocal save_by
             await self._send(bus, chunk.events)
             # Behind a full chunk more is waiting, and a save would queue behind the ledger for each.
-            hurried = len(chunk.events) >= CHUNK_EVENTS and time.monotonic() < save_by
+            hurried = len(chunk.events) >= BATCH_EVENTS and time.monotonic() < save_by
             if (cursor := chunk.cursor) is not None and not hurried:
                 save_by = time.monotonic() + SAVE_EVERY_S
                 await asyncio.to_thread(lambda: save_cursor(self._resources.database, name, cursor))

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from models.policy import Policy, Rule
-from streams.atproto.syntax import POST_URI
+from streams.atproto.record_types import parse_uri
 from streams.errors import Unavailable
 from streams.events import Decision, Evidence, Media, Post
 from streams.ledger.case import decide, standing
@@ -121,8 +121,8 @@ class ReviewView:
 
     @property
     def on_bluesky(self) -> str | None:
-        name = POST_URI.fullmatch(self.uri)
-        return f"https://bsky.app/profile/{name['did']}/post/{name['rkey']}" if name else None
+        name = parse_uri(self.uri)
+        return name.web_url if name else None
 
     @property
     def choices(self) -> list[Choice]:

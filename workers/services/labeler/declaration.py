@@ -1,24 +1,25 @@
-"""The record that tells Bluesky's apps which labels there are, and how to show each."""
+"""The declaration: the record that tells Bluesky's apps which labels there are, and how to show each."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from models.policy import LabelPolicy
-from streams.atproto.syntax import POSTS
-from streams.labeler.directory import DECLARATION
+from streams.atproto.record_types import RECORD_TYPES
 from streams.times import timestamp
 
+DECLARATION = "app.bsky.labeler.service"
 GLOBAL = ("porn", "sexual", "nudity", "graphic-media", "gore")  # The apps define these themselves.
 ABOUT_PICTURES = ("sexual-figurative",)
 
 
-def merged(existing: dict[str, Any] | None, labels: dict[str, LabelPolicy]) -> dict[str, Any]:
+def merged(existing: dict[str, Any] | None, labels: Mapping[str, LabelPolicy]) -> dict[str, Any]:
     """Add the labels that the declaration lacks. Nothing that is there is changed."""
     record = existing or {
         "$type": DECLARATION,
         "createdAt": timestamp(time.time()),
         "subjectTypes": ["record"],
-        "subjectCollections": [POSTS],
+        "subjectCollections": list(RECORD_TYPES),
     }
     policies, defined = _policies(record), _defined(record)
     values = items(policies.get("labelValues"))
@@ -31,7 +32,7 @@ def merged(existing: dict[str, Any] | None, labels: dict[str, LabelPolicy]) -> d
 
 
 def effective_values(record: dict[str, Any]) -> list[str]:
-    """The apps ignore a value that is listed but not defined."""
+    """The values that are both listed and defined. The apps ignore any other."""
     defined = _defined(record)
     return sorted({val for val in map(str, items(_policies(record).get("labelValues"))) if val in defined})
 

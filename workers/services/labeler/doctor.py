@@ -1,4 +1,4 @@
-"""Why labels do not show: each thing that has to be right, and how to mend it."""
+"""`labeler status` and `labeler doctor`: checks of all that must be right for labels to show."""
 
 import time
 from collections.abc import Iterator
@@ -9,16 +9,18 @@ import msgspec
 from yarl import URL
 
 from streams.atproto.addresses import may_request
+from streams.atproto.client import NetworkClient, RawRecord
+from streams.atproto.http import FetchError
+from streams.atproto.identity import Identity
 from streams.labeler import state_store
-from streams.labeler.directory import Declaration, Identity, Unresolved
 from streams.labeler.entry import NEGATIONS
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import backlog
 from streams.labeler.referrals import waiting_referrals
 from streams.labeler.reports import open_appeals
 from streams.labeler.state_store import Heartbeat, State, Subscriber
-from workers.resources import Resources
-from workers.services.labeler.account import LabelerAccount, open_directory
+from streams.storage.database import Database
+from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values
 
 AGENT = "skysieve-doctor"
@@ -52,43 +54,41 @@ class LabelerStatus(msgspec.Struct):
     reports_for_ozone: int
 
 
-def status(resources: Resources) -> LabelerStatus:
-    database, now = resources.database, time.time()
-    pulse, holds = state_store.read(database, Heartbeat), state_store.read(database, State).holds
-    running = pulse.at > now - SILENT_S
+def status(database: Database) -> LabelerStatus:
+    now = time.time()
+    heartbeat, holds = state_store.read(database, Heartbeat), state_store.read(database, State).holds
+    running = heartbeat.at > now - SILENT_S
     return LabelerStatus(
         running=running,
-        publishing=running and pulse.publishing,
+        publishing=running and heartbeat.publishing,
         head=LabelLog(database, None).head(),
         backlog=[
             Backlog("negations" if name == NEGATIONS else name, count, round(now - since, 1), name in holds)
             for name, count, since in backlog(database)
         ],
         held=sorted(holds),
-        subscribers=[each for each in pulse.subscribers if running and each.agent != AGENT],
+        subscribers=[each for each in heartbeat.subscribers if running and each.agent != AGENT],
         appeals=len(open_appeals(database)),
         reports_for_ozone=waiting_referrals(database),
     )
 
 
-async def examine(resources: Resources) -> list[Finding]:
-    account, findings = LabelerAccount(resources), list[Finding]()
-    async with open_directory(resources) as directory:
-        check = "DID document"
-        try:
-            identity = await directory.identity(account.did)
-            findings += _entries(account, identity)
-            if identity.endpoint:
-                findings.append(await _reach(identity.endpoint, resources.settings.allow_loopback))
-            check = "declaration"
-            findings.append(_declaration(resources, (await account.look_up(directory))[1]))
-        except Unresolved as error:
-            fix = "check the DID, the setting plc_url, and that this machine can reach the network"
-            findings.append(Finding(check, False, str(error), fix))
-    return [*findings, *_service(resources, account)]
+async def examine(account: LabelerAccount, client: NetworkClient, database: Database) -> list[Finding]:
+    findings, check = list[Finding](), "DID document"
+    try:
+        identity = await client.identity(account.did)
+        findings += _check_did_entries(account, identity)
+        if identity.endpoint:
+            findings.append(await _check_endpoint(identity.endpoint, client.allow_loopback))
+        check = "declaration"
+        findings.append(_check_declaration(account, (await account.look_up(client))[1]))
+    except FetchError as error:
+        fix = "check the DID, the setting plc_url, and that this machine can reach the network"
+        findings.append(Finding(check, False, str(error), fix))
+    return [*findings, *_check_server(account, database)]
 
 
-def _entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
+def _check_did_entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
     fix = "finish Ozone's own set-up" if account.through_ozone else REGISTER
     key, endpoint = identity.label_key, identity.endpoint
     yield Finding("key entry", bool(key), key or "the DID document has no #atproto_label", fix)
@@ -101,28 +101,24 @@ def _entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
         yield Finding("key match", ours, detail, f"restore that key, or {REGISTER} with --replace")
 
 
-def _declaration(resources: Resources, declaration: Declaration | None) -> Finding:
-    values = effective_values(declaration.record) if declaration else []
-    missing = [val for val in resources.snapshot().labels if val not in values]
+def _check_declaration(account: LabelerAccount, declaration: RawRecord | None) -> Finding:
+    values = effective_values(declaration.value) if declaration else []
+    missing = [val for val in account.labels() if val not in values]
     detail = f"it lacks {', '.join(missing)}" if missing else "it has every label in use"
     fix = "run `skysieve labeler declare`"
     return Finding("declaration", not missing, detail if declaration else "the account has none", fix)
 
 
-async def _reach(endpoint: str, allow_loopback: bool) -> Finding:
-    """Dial as Bluesky does."""
+async def _check_endpoint(endpoint: str, allow_loopback: bool) -> Finding:
+    """Connect to the public endpoint as Bluesky would."""
     fix = f"have {endpoint} lead to this labeler, with a valid certificate, and let WebSockets through"
     step, timeout = "queryLabels", aiohttp.ClientTimeout(total=10)
     try:
         url = URL(endpoint)
-        if (
-            url.path != "/"
-            or not may_request(url, None, allow_loopback)
-            or not (url.port == 443 or allow_loopback)
-        ):
-            return Finding(
-                "reachability", False, "Bluesky dials only HTTPS on port 443, with no path", REGISTER
-            )
+        usable = may_request(url, None, allow_loopback) and (url.port == 443 or allow_loopback)
+        if not usable or url.path != "/":
+            detail = "Bluesky dials only HTTPS on port 443, with no path"
+            return Finding("reachability", False, detail, REGISTER)
         async with aiohttp.ClientSession(timeout=timeout, headers={"User-Agent": AGENT}) as session:
             query = (url / "xrpc/com.atproto.label.queryLabels").with_query(uriPatterns="at://none")
             async with session.get(query, allow_redirects=False, raise_for_status=True) as response:
@@ -134,21 +130,23 @@ async def _reach(endpoint: str, allow_loopback: bool) -> Finding:
         return Finding("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
 
 
-def _service(resources: Resources, account: LabelerAccount) -> Iterator[Finding]:
-    now, pulse = status(resources), state_store.read(resources.database, Heartbeat)
+def _check_server(account: LabelerAccount, database: Database) -> Iterator[Finding]:
+    now, heartbeat = status(database), state_store.read(database, Heartbeat)
     mode = "publishing" if now.publishing else "a shadow" if now.running else "not running on this database"
     yield Finding("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
     if account.through_ozone and now.running:
         fix = "check that Ozone is up, and that the account is a moderator on its team"
-        yield Finding("Ozone", not pulse.trouble, pulse.trouble or "it takes our calls", fix)
+        yield Finding("Ozone", not heartbeat.trouble, heartbeat.trouble or "it takes our calls", fix)
     elif now.running:
         cursors = ", ".join(f"{each.agent or 'unnamed'} at {each.cursor}" for each in now.subscribers)
         detail = f"{cursors or 'none'}; the log is at {now.head}"
         fix = "Bluesky dials once the DID entries and the declaration exist; mend those, then give it time"
         yield Finding("subscribers", bool(cursors), detail, fix)
-        if pulse.future_cursor:
+        if heartbeat.future_cursor:
             fix = "that subscriber knew an earlier log; check this machine's clock, then restart the labeler"
-            yield Finding("cursors", False, f"one asked for {pulse.future_cursor}, past the log's end", fix)
+            yield Finding(
+                "cursors", False, f"one asked for {heartbeat.future_cursor}, past the log's end", fix
+            )
     fix = "look at those labels, then run `skysieve labeler release` or `discard`"
     yield Finding("breaker", not now.held, f"it holds {', '.join(now.held) or 'nothing'}", fix)
     waiting = sum(lane.labels for lane in now.backlog)

@@ -1,4 +1,4 @@
-"""Serving the log: `queryLabels` and `subscribeLabels`."""
+"""Serves the label log: `queryLabels` and `subscribeLabels`."""
 
 import asyncio
 import time
@@ -33,17 +33,17 @@ class LabelFeed:
         self.future_cursor: int | None = None
         self._did, self._labels = did, labels
         self._head, self._advanced = 0, asyncio.Condition()
-        # Threads of their own: no crowd of queries can hold up the stream, nor either of them publishing.
+        # Separate thread pools, so that queries cannot delay the stream, and neither can delay publishing.
         self._querying, self._streaming = ThreadPoolExecutor(2, "query"), ThreadPoolExecutor(2, "stream")
 
-    async def look(self) -> None:
-        """Wake the subscribers if the log has grown, by this replica's hand or another's."""
-        if self._labels and (head := await _on(self._streaming, self._labels.head)) > self._head:
+    async def poll(self) -> None:
+        """Wake the subscribers if the log has grown, whichever replica wrote to it."""
+        if self._labels and (head := await _run_on(self._streaming, self._labels.head)) > self._head:
             async with self._advanced:
                 self._head = head
                 self._advanced.notify_all()
 
-    def hang_up(self) -> None:
+    async def close(self, _: web.Application) -> None:
         for sender in self.subscribers:
             sender.cancel()
 
@@ -56,7 +56,7 @@ class LabelFeed:
             raise invalid("a pattern may have * only at its end")
         if not self._labels or (sources and self._did not in sources):
             return reply({"labels": []})
-        found = await _on(self._querying, self._labels.query, patterns, cursor, limit)
+        found = await _run_on(self._querying, self._labels.query, patterns, cursor, limit)
         labels = [label_codec.as_json(label, self._did) for label in found]
         return reply({"labels": labels} | ({"cursor": str(found[-1].seq)} if len(found) == limit else {}))
 
@@ -64,7 +64,7 @@ class LabelFeed:
         cursor = number(request, "cursor")
         if len(self.subscribers) >= MAX_SUBSCRIBERS:
             raise XrpcResponseError(503, "NotEnoughResources", "there are too many subscribers")
-        await self.look()
+        await self.poll()
         subscriber = Subscriber(
             agent=request.headers.get("User-Agent", "")[:100].encode("ascii", "replace").decode(),
             since=time.time(),
@@ -78,10 +78,8 @@ class LabelFeed:
             await socket.send_bytes(label_codec.error_frame("FutureCursor", "the cursor is ahead of the log"))
             await socket.close()
             return socket
-        sender, listener = (
-            asyncio.create_task(self._send(socket, subscriber)),
-            asyncio.create_task(_heed(socket)),
-        )
+        sender = asyncio.create_task(self._send(socket, subscriber))
+        listener = asyncio.create_task(_read_until_closed(socket))
         self.subscribers[sender] = subscriber
         try:
             await asyncio.wait([sender, listener], return_when=asyncio.FIRST_COMPLETED)
@@ -92,7 +90,7 @@ class LabelFeed:
         with suppress(TimeoutError):
             await asyncio.wait_for(socket.close(), 2)
         if request.transport:
-            request.transport.abort()  # A peer that reads nothing would keep it open for good.
+            request.transport.abort()  # A peer that reads nothing would keep it open forever.
         return socket
 
     async def _send(self, socket: web.WebSocketResponse, subscriber: Subscriber) -> None:
@@ -101,8 +99,8 @@ class LabelFeed:
                 async with self._advanced:
                     await self._advanced.wait_for(lambda: self._head > subscriber.cursor)
                 assert self._labels  # A shadow's head stays at 0.
-                page = await _on(self._streaming, self._labels.after, subscriber.cursor, PAGE)
-                if not page:  # The database was restored under us.
+                page = await _run_on(self._streaming, self._labels.after, subscriber.cursor, PAGE)
+                if not page:  # The database was restored from a backup meanwhile.
                     return
                 async with asyncio.timeout(STALLED_S):
                     for label in page:
@@ -110,11 +108,11 @@ class LabelFeed:
                 subscriber.cursor = page[-1].seq
 
 
-async def _heed(socket: web.WebSocketResponse) -> None:
-    """Answer pings, until the peer leaves."""
+async def _read_until_closed(socket: web.WebSocketResponse) -> None:
+    """Reading makes aiohttp answer pings, and notices when the peer leaves."""
     async for _ in socket:
         pass
 
 
-async def _on(threads: ThreadPoolExecutor, call: Callable[..., T], *arguments: Any) -> T:
+async def _run_on(threads: ThreadPoolExecutor, call: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.get_running_loop().run_in_executor(threads, call, *arguments)

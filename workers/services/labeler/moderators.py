@@ -1,90 +1,94 @@
-"""What moderators do in Ozone comes back as people's rulings. Calls block."""
+"""Turns moderators' actions in Ozone into people's rulings. Calls block."""
 
 import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from streams.atproto.record_types import parse_uri
 from streams.atproto.records import storable
-from streams.atproto.syntax import POST_URI
 from streams.labeler import state_store
+from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import OzoneProgress
+from streams.ledger.archive import Archive
 from streams.ledger.case import standing
 from streams.ledger.queries import ruled_at
+from streams.storage.database import Database
 from streams.times import timestamp
 from streams.topics import Message
-from workers.admin.review import rule
-from workers.resources import Resources
-from workers.services.labeler.account import desk_of
 from workers.services.labeler.ozone import EVENT, MAX_COMMENT, TOOL, Ozone
 
 OVERLAP_S = 30  # An event can become visible after a later one.
 KINDS = [EVENT + kind for kind in ("Label", "Acknowledge", "ResolveAppeal", "Takedown")]
 
 
-class Act(NamedTuple):
+class Action(NamedTuple):
     at: float
     uri: str
     cid: str
     kind: str
-    labels: dict[str, bool]  # Applied or removed.
+    labels: dict[str, bool]  # True if applied, False if removed.
     comment: str
 
 
 class Moderators:
-    def __init__(self, resources: Resources, ozone: Ozone) -> None:
-        self._resources, self._ozone = resources, ozone
+    def __init__(self, database: Database, ozone: Ozone, rule: Callable[..., Message]) -> None:
+        """`rule` makes a person's claim, as in workers/admin/review.py."""
+        self._database, self._ozone, self._rule = database, ozone, rule
         self._seen: dict[int, float] = {}
-        with state_store.changing(resources.database, OzoneProgress) as (_, progress):
+        with state_store.changing(database, OzoneProgress) as (_, progress):
             progress.read_from = progress.read_from or time.time() - OVERLAP_S
 
     def rulings(self) -> list[Message]:
         """Claims for what is new. Once they are on the bus, call `sent`."""
-        progress = state_store.read(self._resources.database, OzoneProgress)
+        progress = state_store.read(self._database, OzoneProgress)
         events = list(self._ozone.events(types=KINDS, createdAfter=timestamp(progress.read_from)))
         self._seen = {event["id"]: _moment(event) for event in events}
-        acts = filter(None, (_act(event) for event in events if event["id"] not in progress.read_ids))
+        acts = filter(
+            None, (_parse_action(event) for event in events if event["id"] not in progress.read_ids)
+        )
         subjects = dict.fromkeys((act.uri, act.cid) for act in acts)
         return [message for uri, cid in subjects if (message := self._ruling(uri, cid))]
 
     def sent(self) -> None:
         if self._seen:
-            with state_store.changing(self._resources.database, OzoneProgress) as (_, progress):
+            with state_store.changing(self._database, OzoneProgress) as (_, progress):
                 progress.read_from = max(progress.read_from, max(self._seen.values()) - OVERLAP_S)
                 progress.read_ids = [id for id, at in self._seen.items() if at >= progress.read_from - 1]
 
     def _ruling(self, uri: str, cid: str) -> Message | None:
-        """The ledger's labels, changed by every act that it has not heard of, however far behind it is."""
-        resources, desk = self._resources, desk_of(self._resources)
-        unseen = desk.kept_private(uri, cid)  # A moderator vouches for none of these.
-        case = resources.archive.case(uri)
+        """The ledger's labels, changed by each action since its last ruling. The ledger may lag behind."""
+        reconciler = LabelReconciler(self._database)
+        unseen = reconciler.kept_private(uri, cid)  # The moderator upholds none of these.
+        case = Archive(self._database).case(uri)
         decision = case.decision if case and case.cid == cid else None
-        history = [act for act in map(_act, self._ozone.events(types=KINDS, subject=uri)) if act]
+        history = [act for act in map(_parse_action, self._ozone.events(types=KINDS, subject=uri)) if act]
         acts = [act for act in history if act.cid == cid and act.at > (ruled_at(case, cid) if case else 0)]
-        known = {*resources.snapshot().labels, *standing(decision)}
+        known = {*self._ozone.account.labels(), *standing(decision)}
         changes = {val: applied for act in acts for val, applied in act.labels.items() if val in known}
         before = dict.fromkeys(standing(decision).keys() - unseen, True)
         labels = {val for val, applied in (before | changes).items() if applied}
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
         # taken down, or given a label that is not ours, is no example of a harmless one.
         closing = "ResolveAppeal" if labels else "Acknowledge" if decision and decision.cause else None
-        faulted = any(
+        otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())
             for act in history
         )
-        if not changes and (faulted or closing not in {act.kind for act in acts}):
+        if not changes and (otherwise_harmful or closing not in {act.kind for act in acts}):
             return None
-        desk.record_external(uri, cid, changes, acts[-1].at)
+        reconciler.record_external(uri, cid, changes, acts[-1].at)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
-        return rule(resources, uri, labels, cid=cid, reason=reason, at=acts[-1].at, teach=not faulted)
+        return self._rule(uri, labels, cid=cid, reason=reason, at=acts[-1].at, teach=not otherwise_harmful)
 
 
-def _act(event: dict[str, Any]) -> Act | None:
+def _parse_action(event: dict[str, Any]) -> Action | None:
     """None for our own events, and for those about anything but a post."""
     subject, details = event["subject"], event["event"]
-    if event.get("modTool", {}).get("name") == TOOL or not POST_URI.fullmatch(subject.get("uri", "")):
+    if event.get("modTool", {}).get("name") == TOOL or not parse_uri(subject.get("uri", "")):
         return None
     applied = dict.fromkeys(details.get("createLabelVals", ()), True)
-    return Act(
+    return Action(
         at=_moment(event),
         uri=subject["uri"],
         cid=subject["cid"],

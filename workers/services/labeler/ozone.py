@@ -1,7 +1,8 @@
-"""Publishing through Ozone, which signs and serves the labels itself. Calls block."""
+"""Publishes through Ozone, which signs and serves the labels itself. Calls block."""
 
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -14,7 +15,8 @@ from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
-from workers.resources import Resources
+from streams.ledger.archive import Archive
+from streams.storage.database import Database
 from workers.services.labeler.account import LabelerAccount
 
 log = structlog.get_logger()
@@ -25,48 +27,43 @@ OTHER = "com.atproto.moderation.defs#reasonOther"
 MAX_COMMENT = 2000
 
 
+@dataclass
 class Ozone:
-    """Ozone reads the log as a subscriber would. `externalId` makes a repeat harmless."""
-
-    def __init__(
-        self, resources: Resources, account: LabelerAccount, session: Session, moderator: str
-    ) -> None:
-        self._resources, self._account = resources, account
-        self._session, self._moderator = session, moderator
+    database: Database
+    account: LabelerAccount
+    session: Session
+    moderator: str  # The DID that `session` is logged in as.
 
     def deliver(self, labels: LabelLog) -> None:
-        database = self._resources.database
-        for label in labels.after(state_store.read(database, OzoneProgress).delivered_seq, 100):
+        """Send what is new in the log. Ozone ignores a repeated `externalId`, so a repeat is harmless."""
+        for label in labels.after(state_store.read(self.database, OzoneProgress).delivered_seq, 100):
             self._label(label)
-            with state_store.changing(database, OzoneProgress) as (_, progress):
+            with state_store.changing(self.database, OzoneProgress) as (_, progress):
                 progress.delivered_seq = max(progress.delivered_seq, label.seq)
 
-    def refer(self) -> None:
-        """Report the gravest `review` that the day's budget has room for."""
-        database, a_day = self._resources.database, self._resources.settings.ozone_reports_per_day
-        if not (decision := next_referral(database, a_day, time.time())):
+    def refer(self, daily_limit: int) -> None:
+        """Report the most severe `review` that the daily limit has room for."""
+        if not (decision := next_referral(self.database, daily_limit, time.time())):
             return
-        accepted = [kind for kind in self._account.announced().reason_types or () if "Appeal" not in kind]
+        accepted = [kind for kind in self.account.announced().reason_types or () if "Appeal" not in kind]
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
         self._emit(event, decision.uri, decision.cid, digest(decision.uri, decision.cid), decision)
-        mark_referred(database, decision, time.time())
+        mark_referred(self.database, decision, time.time())
 
     def events(self, **filters: object) -> Iterator[dict[str, Any]]:
         """Oldest first."""
         params = {"sortDirection": "asc", "limit": 100, **filters}
         while True:
-            page = self._session.query("tools.ozone.moderation.queryEvents", params, self._account.did)
+            page = self.session.query("tools.ozone.moderation.queryEvents", params, self.account.did)
             yield from page["events"]
             if len(page["events"]) < 100 or not page.get("cursor"):
                 return
             params["cursor"] = page["cursor"]
 
     def _label(self, label: SequencedLabel) -> None:
-        if not label.cid:
-            log.warning("Ozone takes no label for a row without a cid", uri=label.uri)
-            return
-        case = self._resources.archive.case(label.uri)
+        assert label.cid  # Only versions of network records enter the log.
+        case = Archive(self.database).case(label.uri)
         decision = case.decision if case and case.cid == label.cid else None
         withdrawn = label.neg and not (decision and decision.verdict != "violation")
         event = {
@@ -81,22 +78,17 @@ class Ozone:
     def _emit(self, event: dict[str, Any], uri: str, cid: str, id: str, decision: Decision | None) -> None:
         meta: dict[str, object] = {}
         if decision:  # Ozone refuses floats.
-            scores = {label.val: f"{label.score:.3f}" for label in decision.labels}
-            meta = {
-                "decision": decision.id,
-                "policy": decision.policy,
-                "models": decision.models,
-                "scores": scores,
-            }
+            meta = {"decision": decision.id, "policy": decision.policy, "models": decision.models}
+            meta["scores"] = {label.val: f"{label.score:.3f}" for label in decision.labels}
         body = {
             "event": event,
             "subject": {"$type": "com.atproto.repo.strongRef", "uri": uri, "cid": cid},
-            "createdBy": self._moderator,
+            "createdBy": self.moderator,
             "modTool": {"name": TOOL, "meta": meta},
             "externalId": id,
         }
         try:
-            self._session.call("tools.ozone.moderation.emitEvent", body, self._account.did)
+            self.session.call("tools.ozone.moderation.emitEvent", body, self.account.did)
         except XrpcError as error:
             if error.name == "DuplicateExternalId":
                 return

@@ -1,4 +1,4 @@
-"""Making an account a labeler: its declaration, and the two entries of its DID document."""
+"""Makes an account a labeler: writes its declaration, and the two entries of its DID document."""
 
 from collections.abc import Callable
 
@@ -6,74 +6,73 @@ import orjson
 from yarl import URL
 
 from streams.atproto.addresses import may_request
+from streams.atproto.client import NetworkClient
+from streams.atproto.identity import Identity
 from streams.atproto.session import Session
 from streams.errors import Misconfigured
-from streams.labeler.directory import DECLARATION, Identity
-from workers.resources import Resources
-from workers.services.labeler.account import LabelerAccount, open_directory
-from workers.services.labeler.declaration import effective_values, merged
+from workers.services.labeler.account import LabelerAccount
+from workers.services.labeler.declaration import DECLARATION, effective_values, merged
 
 LogIn = Callable[[Identity], Session]
 
 
-async def declare(resources: Resources, log_in: LogIn) -> str:
-    account, labels = LabelerAccount(resources), resources.snapshot().labels
-    async with open_directory(resources) as directory:
-        identity, existing = await account.look_up(directory)
-        before = effective_values(existing.record) if existing else []
-        if not (missing := [val for val in labels if val not in before]):
-            return "The declaration already has every label of the policy and the heads."
-        put = {
-            "repo": account.did,
-            "collection": DECLARATION,
-            "rkey": "self",
-            "record": merged(existing and existing.record, labels),
-            "swapRecord": existing and existing.cid,  # So that someone else's change is not undone.
-        }
-        log_in(identity).call("com.atproto.repo.putRecord", put)
-        await account.look_up(directory)
+async def declare(account: LabelerAccount, client: NetworkClient, log_in: LogIn) -> str:
+    identity, existing = await account.look_up(client)
+    before = effective_values(existing.value) if existing else []
+    if not (missing := [val for val in account.labels() if val not in before]):
+        return "The declaration already has every label of the policy and the heads."
+    put = {
+        "repo": account.did,
+        "collection": DECLARATION,
+        "rkey": "self",
+        "record": merged(existing and existing.value, account.labels()),
+        "swapRecord": existing and existing.cid,  # So that someone else's change is not undone.
+    }
+    log_in(identity).call("com.atproto.repo.putRecord", put)
+    await account.look_up(client)
     return f"Declared {', '.join(missing)}."
 
 
 async def register(
-    resources: Resources, log_in: LogIn, endpoint: str | None, token: str | None, replace: bool
+    account: LabelerAccount,
+    client: NetworkClient,
+    log_in: LogIn,
+    endpoint: str | None,
+    token: str | None,
+    replace: bool,
 ) -> str:
-    """Name the newest key, and the endpoint, in the DID document."""
-    account = LabelerAccount(resources)
+    """Put the newest key and the endpoint in the DID document."""
     if account.through_ozone:
         raise Misconfigured(
             "Ozone has its own key and endpoint; with the setting ozone, only declare is needed"
         )
     keys = [key.public for key in account.own_keys()]
-    async with open_directory(resources) as directory:
-        identity = await directory.identity(account.did)
-        endpoint = _checked(endpoint or identity.endpoint, resources.settings.allow_loopback)
-        if (identity.label_key, identity.endpoint) == (keys[-1], endpoint):
-            await account.look_up(directory)
-            return "The DID document already names this key and endpoint."
-        if not replace and (
-            identity.label_key not in (None, *keys) or identity.endpoint not in (None, endpoint)
-        ):
-            raise Misconfigured(
-                f"{account.did} is already a labeler, with {identity.label_key} at {identity.endpoint};"
-                " --replace takes it over, and labels from there then stop counting"
-            )
-        if account.did.startswith("did:web:"):
-            return _for_did_web(account.did, keys[-1], endpoint)
-        session = log_in(identity)
-        if not token:
-            session.call("com.atproto.identity.requestPlcOperationSignature")
-            return "The PDS has emailed a code to the account. Run this again with --token CODE."
-        current = await directory.plc_data(account.did)
-        service = {"type": "AtprotoLabeler", "endpoint": endpoint}
-        change = {  # Each of the two maps replaces the old one whole.
-            "token": token.strip(),
-            "verificationMethods": current["verificationMethods"] | {"atproto_label": keys[-1]},
-            "services": current["services"] | {"atproto_labeler": service},
-        }
-        signed = session.call("com.atproto.identity.signPlcOperation", change)
-        session.call("com.atproto.identity.submitPlcOperation", signed)
-        await account.look_up(directory)
+    identity = await client.identity(account.did)
+    endpoint = _checked(endpoint or identity.endpoint, client.allow_loopback)
+    if (identity.label_key, identity.endpoint) == (keys[-1], endpoint):
+        await account.look_up(client)
+        return "The DID document already names this key and endpoint."
+    if not replace and (identity.label_key not in (None, *keys) or identity.endpoint not in (None, endpoint)):
+        raise Misconfigured(
+            f"{account.did} is already a labeler, with {identity.label_key} at {identity.endpoint};"
+            " --replace takes it over, and labels from there then stop counting"
+        )
+    if account.did.startswith("did:web:"):
+        return _for_did_web(account.did, keys[-1], endpoint)
+    session = log_in(identity)
+    if not token:
+        session.call("com.atproto.identity.requestPlcOperationSignature")
+        return "The PDS has emailed a code to the account. Run this again with --token CODE."
+    current = await client.plc_data(account.did)
+    service = {"type": "AtprotoLabeler", "endpoint": endpoint}
+    change = {  # Each of the two maps replaces the old one whole.
+        "token": token.strip(),
+        "verificationMethods": current["verificationMethods"] | {"atproto_label": keys[-1]},
+        "services": current["services"] | {"atproto_labeler": service},
+    }
+    signed = session.call("com.atproto.identity.signPlcOperation", change)
+    session.call("com.atproto.identity.submitPlcOperation", signed)
+    await account.look_up(client)
     return f"The DID document now names {keys[-1]} and {endpoint}."
 
 

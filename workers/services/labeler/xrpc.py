@@ -1,4 +1,4 @@
-"""What the labeler's three public methods share: errors in the protocol's form."""
+"""Helpers for the labeler's XRPC methods: replies, query parameters and error responses."""
 
 import orjson
 import structlog
@@ -39,14 +39,14 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except XrpcResponseError as error:
-        refusal = error
+        failure = error
     except web.HTTPNotFound:
-        refusal = XrpcResponseError(501, "MethodNotImplemented", "this labeler has no such method")
+        failure = XrpcResponseError(501, "MethodNotImplemented", "this labeler has no such method")
     except web.HTTPRequestEntityTooLarge:
-        refusal = XrpcResponseError(413, "PayloadTooLarge", "the body is too large")
+        failure = XrpcResponseError(413, "PayloadTooLarge", "the body is too large")
     except web.HTTPClientError as error:
-        refusal = XrpcResponseError(error.status, "InvalidRequest", error.reason)
+        failure = XrpcResponseError(error.status, "InvalidRequest", error.reason)
     except Unavailable as error:
         log.warning("the labeler is failing", cause=str(error))
-        refusal = XrpcResponseError(503, "NotEnoughResources", "storage is away; try again later")
-    return reply({"error": refusal.name, "message": refusal.message}, refusal.status)
+        failure = XrpcResponseError(503, "NotEnoughResources", "storage is away; try again later")
+    return reply({"error": failure.name, "message": failure.message}, failure.status)

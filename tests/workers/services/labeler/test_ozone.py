@@ -1,6 +1,7 @@
 """What the test on Bluesky's servers cannot arrange: refusals, outages, and a ledger that lags."""
 
 import time
+from functools import partial
 
 import pytest
 
@@ -9,6 +10,7 @@ from streams.errors import Unavailable
 from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import send_due
+from streams.labeler.reconciler import LabelReconciler
 from streams.times import timestamp
 from tests.labeling import LABELER, decoded, flag, labels_in, network_post
 from tests.support import make_resources
@@ -16,7 +18,7 @@ from tests.vectors import Traffic
 from workers.admin.review import rule
 from workers.offline.few_shot import teach_head
 from workers.registry.precedents import PRECEDENTS
-from workers.services.labeler.account import LabelerAccount, desk_of
+from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values, merged
 from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import EVENT, Ozone
@@ -60,11 +62,12 @@ def remote():
 
 @pytest.fixture
 def ozone(resources, remote):
-    return Ozone(resources, LabelerAccount(resources), remote, LABELER)
+    account = LabelerAccount(resources.settings, resources.database, lambda: resources.snapshot().labels)
+    return Ozone(resources.database, account, remote, LABELER)
 
 
 def heard(resources, ozone):
-    moderators = Moderators(resources, ozone)
+    moderators = Moderators(resources.database, ozone, partial(rule, resources))
     claims = decoded(moderators.rulings())
     moderators.sent()
     return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
@@ -74,7 +77,7 @@ def test_an_outage_or_a_lost_login_delays_a_label_and_only_a_refusal_of_its_own_
     resources, remote, ozone
 ):
     log, posts = LabelLog(resources.database, None), [network_post(name) for name in "ab"]
-    desk_of(resources).take(labels_in(flag(resources.database, posts, "rude")), time.time())
+    LabelReconciler(resources.database).apply(labels_in(flag(resources.database, posts, "rude")), time.time())
     send_due(resources.database, log, {1: 5}, ["rude"], time.time())
     expired, forbidden = XrpcError("", 400, "ExpiredToken", ""), XrpcError("", 401, "AuthRequired", "")
     for remote.faults in ([Unavailable()], [forbidden], [expired, expired]):
@@ -118,19 +121,19 @@ def test_only_a_clear_act_is_a_ruling(resources, remote, ozone, verdict, acts, e
 
 @pytest.mark.parametrize("why", ["shadow", "trial", "held", "discarded", "retracted"])
 def test_an_act_vouches_for_no_label_that_was_kept_private(resources, remote, ozone, why):
-    desk = desk_of(resources)
+    reconciler = LabelReconciler(resources.database)
     if why not in ("shadow", "trial"):
-        desk.start_publishing(LABELER, 1)
-    desk.take(labels_in(flag(resources.database, [POST], "rude", "threat")), now := time.time())
+        reconciler.start_publishing(LABELER, 1)
+    reconciler.apply(labels_in(flag(resources.database, [POST], "rude", "threat")), now := time.time())
     if why in ("held", "discarded"):
         with state_store.changing(resources.database, state_store.State) as (_, state):
             state.holds = {"rude": now, "threat": now}
     if why == "discarded":
-        desk.release([], now, discard=True)
+        reconciler.release([], now, discard=True)
     elif why == "retracted":
-        desk.retract(state_store.Retraction(0, now), now)
+        reconciler.retract(state_store.Retraction(0, now), now)
     elif why == "trial":
-        desk.start_publishing(LABELER, now)
+        reconciler.start_publishing(LABELER, now)
     remote.act("Label", create=["intolerant", "rude"])
     assert heard(resources, ozone) == [["intolerant", "rude"]]
 

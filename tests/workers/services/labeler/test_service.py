@@ -18,7 +18,7 @@ from streams.atproto.label_codec import SequencedLabel
 from streams.events import Media
 from streams.labeler.keys import Key
 from streams.labeler.log import LabelLog
-from streams.labeler.reports import PER_REPORTER_AN_HOUR, due_reports, open_appeals
+from streams.labeler.reports import PER_REPORTER_PER_HOUR, due_reports, open_appeals
 from streams.times import timestamp
 from streams.topics import POSTS, VERDICTS
 from tests.labeling import (
@@ -64,7 +64,7 @@ class Site:
         self.network, self.port = network, free_port()
         self.settings = {"plc_url": network.url, "allow_loopback": True, **settings}
         self.resources, self.url = make_resources(**self.settings), f"http://127.0.0.1:{self.port}"
-        self.key = account.init(self.resources, LABELER)
+        self.key = account.init(self.resources.settings, LABELER)
 
     def command(self, *arguments, **settings):
         return Skysieve("labeler", *arguments, **self.settings | settings)
@@ -156,14 +156,14 @@ def test_doctor_says_what_keeps_a_label_back(site):
     with site.serving("--publish"), subscribe(site.url, 0, user_agent_header="AppView") as stream:
         site.flag(["a"], "rude", "threat")
         assert receive(stream, 1)[0][1]["val"] == "threat"
-        wait_until(lambda: status(site.resources).subscribers)
+        wait_until(lambda: status(site.resources.database).subscribers)
         shown = site.command("doctor").finish(1).stdout
     assert (
         "FAIL declaration    it lacks rude\n                    Fix: run `skysieve labeler declare`" in shown
     )
     assert "no #atproto_label" in shown
     assert "AppView at" in shown
-    assert [(lane.what, lane.labels) for lane in status(site.resources).backlog] == [("rude", 1)]
+    assert [(lane.what, lane.labels) for lane in status(site.resources.database).backlog] == [("rude", 1)]
 
 
 @pytest.mark.slow
@@ -186,9 +186,11 @@ def test_twenty_thousand_labels_verify_from_their_frames_while_one_subscriber_re
             site.flag(["last"], "threat")
             received += receive(stream, 1)
             server.until(
-                lambda: received[-1][0] in [each.cursor for each in status(site.resources).subscribers]
+                lambda: (
+                    received[-1][0] in [each.cursor for each in status(site.resources.database).subscribers]
+                )
             )
-            assert min(each.cursor for each in status(site.resources).subscribers) < received[-1][0]
+            assert min(each.cursor for each in status(site.resources.database).subscribers) < received[-1][0]
             server.interrupt()
     assert [label["uri"] for _, label in received] == [
         *(each.uri for each in labels),
@@ -219,7 +221,7 @@ def test_kills_at_random_moments_lose_no_label_and_number_none_twice(site):
                     time.sleep(rng.uniform(0, 0.4))
         with site.serving("--publish", **FAST) as server, subscribe(site.url, 0) as replay:
             everything = receive(replay, 200)
-            server.until(lambda: len(received) >= 200 and not status(site.resources).backlog)
+            server.until(lambda: len(received) >= 200 and not status(site.resources.database).backlog)
     finally:
         done.set()
         follower.join()
@@ -259,8 +261,8 @@ def test_a_report_needs_a_sound_token_a_sound_body_and_some_restraint(site):
         token = site.token(AUTHOR, aud=f"{LABELER}#atproto_labeler")
         filed = site.report(token, post).json()
         assert (filed["reportedBy"], filed["subject"]["uri"], filed["id"]) == (AUTHOR, post.uri, 1)
-        statuses = [site.report(site.token(AUTHOR), post).status_code for _ in range(PER_REPORTER_AN_HOUR)]
-        assert statuses == [200] * (PER_REPORTER_AN_HOUR - 1) + [429]
+        statuses = [site.report(site.token(AUTHOR), post).status_code for _ in range(PER_REPORTER_PER_HOUR)]
+        assert statuses == [200] * (PER_REPORTER_PER_HOUR - 1) + [429]
         assert site.report(site.token(AUTHOR), post, "Appeal").status_code == 200
     with site.serving():
         assert site.report(token, post).json()["message"] == "the token has been used"
