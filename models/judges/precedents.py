@@ -13,7 +13,7 @@ import numpy as np
 import structlog
 from numpy.typing import NDArray
 
-from models.text.embedder import TEXT_EMBEDDER
+from models.text.embedder import TEXT_EMBEDDER, embedder_of
 from models.text.normalise import normalise
 from streams.events import Evidence, Post, digest
 
@@ -46,7 +46,7 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
             text=text,
             labels=names,
             embedding=post.embedding,
-            encoder=TEXT_EMBEDDER,
+            encoder=embedder_of(post),
         )
 
 
@@ -137,8 +137,8 @@ class Precedents:
         """For each post, the nearest precedents that have one of these labels, nearest first."""
         found: list[dict[str, Neighbour]] = [{} for _ in posts]
         with self._lock:
-            for size in {len(post.embedding) for post in posts} - {0}:
-                rows = [row for row, post in enumerate(posts) if len(post.embedding) == size]
+            for size in set(map(_size, posts)) - {0}:
+                rows = [row for row, post in enumerate(posts) if _size(post) == size]
                 queries = _vectors([posts[row].embedding for row in rows])
                 for index in filter(None, (self._index(label, size) for label in labels)):
                     # Two more are fetched, in case the post itself and a copy of it are among them.
@@ -153,7 +153,7 @@ class Precedents:
     def fixed(self, post: Post, count: int, label: str, central: bool) -> list[Precedent]:
         """A label's most typical precedents, or random ones. They are the same for nearly every post."""
         with self._lock:
-            index = self._index(label, len(post.embedding))
+            index = self._index(label, _size(post))
             ranked = [] if not index else index.central if central else index.shuffled
         return [precedent for precedent in ranked[: count + 2] if self._usable(precedent, post)][:count]
 
@@ -174,6 +174,11 @@ class Precedents:
 @cache
 def _warn_once(encoder: str) -> None:
     log.warning("precedents from another encoder are not used; add them again", encoder=encoder)
+
+
+def _size(post: Post) -> int:
+    """The size of a post's embedding, or 0 if it has none that can be compared with the precedents'."""
+    return len(post.embedding) if embedder_of(post) == TEXT_EMBEDDER else 0
 
 
 def _keys(precedent: Precedent) -> list[tuple[str, int]]:

@@ -82,6 +82,9 @@ def test_a_precedent_records_its_encoder_and_is_not_used_beside_another():
     assert stored.pop("encoder") == TEXT_EMBEDDER
     precedents.put(msgspec.convert(stored, Precedent))  # As the first release stored it.
     assert texts(precedents, post) == ["one"]
+    archived = make_post("two", embedding=embedding(1), models={"filter": "another/encoder+0123"})
+    precedents.put(Precedent.of(archived, ["rude"]))
+    assert (texts(precedents, post), texts(precedents, archived)) == (["one"], [])
     precedents.put(msgspec.structs.replace(ours, encoder="another of the same width"))
     assert texts(precedents, post) == []
 
