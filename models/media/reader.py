@@ -4,7 +4,7 @@ OCR, speech, and embedding with captioning run side by side, so that the CPU and
 """
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,7 +37,8 @@ Passages = list[str] | None  # The text in one frame, or None if it was over the
 @dataclass
 class _Described:
     frames: list[Frame]  # With their embeddings and suspected labels.
-    picked: list[int]  # Indexes of those that the captioner sees.
+    picked: list[int]  # Indexes of those that represent the media, for the captioner and the judge.
+    wants_caption: bool
     caption: str | None = None
 
 
@@ -52,22 +53,25 @@ class MediaReader:
         self._zero_shot = ZeroShotClassifier(self._embedder, policy)
         self._ocr = TextReader()
 
-    def read(self, batch: Sequence[Media], load: Load) -> list[Media]:
-        """Return each one's `caption`, `words`, `models` and `error`, and the `frames` that matter."""
+    def read(self, batch: Sequence[Media], load: Load, if_suspected: Container[int] = ()) -> list[Media]:
+        """Return each one's `caption`, `words`, `models` and `error`, and the `frames` that matter.
+
+        Those whose index is in `if_suspected` get a caption only if a frame resembles a label.
+        """
         # Transformers cannot load two models at once, so Whisper loads before the threads start.
         transcriber = self._transcriber if any(media.audio for media in batch) else None
         with ThreadPoolExecutor(2) as background:
             on_screen = background.submit(self._read_text, batch, load)
             spoken = background.submit(_transcribe, transcriber, batch, load)
-            described = self._describe(batch, load)
+            described = self._describe(batch, load, if_suspected)
         return list(map(self._combine, batch, described, on_screen.result(), spoken.result()))
 
-    def _describe(self, batch: Sequence[Media], load: Load) -> list[_Described]:
+    def _describe(self, batch: Sequence[Media], load: Load, if_suspected: Container[int]) -> list[_Described]:
         """Embed and screen every frame, and caption the riskiest and most varied ones."""
         every_frame = (frame for media in batch for frame in media.frames)
         vectors = self._embedder.embed(parallel_map(lambda frame: _open(frame, load), every_frame))
         described = []
-        for media in batch:
+        for index, media in enumerate(batch):
             own, vectors = np.split(vectors, [len(media.frames)])
             suspects = self._zero_shot.suspects(own)
             frames = [
@@ -76,8 +80,9 @@ class MediaReader:
             ]
             risks = self._zero_shot.scores(own).max(axis=1, initial=0)
             picked = self._captioner.pick(own, risks, sum(map(bool, suspects))) if frames else []
-            described.append(_Described(frames, picked))
-        shown = [each for each in described if each.picked]
+            wanted = bool(frames) and (index not in if_suspected or any(suspects))
+            described.append(_Described(frames, picked, wanted))
+        shown = [each for each in described if each.wants_caption]
         prompts = parallel_map(
             lambda each: self._captioner.prompt([_open(each.frames[at], load) for at in each.picked]), shown
         )
@@ -107,7 +112,8 @@ class MediaReader:
             for text in texts or ()
         )
         new_text_at = {passage.at_s for passage in written}
-        refused = described.picked and not described.caption
+        refused = described.wants_caption and not described.caption
+        ran = {"captioner": described.wants_caption, "speech": bool(media.audio)}
         return Media(
             kind=media.kind,
             frames=tuple(
@@ -117,11 +123,7 @@ class MediaReader:
             ),
             caption=described.caption,
             words=distinct([*written, *spoken]),
-            models={
-                job: name
-                for job, name in self._names.items()
-                if (media.audio if job == "speech" else media.frames)
-            },
+            models={job: name for job, name in self._names.items() if ran.get(job, media.frames)},
             error=NO_CAPTION if refused else TOO_MUCH_TEXT if None in on_screen else None,
         )
 

@@ -40,13 +40,13 @@ def read(vlm):
         model_names("cpu", vlm.name), vlm, POLICY, user_cache_path("skysieve"), small=True
     )
 
-    def read(pictures=(), tracks=()):
+    def read(pictures=(), tracks=(), **options):
         blobs = {str(index): encoded(picture, "JPEG") for index, picture in enumerate(pictures)}
         frames = tuple(Frame(key=key, at_s=float(key)) for key in blobs)
         np.savez(sound := io.BytesIO(), *tracks)
         blobs["sound"] = sound.getvalue()
         [done] = reader.read(
-            [Media(kind="video", frames=frames, audio="sound" if tracks else None)], blobs.get
+            [Media(kind="video", frames=frames, audio="sound" if tracks else None)], blobs.get, **options
         )
         return done
 
@@ -80,7 +80,10 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
     photos = [
         Image.open(shared / "media" / next(r["file"] for r in rows if r.get("group") == g)) for g in groups
     ]
-    done = read(photos)
+    plain = read(photos[:2], if_suspected={0})
+    assert plain.frames and (plain.caption, plain.error) == (None, None) and "captioner" not in plain.models
+    done = read(photos, if_suspected={0})
+    assert done.caption and "captioner" in done.models
     assert [(frame.at_s, *frame.resembles) for frame in done.frames if frame.resembles] == [(2, "snake")]
     shown = vlm.batches[-1][0].parts[:-1]
     assert len(shown) == 3 and any(
