@@ -17,6 +17,7 @@ from PIL import Image
 
 from models.chat import ChatModel
 from models.media.captioner import Captioner
+from models.media.decode.result import MissingBlob
 from models.media.embedder import FrameEmbedder
 from models.media.limits import MAX_LINES
 from models.media.ocr import Boxes, TextReader
@@ -30,7 +31,7 @@ from streams.events import Evidence, Frame, Media
 NO_CAPTION = "the captioner would not describe it"
 TOO_MUCH_TEXT = f"more than the limit of {MAX_LINES} lines of text on screen"
 
-Load = Callable[[str], bytes]  # Returns the content of a key of the blob store.
+Load = Callable[[str], bytes | None]  # Returns the content of a key of the blob store, if it is there.
 Passages = list[str] | None  # The text in one frame, or None if it was over the limit and not read.
 
 
@@ -46,6 +47,7 @@ class MediaReader:
     def __init__(
         self, names: dict[str, str], vlm: ChatModel, policy: Policy, cache: Path, small: bool
     ) -> None:
+        self.setup = (names, small)  # With the policy and the bytes, this determines what is read.
         self._names = names
         self._vlm = vlm
         self._captioner = Captioner.of(policy, small)
@@ -58,6 +60,8 @@ class MediaReader:
 
         Those whose index is in `if_suspected` get a caption only if a frame resembles a label.
         """
+        if not batch:
+            return []
         # Transformers cannot load two models at once, so Whisper loads before the threads start.
         transcriber = self._transcriber if any(media.audio for media in batch) else None
         with ThreadPoolExecutor(2) as background:
@@ -138,7 +142,7 @@ def _transcribe(transcriber: Transcriber | None, batch: Sequence[Media], load: L
 
     def tracks() -> Iterator[Sound]:
         for words, media in zip(spoken, batch, strict=True):
-            for track in np.load(io.BytesIO(load(media.audio))).values() if media.audio else ():
+            for track in np.load(_file(media.audio, load)).values() if media.audio else ():
                 owners.append(words)
                 yield track
 
@@ -156,4 +160,10 @@ def _within_limit(found: list[Boxes]) -> list[Boxes | None]:
 
 def _open(frame: Frame, load: Load) -> Image.Image:
     """The JPEG is decoded only when its pixels are first used, on the thread that uses them."""
-    return Image.open(io.BytesIO(load(frame.key)), formats=["JPEG"])
+    return Image.open(_file(frame.key, load), formats=["JPEG"])
+
+
+def _file(key: str, load: Load) -> io.BytesIO:
+    if (content := load(key)) is None:
+        raise MissingBlob(key)
+    return io.BytesIO(content)

@@ -9,7 +9,7 @@ from workers.resources import Resources
 
 
 class RetryStage(decode.DecodeStage):
-    patience_s = 180
+    timeout_s = 180
 
     async def _route(self, post: Post) -> Routed:
         return Routed(RETRY, post) if post.retry_at > time.time() else await super()._route(post)

@@ -5,8 +5,9 @@ import hashlib
 import hmac
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO
 
 import msgspec
@@ -17,6 +18,7 @@ from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.events import MAX_MEDIA_BYTES, Upload
 from streams.ledger import blob_uses
+from streams.ledger.archive import Archive
 from streams.topics import MEDIA
 from workers.pools.ingest.originals import store_original
 from workers.pools.uploads import UPLOAD_ORIGIN, as_post
@@ -36,7 +38,7 @@ class UploadService:
         settings = resources.settings
         if not settings.upload_token:
             raise Misconfigured("uploads need a token: set SKYSIEVE_UPLOAD_TOKEN to a long random string")
-        self._resources = resources
+        self._database, self._blobs, self._scratch = resources.database, resources.blobs, settings.state
         self._host, self._port = address("uploads", str(settings.uploads))
         self._token = settings.upload_token.get_secret_value().encode()
 
@@ -50,23 +52,22 @@ class UploadService:
             await stop.sleep(None)
 
     async def _expect(self, request: web.Request) -> None:
-        """A client that asks first is refused before it sends any of the body."""
-        self._admit(request)
+        """Handle `Expect: 100-continue`, so that a bad request is refused before its body is sent."""
+        self._validate(request)
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
 
     async def _upload(self, request: web.Request) -> web.Response:
-        upload = self._admit(request)
-        with _outage_as_503(), tempfile.TemporaryFile(dir=self._resources.settings.state) as file:
+        upload = self._validate(request)
+        with _outage_as_503(), tempfile.TemporaryFile(dir=self._scratch) as file:
             sha256 = await _receive(request, file)
             file.seek(0)
-            key = await asyncio.to_thread(
-                store_original, self._resources.database, self._resources.blobs, upload.id, "", file
-            )
+            key = await asyncio.to_thread(store_original, self._database, self._blobs, upload.id, "", file)
             await self._bus.send(
                 [MEDIA.message(as_post(msgspec.structs.replace(upload, key=key, cid=sha256)))]
             )
-        return _reply({"id": upload.id, "state": "pending"}, 202, Location=f"/uploads/{upload.id}")
+        pending = {"id": upload.id, "state": "pending"}
+        return web.json_response(pending, status=202, headers={"Location": f"/uploads/{upload.id}"})
 
     async def _poll(self, request: web.Request) -> web.Response:
         self._authorise(request)
@@ -74,41 +75,39 @@ class UploadService:
         with _outage_as_503():
             status = await asyncio.to_thread(self._status, id) if id.isprintable() else None
         if not status:
-            raise _refusal(web.HTTPNotFound, "there is no such upload, or it has expired")
-        return _reply({"id": id, **status}, 200)
+            raise _error(web.HTTPNotFound, "there is no such upload, or it has expired")
+        return web.json_response({"id": id, **status}, dumps=_json)
 
     def _status(self, id: str) -> dict[str, object] | None:
-        pending = id.startswith(PREFIX) and blob_uses.has_any(self._resources.database, id)
-        case = self._resources.archive.case(id)
+        pending = id.startswith(PREFIX) and blob_uses.has_any(self._database, id)
+        case = Archive(self._database).case(id)
         if case and case.decision and case.origin == UPLOAD_ORIGIN:
             return {"state": "decided", "decision": case.decision}
         return {"state": "pending"} if pending else None
 
-    def _admit(self, request: web.Request) -> Upload:
-        """All that can be checked without the body."""
+    def _validate(self, request: web.Request) -> Upload:
+        """Check everything that does not need the body."""
         self._authorise(request)
         _check_size(request.content_length or 0)
         if request.content_type.startswith("multipart/") or "Content-Encoding" in request.headers:
-            raise _refusal(web.HTTPUnsupportedMediaType, "send the file itself as the body, as curl -T does")
+            raise _error(web.HTTPUnsupportedMediaType, "send the file itself as the body, as curl -T does")
         if unknown := request.query.keys() - {"text", "author"}:
-            raise _refusal(web.HTTPBadRequest, f"unknown parameter {min(unknown)}; there are text and author")
+            raise _error(web.HTTPBadRequest, f"unknown parameter {min(unknown)}; there are text and author")
         try:
             return msgspec.convert({**request.query, "id": PREFIX + uuid.uuid4().hex, "key": "none"}, Upload)
         except msgspec.ValidationError as error:
-            raise _refusal(web.HTTPBadRequest, str(error)) from error
+            raise _error(web.HTTPBadRequest, str(error)) from error
 
     def _authorise(self, request: web.Request) -> None:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if not (
-            scheme.lower() == "bearer" and hmac.compare_digest(token.encode(errors="replace"), self._token)
-        ):
-            refusal = _refusal(web.HTTPUnauthorized, "send the upload token as `Authorization: Bearer ...`")
-            refusal.headers["WWW-Authenticate"] = "Bearer"
-            raise refusal
+        matches = hmac.compare_digest(token.encode(errors="replace"), self._token)
+        if scheme.lower() != "bearer" or not matches:
+            unauthorised = partial(web.HTTPUnauthorized, headers={"WWW-Authenticate": "Bearer"})
+            raise _error(unauthorised, "send the upload token as `Authorization: Bearer ...`")
 
 
 async def _receive(request: web.Request, file: IO[bytes]) -> str:
-    """Copy the body to `file`, and give its SHA-256."""
+    """Copy the body to `file`, and return its SHA-256."""
     sha256 = hashlib.sha256()
     try:
         while piece := await asyncio.wait_for(request.content.readany(), SILENCE_S):
@@ -116,16 +115,16 @@ async def _receive(request: web.Request, file: IO[bytes]) -> str:
             sha256.update(piece)
             file.write(piece)
     except (TimeoutError, ConnectionError) as error:
-        raise _refusal(web.HTTPRequestTimeout, "the body stopped coming") from error
+        raise _error(web.HTTPRequestTimeout, "the body stopped coming") from error
     if not file.tell():
-        raise _refusal(web.HTTPBadRequest, "the body is empty")
+        raise _error(web.HTTPBadRequest, "the body is empty")
     return sha256.hexdigest()
 
 
 def _check_size(size: int) -> None:
     if size > MAX_MEDIA_BYTES:
-        body = msgspec.json.encode({"error": f"the limit is {MAX_MEDIA_BYTES // 10**6} MB"}).decode()
-        raise web.HTTPRequestEntityTooLarge(MAX_MEDIA_BYTES, size, text=body, content_type="application/json")
+        too_large = partial(web.HTTPRequestEntityTooLarge, MAX_MEDIA_BYTES, size)
+        raise _error(too_large, f"the limit is {MAX_MEDIA_BYTES // 10**6} MB")
 
 
 @contextmanager
@@ -134,14 +133,12 @@ def _outage_as_503() -> Iterator[None]:
         yield
     except (Unavailable, OSError) as error:
         log.warning("upload service is failing", cause=str(error))
-        raise _refusal(web.HTTPServiceUnavailable, "storage is away; try again later") from error
+        raise _error(web.HTTPServiceUnavailable, "storage is away; try again later") from error
 
 
-def _refusal(kind: type[web.HTTPError], message: str) -> web.HTTPError:
-    return kind(text=msgspec.json.encode({"error": message}).decode(), content_type="application/json")
+def _error(kind: Callable[..., web.HTTPError], message: str) -> web.HTTPError:
+    return kind(text=_json({"error": message}), content_type="application/json")
 
 
-def _reply(body: object, status: int, **headers: str) -> web.Response:
-    return web.Response(
-        body=msgspec.json.encode(body), status=status, content_type="application/json", headers=headers
-    )
+def _json(body: object) -> str:
+    return msgspec.json.encode(body).decode()

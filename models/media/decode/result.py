@@ -9,6 +9,13 @@ class Unreadable(Exception):
     """The media, or the rest of it, cannot be read. The message names the cause."""
 
 
+class MissingBlob(Exception):
+    """A frame or sound file that the decoder stored is gone, so its media must be decoded again."""
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+
 class Decoded(msgspec.Struct, kw_only=True):
     """It is filled in during decoding, so an error keeps what was read before it."""
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from models.media.decode.result import MissingBlob
 from models.media.decode.sandbox import Decoder
 from models.policy import LabelPolicy, Policy
 from streams.atproto.client import NetworkClient
@@ -21,7 +22,6 @@ from tests.support import make_post, make_resources
 from workers.pools import decode
 from workers.pools.caption import MAX_RETURNS, CaptionStage
 from workers.pools.decode import DecodeStage
-from workers.pools.media_cache import cache_by_policy
 from workers.pools.retry import RetryStage
 
 PICTURE = encoded(scenery(0))
@@ -30,10 +30,13 @@ PICTURE = encoded(scenery(0))
 class Reader:
     def __init__(self):
         self.batches, self.caption = [], "A picture."
+        self.setup = "first"
 
     def read(self, batch, load):
-        assert all(load(frame.key) for media in batch for frame in media.frames)
-        self.batches.append(batch)
+        for key in (frame.key for media in batch for frame in media.frames):
+            if load(key) is None:
+                raise MissingBlob(key)
+        self.batches += [batch] if batch else []
         read = {"caption": self.caption, "error": None if self.caption else "refused", "models": {"ocr": "x"}}
         words = (Evidence(kind="ocr", text="seen"),)
         return [Media(kind=media.kind, frames=media.frames[:1], words=words, **read) for media in batch]
@@ -50,11 +53,11 @@ class Pools:
         self.start()
 
     def start(self):
-        resources, cache = self.resources, cache_by_policy(self.resources)
-        self.by_topic = {"frames": CaptionStage(lambda now: self.reader, resources.blobs, cache, 4)}
+        resources = self.resources
+        self.by_topic = {"frames": CaptionStage(lambda now: self.reader, resources.blobs, 4)}
         for topic, kind in {"media": DecodeStage, "retry": RetryStage}.items():
             fetcher, scratch = NetworkClient(self.pds.url, True), resources.settings.state / "scratch"
-            stage = kind(self.decoder, fetcher, resources.database, resources.blobs, cache, scratch)
+            stage = kind(self.decoder, fetcher, resources.database, resources.blobs, scratch)
             self.by_topic[topic] = self.stack.enter_context(closing(stage))
 
     def step(self, topic, *posts):
@@ -112,12 +115,12 @@ def test_seen_bytes_are_not_fetched_again_and_nothing_of_the_first_post_comes_wi
     _, [media] = pools.finish(post_of(first))
     assert [(words.kind, words.text) for words in media.words] == [("ocr", "seen"), ("speech", "hello")]
     assert media.error == "subtitles: not a WebVTT file"
-    assert pools.finish(post_of(media)) == (["posts"], (media,))
+    assert pools.finish(post_of(media)) == (["frames", "posts"], (media,))
 
     pools.start()
     fetches, cid = pools.fetches(), pools.served(PICTURE)
     route, [again] = pools.finish(post_of(image(cid)))
-    assert route == ["posts"] and pools.fetches() == fetches and len(pools.reader.batches) == 1
+    assert route == ["frames", "posts"] and pools.fetches() == fetches and len(pools.reader.batches) == 1
     assert again == replace(
         media, cid=cid, stored=None, alt="", subtitles=(), words=media.words[:1], error=None
     )

@@ -1,4 +1,4 @@
-"""The ingest pool: sources onto the bus. It reads no topic, so it has no part in the worker loop."""
+"""The ingest pool: puts sources on the bus. It reads no topic, so it does not use the worker loop."""
 
 import asyncio
 import time
@@ -96,9 +96,9 @@ class Ingest:
         async def deliver(chunk: EventBatch) -> None:
             nonlocal save_by
             await self._send(bus, chunk.events)
-            # Behind a full chunk more is waiting, and a save would queue behind the ledger for each.
-            hurried = len(chunk.events) >= BATCH_EVENTS and time.monotonic() < save_by
-            if (cursor := chunk.cursor) is not None and not hurried:
+            # A full chunk means that we are catching up. Saves wait for the ledger, so they are then rarer.
+            skip_save = len(chunk.events) >= BATCH_EVENTS and time.monotonic() < save_by
+            if (cursor := chunk.cursor) is not None and not skip_save:
                 save_by = time.monotonic() + SAVE_EVERY_S
                 await asyncio.to_thread(lambda: save_cursor(self._resources.database, name, cursor))
             await self._wait_for_room(bus, stop)
@@ -111,7 +111,7 @@ class Ingest:
                 await stop.persist(partial(deliver, chunk), self.stats)
 
     async def _keep_alive(self, stop: Stop) -> None:
-        """A quiet source is no stall, but its delay goes on growing."""
+        """Keep the liveness probe green while a source is quiet, and report each source's delay."""
         self.stats.progress()
         while not await stop.sleep(1):
             self.stats.progress(ready=self.stats.ready)

@@ -1,4 +1,4 @@
-"""Rows of files become posts. A row that is already decided, under the same set-up, is left alone."""
+"""Rows of files become posts. A row that is already decided, under the same set-up, is skipped."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -28,17 +28,17 @@ class RowAdmitter:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
         self.sent_media = False
-        self.revs: dict[str, str] = {}  # Of each row so far, in order: what its decision must be about.
+        self.revs: dict[str, str] = {}  # For each row read so far, in order, the rev that its decision needs.
 
     @staticmethod
     def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
-        """Keep the order, but let each row with media go as soon as its files are copied."""
+        """Batch text rows in order. A row with media is a batch alone, so it is sent as soon as copied."""
         for has_media, run in groupby(rows, lambda row: bool(row.media)):
             together = list(run)
             yield from ([row] for row in together) if has_media else [together]
 
     def admit(self, rows: Sequence[Row]) -> list[Post]:
-        """Give the posts that need judging, with their media in the blob store."""
+        """Return the posts that need judging, with their media in the blob store."""
         cases = self._resources.archive.cases(row.uri for row in rows)
         posts, revs = [], {}
         for row in rows:
@@ -74,12 +74,8 @@ class RowAdmitter:
         )
 
     def _is_done(self, case: Case, fingerprint: str) -> bool:
-        """What could not be read or judged gets another try, as does what might expire during this run."""
-        if (
-            case.fingerprint != fingerprint
-            or not case.decision
-            or case.decision.cause not in (None, "unsure")
-        ):
+        """A row is not done if it could not be read or judged, or if its decision may expire in this run."""
+        if case.fingerprint != fingerprint or not (case.decision and case.decision.judged):
             return False
         return case.stands or time.time() - case.history[-1].at < self._resources.settings.archive_s / 2
 
