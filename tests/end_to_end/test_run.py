@@ -89,13 +89,15 @@ def test_a_live_source_resumes_after_a_kill_and_follows_edits_and_deletes(run):
         with run(relay.url) as running:
             running.until(lambda: len(verdicts()) == 3)
             assert Skysieve(*running.process.args[3:]).finish(2).stderr.startswith("skysieve: another run")
+        before = run.decisions()[:3]
         relay.edit(edited, THREAT)
         relay.delete(deleted)
         later = relay.post(CALM)
         with run(relay.url) as running:
-            running.until(lambda: verdicts() == {kept: "approve", edited: "violation", later: "approve"})
-            assert edited in running.interrupt().stdout
-    assert len(run.decisions()) == 3
+            running.until(lambda: later in verdicts() and verdicts()[edited] == "violation")
+            shown = running.interrupt().stdout
+    assert edited in shown and kept not in shown
+    assert run.decisions()[:3] == before  # The file was only added to.
     assert relay.cursors[:2] == [None, 3]
 
 

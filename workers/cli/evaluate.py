@@ -38,11 +38,12 @@ def evaluate(
     from models.evaluation.page import render_page
     from streams.errors import Misconfigured
     from workers.offline import evaluation
+    from workers.runtime.outputs import check_file
 
     if price is not None and not 0 <= price < math.inf:
         raise Misconfigured("--price is a number of dollars, 0 or more")
     if html:
-        _check_page(html)
+        check_file(html, "a report", lambda line: line.lower().startswith(b"<!doctype html>"), "--html")
     settings = evaluation.configurations(resources.settings, against or [])
     try:
         with progress(quiet=json) as say:
@@ -97,19 +98,3 @@ def print_report(report: "EvalReport") -> None:
     console.print()
     for note in tables.notes(report):
         console.print(printable(note), soft_wrap=True)
-
-
-def _check_page(path: Path) -> None:
-    """Refuse now, rather than after the work. The suffix keeps a slip from overwriting the data set."""
-    from tempfile import TemporaryFile
-
-    from streams.errors import Misconfigured
-
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise Misconfigured(f"--html {path}: the name must end in .html")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a") if path.exists() else TemporaryFile(dir=path.parent):
-            pass
-    except OSError as error:
-        raise Misconfigured(f"--html {path}: {error.strerror}") from error

@@ -41,6 +41,7 @@ def risk(
     from streams.errors import Misconfigured
     from workers.offline.training_rows import from_file, from_ledger
     from workers.registry import heads as store
+    from workers.runtime.outputs import check_folder
 
     if not (0 < recall < 1 and 0 < precision < 1):
         raise Misconfigured("--recall and --precision are shares between 0 and 1, such as 0.95")
@@ -49,7 +50,7 @@ def risk(
     if promote and resources.settings.heads:
         raise Misconfigured("the setting heads hides the live heads; unset it, or give --no-promote")
     if output:
-        store.check_folder(output)
+        check_folder(output, *(f"{role}.safetensors" for role in resources.snapshot().heads()))
     current = resources.snapshot().heads()
     roles = ["filter", "multilingual"] if resources.models.judge_kind == "classifier" else ["filter"]
     rows = from_ledger(resources, since(hours)) if dataset == LEDGER else from_file(resources, dataset)

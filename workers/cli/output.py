@@ -1,7 +1,7 @@
-"""The `--output` file: replaced whole, so that it never holds half a line or a post twice."""
+"""The `--output` of `run`: one JSON decision a line."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -9,40 +9,50 @@ import msgspec
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Decision
 from streams.sources.tables import is_table
+from workers.runtime.outputs import check_file, replacing
+
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Output:
     def __init__(self, path: Path, sources: Sequence[str]) -> None:
-        """Raises `Misconfigured` now, rather than after the work, if it should not be written."""
-        self.is_stream = path.exists() and not path.is_file()
+        """Raises `Misconfigured` now, rather than after the work, if the path must not be written."""
+        self.is_stream = path.exists() and not (path.is_file() or path.is_dir())
         self._path = path if self.is_stream else path.resolve()
-        self._draft = self._path.with_name(f".{self._path.name}.part")
         for source in (Path(source).resolve() for source in sources):
             if self._path == source or (self._path.is_relative_to(source) and is_table(path)):
                 raise Misconfigured(f"--output {path} is among the sources; write it somewhere else")
-        if path.is_dir():
-            raise Misconfigured(f"--output {path} is a folder")
-        if not self.is_stream:
-            try:
-                self._draft.parent.mkdir(parents=True, exist_ok=True)
-                self._draft.touch()
-                self._draft.unlink()
-            except OSError as error:
-                raise Misconfigured(f"--output {path}: {error.strerror}") from error
+        self._check()
 
-    def write(self, decisions: Iterable[Decision]) -> None:
+    def append(self, decisions: Sequence[Decision]) -> None:
+        with self._writing(), self._path.open("ab") as file:
+            file.write(_encode_lines(decisions))
+
+    def replace(self, decisions: Iterable[Decision], *, finished: bool) -> None:
+        """Until the run has `finished`, earlier lines stay for the posts that it has not yet decided."""
+        written = set()
+        with self._writing(), self._path.open("ab") if self.is_stream else replacing(self._path) as file:
+            for decision in decisions:
+                written.add(decision.uri)
+                file.write(_encode_lines([decision]))
+            if not (finished or self.is_stream) and self._path.exists():
+                with self._path.open("rb") as earlier:
+                    file.writelines(line for line in earlier if (uri := _uri_in(line)) and uri not in written)
+
+    def _check(self) -> None:
+        if not self.is_stream:
+            check_file(self._path, "decisions", _uri_in)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            self._write(msgspec.json.encode(decision) + b"\n" for decision in decisions)
+            self._check()  # The run itself may have made a file there since, such as its database.
+            yield
         except OSError as error:
             raise Unavailable(f"--output {self._path}: {error.strerror}") from error
 
-    def _write(self, lines: Iterable[bytes]) -> None:
-        if self.is_stream:
-            with self._path.open("ab") as stream:
-                stream.writelines(lines)
-            return
-        with self._draft.open("wb") as file:
-            file.writelines(lines)
-            file.flush()
-            os.fsync(file)
-        self._draft.replace(self._path)
+
+def _uri_in(line: bytes) -> str | None:
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(line, type=Decision).uri
+    return None

@@ -24,8 +24,6 @@ def run(
     json: Json = False,
 ) -> None:
     """Judge posts, with every pool on this machine."""
-    import asyncio
-
     from workers.cli.run_report import RunReport
 
-    asyncio.run(RunReport(resources, sources or [], output, as_json=json).run())
+    RunReport(resources, sources or [], output, as_json=json).run()

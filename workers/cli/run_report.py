@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from cachetools import FIFOCache
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from streams.events import Decision
+from streams.ledger.case import standing
 from streams.topics import JUSTIFICATIONS, Message
 from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json, upload_service
 from workers.cli.describe import describe
@@ -20,6 +22,33 @@ from workers.pools.pipeline import Pipeline
 from workers.resources import Resources
 
 MOST_SHOWN = 100
+REMEMBERED = 50_000  # A post whose decision is revised within this many others is counted once.
+
+
+class Summary:
+    """Counts one run's decisions, in bounded memory."""
+
+    def __init__(self) -> None:
+        self.verdicts = Counter(dict.fromkeys(("approve", "violation", "review"), 0))
+        self.labels: Counter[str] = Counter()
+        self._flagged: dict[str, dict[str, Decision]] = {"violation": {}, "review": {}}
+        self._counted: FIFOCache[str, tuple[str, list[str]]] = FIFOCache(REMEMBERED)
+
+    def add(self, decisions: Iterable[Decision]) -> None:
+        for decision in decisions:
+            if decision.uri in self._counted:
+                verdict, labels = self._counted[decision.uri]
+                self.verdicts[verdict] -= 1
+                self.labels.subtract(labels)
+                self._flagged.get(verdict, {}).pop(decision.uri, None)
+            verdict, labels = self._counted[decision.uri] = decision.verdict, list(standing(decision))
+            self.verdicts[verdict] += 1
+            self.labels.update(labels)
+            if verdict in self._flagged and len(self._flagged[verdict]) < MOST_SHOWN:
+                self._flagged[verdict][decision.uri] = decision
+
+    def flagged(self) -> list[Decision]:
+        return [decision for own in self._flagged.values() for decision in own.values()][:MOST_SHOWN]
 
 
 class RunReport:
@@ -30,26 +59,42 @@ class RunReport:
         self._output = Output(output, sources) if output else None
         self._as_json = as_json
         self._live = bool(self._pipeline.ingest.origins)
-        self._decided = 0
+        self._decided, self._summary, self._rows_observed = 0, Summary(), set[str]()
         self._errors = Console(stderr=True)
         piped = self._output is not None and self._output.is_stream  # Then standard output may be taken.
         self._console = Console(stderr=piped, highlight=False, soft_wrap=True)
 
-    async def run(self) -> None:
+    def run(self) -> None:
+        async def work() -> None:
+            self._pipeline.stop.on_signals()
+            await self._pipeline.run(self._show_progress(), self._refresh_output(), observe=self._observe)
+
         started = time.monotonic()
-        self._pipeline.stop.on_signals()
-        await self._pipeline.run(self._show_progress(), self._refresh_output(), observe=self._observe)
-        if self._output:
-            self._output.write(self._pipeline.decisions())
-        self._summarise(time.monotonic() - started)
+        asyncio.run(work())  # What follows is outside the event loop, where another Ctrl-C ends it at once.
+        finished = not self._pipeline.stop.interrupted
+        if self._live:  # A row that an earlier run decided was not observed.
+            self._take([each for each in self._pipeline.decisions() if each.uri not in self._rows_observed])
+        else:
+            if self._output:
+                self._output.replace(self._pipeline.decisions(), finished=finished)
+            self._summary.add(self._pipeline.decisions())
+        self._summarise(time.monotonic() - started, finished)
 
     def _observe(self, outputs: Sequence[Message]) -> None:
         decided = [value for topic, _, value in outputs if topic == JUSTIFICATIONS.name and value]
+        if self._live and decided:
+            self._take(list(map(JUSTIFICATIONS.decode, decided)))
         self._decided += len(decided)
-        if self._live and not self._as_json:  # There is no end to wait for.
-            for decision in map(JUSTIFICATIONS.decode, decided):
-                if decision.verdict != "approve":
-                    self._console.print(describe(decision))
+
+    def _take(self, decisions: list[Decision]) -> None:
+        """A live run has no end to wait for, so it reports each decision as it is made."""
+        if self._output:
+            self._output.append(decisions)
+        self._summary.add(decisions)
+        self._rows_observed |= self._pipeline.ingest.rows.revs.keys() & {each.uri for each in decisions}
+        for decision in decisions:
+            if decision.verdict != "approve" and not self._as_json:
+                self._console.print(describe(decision))
 
     async def _show_progress(self) -> None:
         columns = (SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
@@ -66,29 +111,19 @@ class RunReport:
                     self._errors.print(line, highlight=False, soft_wrap=True)
 
     async def _refresh_output(self) -> None:
-        """Keep the file current through a long run, at no more than a twentieth of the time."""
+        """Keep the file current through a long run on files, in no more than a twentieth of the time."""
         output, stop = self._output, self._pipeline.stop
         pause_s, written = 1.0, 0
-        while output and not output.is_stream and not await stop.sleep(pause_s):
-            if self._live or written != self._decided:
+        while output and not (output.is_stream or self._live) and not await stop.sleep(pause_s):
+            if written != self._decided:
                 started, written = time.monotonic(), self._decided
                 await stop.persist(
-                    partial(asyncio.to_thread, lambda: output.write(self._pipeline.decisions()))
+                    lambda: asyncio.to_thread(output.replace, self._pipeline.decisions(), finished=False)
                 )
                 pause_s = max(1, 20 * (time.monotonic() - started))
 
-    def _summarise(self, seconds: float) -> None:
-        verdicts = Counter(dict.fromkeys(("approve", "violation", "review"), 0))
-        labels: Counter[str] = Counter()
-        flagged: dict[str, list[Decision]] = {"violation": [], "review": []}
-        for decision in self._pipeline.decisions():
-            verdicts[decision.verdict] += 1
-            if decision.verdict == "violation":
-                labels.update(label.val for label in decision.labels)
-            if decision.verdict in flagged and verdicts[decision.verdict] <= MOST_SHOWN:
-                flagged[decision.verdict].append(decision)
-        shown = [*flagged["violation"], *flagged["review"]][:MOST_SHOWN]
-        finished = not self._pipeline.stop.interrupted
+    def _summarise(self, seconds: float, finished: bool) -> None:
+        verdicts, labels, shown = self._summary.verdicts, +self._summary.labels, self._summary.flagged()
         if self._as_json:
             summary = {"posts": verdicts.total(), "verdicts": verdicts, "labels": labels, "flagged": shown}
             print_json(summary | {"seconds": round(seconds, 1), "finished": finished})

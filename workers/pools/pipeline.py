@@ -52,15 +52,11 @@ class Pipeline:
             await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
 
     def decisions(self) -> Iterator[Decision]:
-        """The current decision of each post of the sources, once. Files keep their order."""
+        """The current decision of each row of the files, once, in their order."""
         archive, revs = self._resources.archive, dict(self.ingest.rows.revs)
         for case in archive.walk(list(revs)):
             if case.decision and case.rev >= revs[case.uri]:
                 yield case.decision
-        if self.ingest.origins:
-            yield from (
-                found for found in archive.decisions_from(self.ingest.origins) if found.uri not in revs
-            )
 
     async def _feed(self, bus: Bus) -> None:
         if self.ingest.origins:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import msgspec
 
@@ -47,15 +46,6 @@ def roll_back(kv: VersionedKV, *, to_shipped: bool = False) -> None:
         kv.update(dict.fromkeys([LIVE, *past]))
     else:
         kv.update({LIVE: past[max(past)], max(past): None})
-
-
-def check_folder(folder: Path) -> None:
-    """Refuse now, rather than after the work."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise Misconfigured(f"--output {folder}: {error.strerror}") from error
 
 
 def save_heads(heads: Heads, folder: Path) -> None:

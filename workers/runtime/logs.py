@@ -3,9 +3,12 @@
 import logging
 import os
 import sys
+import traceback
+from pathlib import Path
 
 import orjson
 import structlog
+from structlog.typing import EventDict
 
 
 def configure_logs(level: int) -> None:
@@ -17,6 +20,7 @@ def configure_logs(level: int) -> None:
     stamps: list[structlog.typing.Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
+        _without_exception_text,
     ]
     structlog.configure(
         processors=[*stamps, render],
@@ -32,3 +36,14 @@ def configure_logs(level: int) -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def _without_exception_text(_: object, __: str, entry: EventDict) -> EventDict:
+    """Log an exception's type and place only. Its message may quote a post, a query or a token."""
+    if isinstance(raised := entry.pop("exc_info", None), tuple) and raised[0]:
+        entry["error"] = raised[0].__name__
+        entry["at"] = [
+            f"{Path(each.filename).name}:{each.lineno}" for each in traceback.extract_tb(raised[2])
+        ]
+        entry["event"] = entry["event"].partition("\n")[0]  # asyncio adds the exception on a further line.
+    return entry

@@ -205,9 +205,9 @@ class Worker:
             half = len(records) // 2
             return await self._deliver(records[:half]) + await self._deliver(records[half:])
         await self._bus.send(outputs[sent:])
+        self._observe(outputs)  # First, so that a crash here repeats outputs and loses none.
         await self._off_loop(self._stage.delivered)
         self.stats.batch(len(records), outputs, time.monotonic() - started)
-        self._observe(outputs)
         return []
 
     def _process(self, records: list[Record], outputs: list[Message]) -> Exception | None:

@@ -102,7 +102,8 @@ def test_two_configurations_are_measured_and_compared(oracle, dataset, command, 
         assert result["labels"]["rude"]["filter_recall"]["value"] == 1 / 2
     assert report["comparisons"][0]["agreement"]["value"] == 4 / 5
     assert "$5.97 an hour" in current["speed"]["price_basis"]
-    assert "a quiet dimwit" in (tmp_path / "out/page.html").read_text()
+    page = (tmp_path / "out/page.html").read_text()
+    assert "a quiet dimwit" in page and page.startswith("<!doctype html>")  # So a later run may replace it.
     assert not list((tmp_path / "state").iterdir())
 
 
@@ -157,7 +158,7 @@ def test_an_interrupted_evaluation_reports_nothing_and_leaves_nothing(oracle, da
     ("arguments", "named"),
     [
         (["absent.csv"], "absent.csv"),
-        (["set.jsonl", "--html", "set.jsonl"], ".html"),
+        (["set.jsonl", "--html", "set.jsonl"], "does not hold a report"),
         (["set.jsonl", "--html", "set.jsonl/page.html"], "--html"),
         (["set.jsonl", "--against", "absent.toml"], "absent.toml"),
         (["set.jsonl", "--price", "nan"], "--price"),

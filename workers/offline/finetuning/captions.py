@@ -24,6 +24,7 @@ from streams.errors import Misconfigured
 from streams.sources.files import read_files
 from workers.offline.finetuning.frames import Frames, pictures
 from workers.offline.finetuning.runs import Say
+from workers.runtime.outputs import check_file
 
 BATCH = 64
 ACCEPTED = "ok"
@@ -84,7 +85,7 @@ def export_sheet(source: Path, output: Path, say: Say) -> int:
     if not rows:
         raise Misconfigured(f"{source}: no row has a file in `media` and a `caption`")
     # Without the byte order mark, Excel takes it for a legacy encoding.
-    with _open(output, "x", ".csv", "utf-8-sig") as stream:
+    with _open(output, "w", ".csv", "utf-8-sig") as stream:
         csv.writer(stream).writerows([("media", "caption", "correction"), *rows])
     return len(rows)
 
@@ -102,7 +103,7 @@ def import_sheet(sheet: Path, output: Path, say: Say) -> int:
         raise Misconfigured(
             f"{sheet}: no row has a `correction`; write `{ACCEPTED}` there to accept a caption"
         )
-    with _open(output, "x", ".jsonl") as stream:
+    with _open(output, "w", ".jsonl") as stream:
         stream.writelines(lines)
     return len(lines)
 
@@ -141,8 +142,6 @@ def _line(file: Path, said: Described, table: Path) -> str:
 def _open(path: Path, mode: str, suffix: str, encoding: str = "utf-8") -> IO[str]:
     if path.suffix.lower() != suffix:
         raise Misconfigured(f"--output {path}: the name must end in {suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open(mode, encoding=encoding, newline="")
-    except OSError as error:
-        raise Misconfigured(f"--output {path}: {error.strerror}") from error
+    # Only a set of captions is ever added to, and no file is replaced.
+    check_file(path, "a set of captions to add to", lambda line: mode == "a" and b'"caption"' in line)
+    return path.open(mode, encoding=encoding, newline="")

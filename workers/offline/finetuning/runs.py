@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from streams.errors import Misconfigured
 from streams.events import digest
+from workers.runtime.outputs import check_folder
 
 if TYPE_CHECKING:
     from models.training.finetuning.trainer import LoraTrainer
@@ -24,12 +24,8 @@ class RunFolder:
         self._work = folder / WORK
         self._staged = self._work / "model"
         self.frames = self._work / "frames"
-        try:
-            if folder.exists() and {path.name for path in folder.iterdir()} - {WORK}:
-                raise Misconfigured(f"--output {folder}: it is not empty")
-            self._work.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise Misconfigured(f"--output {folder}: {error.strerror}") from error
+        check_folder(folder, WORK)
+        self._work.mkdir(mode=0o700, exist_ok=True)
         shutil.rmtree(self._staged, ignore_errors=True)
 
     def checkpoints(self, *facts: object) -> Path:

@@ -1,0 +1,72 @@
+"""`run --output` never costs the user a file, and a live run reports only what it decided."""
+
+import json
+import stat
+
+import pytest
+
+from streams.errors import Misconfigured
+from streams.ledger.case import Case, apply_event, decide
+from tests.processes import QuickSkysieve, read_lines
+from tests.servers import Relay
+from tests.support import make_claim, make_post
+from workers.cli.output import Output
+from workers.cli.run_report import Summary
+
+
+def decision(name, *labels):
+    post = make_post(name, uri=name)
+    return decide(apply_event(Case(name, post.did), make_claim(post, *labels)))
+
+
+def verdicts(path):
+    return [(line["uri"], line["verdict"]) for line in read_lines(path)]
+
+
+@pytest.mark.parametrize(
+    "content", [b"\x89PNG\r\n", b"SQLite format 3\0", b'{"text": "a post"}\n', b"\n\xff"]
+)
+def test_a_file_that_holds_anything_else_is_never_written(tmp_path, content):
+    path = tmp_path / "precious"
+    output = Output(path, [])
+    path.write_bytes(content)  # As when the run makes its database there.
+    for attempt in (
+        lambda: Output(path, []),
+        lambda: output.replace([], finished=True),
+        lambda: output.append([decision("a")]),
+    ):
+        with pytest.raises(Misconfigured, match="does not hold decisions"):
+            attempt()
+    assert path.read_bytes() == content
+
+
+def test_an_unfinished_run_keeps_the_earlier_lines_and_the_permissions(tmp_path):
+    path = tmp_path / "out.jsonl"
+    path.touch(0o600)
+    Output(path, []).replace(map(decision, "abc"), finished=True)
+    Output(path, []).replace([decision("a", "rude")], finished=False)
+    assert verdicts(path) == [("a", "violation"), ("b", "approve"), ("c", "approve")]
+    Output(path, []).replace([decision("b")], finished=True)
+    assert verdicts(path) == [("b", "approve")]
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_revised_decision_is_counted_once():
+    summary = Summary()
+    summary.add([decision("a", "rude"), decision("b", "threat"), decision("a")])
+    assert (+summary.verdicts, +summary.labels) == ({"approve": 1, "violation": 1}, {"threat": 1})
+    assert [each.uri for each in summary.flagged()] == ["b"]
+
+
+def test_a_live_run_appends_in_place_and_counts_no_earlier_run(tmp_path):
+    path, files, summaries = tmp_path / "out.jsonl", set(), []
+    with Relay() as relay:
+        for total, count in ((3, 3), (5, 2)):
+            for number in range(count):
+                relay.post(f"post {number} of {total}")
+            with QuickSkysieve("run", relay.url, "--output", path, "--json", state=tmp_path / "state") as run:
+                run.until(lambda total=total: len(read_lines(path)) >= total)
+                files.add(path.stat().st_ino)
+                summaries.append(json.loads(run.interrupt().stdout)["posts"])
+    assert (summaries, len(read_lines(path)), len(files)) == ([3, 2], 5, 1)
