@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from models.media.decode.result import MissingBlob
+from models.parallel import cores
 from streams.events import Media, Post
 from streams.storage.blobs import BlobStore
 from streams.topics import MEDIA, POSTS, Routed
@@ -87,5 +88,5 @@ def _is_unread(media: Media) -> bool:
 
 def build(resources: Resources) -> CaptionStage:
     # On a CPU a large batch gains little, and a stop would wait minutes for it. A GPU needs many rows.
-    batch_size = {"cpu": 4, "endpoint": 16, "gpu": 128}[resources.models.profile]
+    batch_size = {"cpu": max(4, cores()), "endpoint": 16, "gpu": 128}[resources.models.profile]
     return CaptionStage(resources.models.media_reader, resources.blobs, batch_size)

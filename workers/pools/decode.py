@@ -4,9 +4,10 @@ import asyncio
 import hashlib
 import io
 import shutil
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Coroutine, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +20,7 @@ from models.media.decode.sandbox import Decoder
 from models.media.limits import MAX_SUBTITLE_BYTES
 from models.media.model_names import REVISION
 from models.media.words import distinct, read_subtitles
+from models.parallel import cores
 from streams.atproto.client import NetworkClient
 from streams.atproto.http import PermanentError, TryLater
 from streams.atproto.syntax import sha256_of
@@ -34,14 +36,13 @@ from workers.runtime.stage import Stage
 
 MAX_RETRIES = 7  # After 5 s, 10 s, 20 s and so on: ten minutes in all.
 FIRST_WAIT_S, LONGEST_WAIT_S = 5, 600
-FILES_AT_ONCE = 16  # Bounds the disk that a batch takes.
 ABANDONED_S = 6 * 3600
 
 T = TypeVar("T")
 
 
 class DecodeStage(Stage[Post]):
-    batch_size = 16
+    batch_size = max(16, 2 * cores())
     timeout_s: ClassVar[float] = 5
 
     def __init__(
@@ -50,13 +51,14 @@ class DecodeStage(Stage[Post]):
         self._decoder, self._fetcher, self._database, self._blobs = decoder, fetcher, database, blobs
         self._scratch = scratch
         self._scratch.mkdir(exist_ok=True)
-        self._decoding = threading.Lock()
-        self._files = asyncio.Semaphore(FILES_AT_ONCE)
+        self._threads = ThreadPoolExecutor(cores())  # Each waits for one child process of the decoder.
+        self._files = asyncio.Semaphore(self.batch_size)  # Bounds the scratch space that a batch takes.
         self._runner = asyncio.Runner()
         self._runner.run(self._fetcher.__aenter__())
 
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> list[Routed]:
         self._uses: set[tuple[str, str]] = set()
+        self._locks = defaultdict[str | None, asyncio.Lock](asyncio.Lock)  # By SHA-256.
         try:
             return self._runner.run(_gather(map(self._route, posts)))
         finally:
@@ -70,6 +72,7 @@ class DecodeStage(Stage[Post]):
                     shutil.rmtree(folder)
 
     def close(self) -> None:
+        self._threads.shutdown()
         self._decoder.close()
         self._runner.run(self._fetcher.__aexit__())
         self._runner.close()
@@ -138,7 +141,9 @@ class DecodeStage(Stage[Post]):
                         await self._fetcher.download(
                             did, str(given.cid), file, MAX_MEDIA_BYTES, self.timeout_s
                         )
-                return await asyncio.to_thread(self._decode, path, str(sha256), given)
+                async with self._locks[sha256]:
+                    run = asyncio.get_running_loop().run_in_executor
+                    return await run(self._threads, self._decode, path, str(sha256), given)
 
     def _copy(self, key: str, file: io.BufferedRandom) -> str:
         try:
@@ -151,29 +156,28 @@ class DecodeStage(Stage[Post]):
         return hashlib.file_digest(file, "sha256").hexdigest()
 
     def _decode(self, path: Path, sha256: str, given: Media) -> Media:
-        with self._decoding:
-            if cached := get_cached(self._blobs, decoded_key(sha256)):  # A duplicate in this batch.
-                return cached
-            decoded = self._decoder.decode(path, path.parent)
+        if cached := get_cached(self._blobs, decoded_key(sha256)):  # A duplicate in this batch.
+            return cached
+        decoded = self._decoder.decode(path, path.parent)
 
-            def store(name: str) -> str:
-                key = f"{derived_folder(sha256)}/{REVISION}-{name}"
-                self._blobs.put(key, path.with_name(name))
-                return key
+        def store(name: str) -> str:
+            key = f"{derived_folder(sha256)}/{REVISION}-{name}"
+            self._blobs.put(key, path.with_name(name))
+            return key
 
-            media = Media(
-                kind="video" if decoded.moving else "image" if decoded.frames else given.kind,
-                sha256=sha256,
-                width=decoded.width,
-                height=decoded.height,
-                duration_s=decoded.duration_s,
-                frames=tuple(Frame(key=store(name), at_s=at_s) for name, at_s in decoded.frames),
-                audio=decoded.sound and store(decoded.sound),
-                error=decoded.error,
-            )
-            if decoded.repeatable and decoded.frames:
-                put_cached(self._blobs, decoded_key(sha256), media)
-            return media
+        media = Media(
+            kind="video" if decoded.moving else "image" if decoded.frames else given.kind,
+            sha256=sha256,
+            width=decoded.width,
+            height=decoded.height,
+            duration_s=decoded.duration_s,
+            frames=tuple(Frame(key=store(name), at_s=at_s) for name, at_s in decoded.frames),
+            audio=decoded.sound and store(decoded.sound),
+            error=decoded.error,
+        )
+        if decoded.repeatable and decoded.frames:
+            put_cached(self._blobs, decoded_key(sha256), media)
+        return media
 
 
 def build(resources: Resources, stage: type[DecodeStage] = DecodeStage) -> DecodeStage:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 import time
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
@@ -141,6 +142,21 @@ def test_a_batch_is_read_at_once_and_its_duplicates_once(pools):
     done = pools.step("frames", *(post for _, post in decoded))
     assert [len(batch) for batch in pools.reader.batches] == [2]
     assert all(media.caption for _, post in done for media in post.media)
+
+
+def test_every_core_decodes_a_file_and_duplicates_are_decoded_once(pools, decoder, monkeypatch):
+    together, paths = threading.Barrier(3, timeout=60), []
+
+    def meet(path, folder):
+        paths.append(path)
+        together.wait()
+        return decoder.decode(path, folder)
+
+    monkeypatch.setattr(decode, "cores", lambda: 3)
+    pools.decoder.decode = meet
+    pools.start()
+    posts = [post_of(image(pools.served(encoded(scenery(seed))))) for seed in (0, 0, 1, 2)]
+    assert [topic for topic, _ in pools.step("media", *posts)] == ["frames"] * 4 and len(paths) == 3
 
 
 def test_bad_media_names_its_cause_and_spares_its_neighbours(pools, monkeypatch):
