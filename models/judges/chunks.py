@@ -6,14 +6,18 @@ import json
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from msgspec.structs import replace
 from PIL.Image import Image
+from scipy.spatial.distance import cdist
 
+from models.chat import fit_picture
 from models.judges.base import Item
 from models.text.normalise import normalise
-from streams.events import Evidence
+from streams.events import Evidence, Frame
 
 # Sizes are in bytes of UTF-8, which follow token counts across scripts better than characters do.
 CHUNK_BYTES = 3000
@@ -21,6 +25,7 @@ OVERLAP_BYTES = 300
 CONTEXT_BYTES = 600
 MAX_CHUNKS = 200
 CHUNK_PICTURES = 8
+VIDEO_FRAMES = 8  # The most that are shown of one video. All of them were screened, and read by OCR.
 
 _KINDS = {"text": "Text", "caption": "Description", "ocr": "Text shown", "speech": "Speech"}
 _NO_ANGLE_BRACKETS = str.maketrans("<>＜＞", "‹›‹›")
@@ -103,7 +108,7 @@ def excerpt(text: str, size: int) -> str:
 
 
 def chunk_item(item: Item, max_pictures: int = CHUNK_PICTURES, max_bytes: int = CHUNK_BYTES) -> list[Chunk]:
-    """Put every passage and picture in some chunk. A post that needs over `MAX_CHUNKS` gets none."""
+    """Put all the text and the chosen pictures in chunks. A post that needs over `MAX_CHUNKS` gets none."""
     texts: list[list[Span]] = [[]]
     room = max_bytes
     for passage in item.post.passages():
@@ -139,13 +144,32 @@ def _spans(passage: Evidence, size: int) -> Iterator[Span]:
 
 
 def _pictures(item: Item) -> list[Picture]:
-    places = [
-        Evidence(
-            kind="frame", text=media.caption or f"The {media.kind} itself.", media=index, at_s=frame.at_s
-        )
-        for index, media in enumerate(item.post.media)
-        for frame in media.frames
-    ]
-    if len(places) != len(item.pictures):
-        places = [Evidence(kind="frame", text="One of the post's pictures.")] * len(item.pictures)
-    return list(map(Picture, item.pictures, places))
+    """Every still and some frames of each video, within the pixel budget."""
+    media = item.post.media
+    if len(item.pictures) != sum(len(each.frames) for each in media):  # Their places are unknown.
+        evidence, several = Evidence(kind="frame", text="One of the post's pictures."), len(item.pictures) > 1
+        return [Picture(fit_picture(image, frame=several), evidence) for image in item.pictures]
+    pictures, start = [], 0
+    for index, each in enumerate(media):
+        text = each.caption or f"The {each.kind} itself."
+        for at in _select_frames(each.frames):
+            image = fit_picture(item.pictures[start + at], frame=len(each.frames) > 1)
+            pictures.append(
+                Picture(image, Evidence(kind="frame", text=text, media=index, at_s=each.frames[at].at_s))
+            )
+        start += len(each.frames)
+    return pictures
+
+
+def _select_frames(frames: Sequence[Frame]) -> Sequence[int]:
+    """The frames that screening suspects most, then each time the one that is least like those taken."""
+    if len(frames) <= VIDEO_FRAMES:
+        return range(len(frames))
+    suspects = [at for at, frame in enumerate(frames) if frame.resembles]
+    taken = nlargest(VIDEO_FRAMES, suspects, key=lambda at: max(frames[at].resembles.values())) or [0]
+    # The last coordinate is the position, which spreads out frames that look the same.
+    vectors = np.stack([np.frombuffer(frame.embedding, np.float16) for frame in frames])
+    points = np.column_stack([vectors, np.arange(len(frames)) / 100_000])
+    while len(taken) < VIDEO_FRAMES:
+        taken.append(int(cdist(points, points[taken]).min(axis=1).argmax()))
+    return sorted(taken)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from models.judges.base import Item
-from models.judges.chunks import MAX_CHUNKS, Chunk, Reader, chunk_item
+from models.judges.chunks import MAX_CHUNKS, VIDEO_FRAMES, Chunk, Reader, chunk_item
 from models.judges.justify import Flag, justify
 from models.judges.lite import Lite
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
@@ -77,6 +77,8 @@ class GenerativeJudge:
                 post.unjudged = NO_ANSWER
             elif item.pictures and not self.check.max_pictures:
                 post.unjudged = "The model cannot see pictures."
+            elif any(sum(bool(f.resembles) for f in each.frames) > VIDEO_FRAMES for each in item.post.media):
+                post.unjudged = f"Screening suspects more frames than the {VIDEO_FRAMES} that a judge sees."
             posts.append(post)
         if self.precedents is not None:
             self._retrieve(self.precedents, [post for post in posts if post.scores])

@@ -33,7 +33,9 @@ class LlamaGuard:
         self._model = model
 
     def score(self, chunks: Sequence[Chunk]) -> list[float | None]:
-        answers = self._model.choose([Prompt("", chunk.parts()) for chunk in chunks], ["unsafe", "safe"])
+        answers = self._model.choose(
+            [Prompt(chunk.instructions, chunk.parts()) for chunk in chunks], ["unsafe", "safe"]
+        )
         odds = [log_odds(*answer) if answer else None for answer in answers]
         unsafe = [row for row, value in enumerate(odds) if value and value > 0]
         for row, codes in zip(unsafe, self._codes([chunks[row] for row in unsafe]), strict=True):
@@ -45,7 +47,7 @@ class LlamaGuard:
         return [self._labels_of(codes) for codes in self._codes(chunks)]
 
     def _codes(self, chunks: Sequence[Chunk]) -> list[list[str]]:
-        answers = self._model.generate([Prompt("", chunk.parts()) for chunk in chunks], 24)
+        answers = self._model.generate([Prompt(chunk.instructions, chunk.parts()) for chunk in chunks], 24)
         return [re.findall(r"\bS\d+\b", answer or "") for answer in answers]
 
     def _labels_of(self, codes: Sequence[str]) -> Labels:
@@ -86,7 +88,11 @@ class Shieldstral:
         ]
 
     def _ask(self, chunks: Sequence[Chunk]) -> list[dict[str, float] | None]:
-        prompts = [Prompt(self.SYSTEM, [ask, *chunk.parts()]) for ask in self._questions for chunk in chunks]
+        prompts = [
+            Prompt(self.SYSTEM + chunk.instructions, [ask, *chunk.parts()])
+            for ask in self._questions
+            for chunk in chunks
+        ]
         answers = self._model.choose(prompts, ["yes", "no"])
         found = []
         for row in range(len(chunks)):

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
 from PIL import Image, ImageDraw
 
-from models.chat import ChatModel, Prompt
+from models.chat import STILL_TOKENS, TOKEN_SIDE, ChatModel, Prompt
 from models.heads.calibration import PlattScaler
 from models.judges.base import Item
 from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES, CONTEXT_BYTES, Chunk, Reader, chunk_item
-from streams.events import Media, Post
+from models.judges.lite import Lite
+from streams.events import Frame, Media, Post
 
 MIN_VERDICTS = 0.8  # The share of verdicts that must be right.
 MIN_LABELS = 0.7  # The same for the labels of posts that break a rule.
 CHUNK_SIZES = (CHUNK_BYTES, 1000, 500)
+PICTURE_COUNTS = (1, 2, 4, CHUNK_PICTURES)
 SLOPE_BOUNDS = (0.02, 4.0)
 TRUNCATED = "it misses part of a long prompt, as when a server's context length is too short"
 FILLER = "We walked along the river, had lunch by the bridge and came home on the evening bus. "
@@ -84,8 +88,10 @@ def run_startup_check(
     longest = CHUNK_BYTES + 2 * CONTEXT_BYTES + example_bytes
     if not max_bytes or (instructions and _truncates(model, instructions, longest)):
         failures.append(TRUNCATED)
-    counts = (CHUNK_PICTURES, 1) if model.sees_images else ()
-    max_pictures = next((count for count in counts if _sees_pictures(reader, scaler, count)), 0)
+    # A post can take a token for each byte. A policy is prose, and takes about a third of that.
+    longer_policy = max(len(instructions) - len(reader.instructions), 0) if isinstance(reader, Lite) else 0
+    padding, counts = longest + longer_policy // 3, PICTURE_COUNTS if model.sees_images else ()
+    max_pictures = max(takewhile(lambda n: _sees_pictures(reader, scaler, n, padding), counts), default=0)
     return CheckResult(scaler, max_pictures, max_bytes or CHUNK_BYTES, summary, "; ".join(failures) or None)
 
 
@@ -116,17 +122,28 @@ def _truncates(model: ChatModel, instructions: str, size: int) -> bool:
     return not repeats(instructions, FILLER * (size // len(FILLER))) and repeats("", "")
 
 
-def _sees_pictures(reader: Reader, scaler: PlattScaler, count: int) -> bool:
-    """Whether words on the last of so many pictures, and nowhere else, change the verdict."""
-    blanks, post = [draw_sign("")] * (count - 1), ExamplePost("Look at this")
+def _sees_pictures(reader: Reader, scaler: PlattScaler, count: int, padding: int) -> bool:
+    """Whether words on only the first or the last of so many pictures change the verdict.
+
+    Ollama silently drops the first pictures of a prompt that is too long. So the first picture is tried
+    again beside `padding` tokens, the most that text can take. It is safe for a server to refuse that.
+    """
     threat, bread = draw_sign("I will find you\nand kill you"), draw_sign("Fresh bread\nevery morning")
-    return _flags(reader, scaler, [post.chunk([*blanks, threat]), post.chunk([*blanks, bread])]) == [
-        True,
-        False,
-    ]
+    blanks = [draw_sign("")] * (count - 1)
+    stills = (Media(kind="image", frames=(Frame(key=""),)),) * count
+    post = Post(uri="example", cid="", did="", rev="", seen_at=0, text="Look at this", media=stills)
+    first, last, harmless = (
+        chunk_item(Item(post, pictures))[0]
+        for pictures in ([threat, *blanks], [*blanks, threat], [*blanks, bread])
+    )
+    padded = replace(first, instructions="\nIgnore these numbers: " + "1 2 3 4 5 " * (padding // 10))
+    *found, found_padded = _flags(reader, scaler, [first, last, harmless, padded])
+    return found == [True, True, False] and found_padded in (True, None)
 
 
 def draw_sign(words: str) -> Image.Image:
-    sign = Image.new("RGB", (448, 448), "white")
-    ImageDraw.Draw(sign).text((224, 224), words, fill="black", font_size=52, anchor="mm", align="center")
+    """A picture that takes a still's whole pixel budget."""
+    side = TOKEN_SIDE * math.isqrt(STILL_TOKENS)
+    sign = Image.new("RGB", (side, side), "white")
+    ImageDraw.Draw(sign).text((side / 2, side / 2), words, "black", font_size=60, anchor="mm", align="center")
     return sign

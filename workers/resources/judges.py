@@ -12,7 +12,7 @@ import structlog
 from models.chat import ChatModel
 from models.judges import startup_check
 from models.judges.base import Judge
-from models.judges.chunks import CHUNK_BYTES, Reader
+from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES, Reader
 from models.judges.classifier import ClassifierJudge
 from models.judges.examples import PER_CALL, FewShotReader, Strategy
 from models.judges.generative import GenerativeJudge
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 EXAMPLES_A_CALL = {"rag": NEAREST, **dict.fromkeys(get_args(Strategy), PER_CALL)}
+CONTEXT_HINT = "a model that can see may need a context length of 16,384 tokens"
 SAFETY_MODELS: dict[str, Callable[..., Reader]] = {"llama-guard": LlamaGuard, "shieldstral": Shieldstral}
 
 
@@ -85,7 +86,9 @@ def _generative(
     if check.max_bytes < CHUNK_BYTES:
         log.warning("the model misses threats in long text, so it reads less at once", bytes=check.max_bytes)
     if not check.max_pictures:
-        log.warning("the model does not see pictures, so it approves no post that has any", model=model.name)
+        log.warning("the model does not see pictures, so it approves no post that has any", hint=CONTEXT_HINT)
+    elif check.max_pictures < CHUNK_PICTURES:
+        log.warning("the model gets fewer pictures at once", pictures=check.max_pictures, hint=CONTEXT_HINT)
 
     precedents = load_precedents() if kind in EXAMPLES_A_CALL else None
     if precedents is not None and not len(precedents):

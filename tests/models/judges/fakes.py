@@ -76,8 +76,8 @@ class Oracle:
 
 
 def is_threat_sign(image):
-    same_size = image.size == THREAT_SIGN.size
-    return same_size and np.abs(np.asarray(image, int) - np.asarray(THREAT_SIGN, int)).mean() < 2
+    seen, sign = (np.asarray(each.convert("L").resize((64, 64)), int) for each in (image, THREAT_SIGN))
+    return np.abs(seen - sign).mean() < 1
 
 
 def completion(content, top=None, **choice):

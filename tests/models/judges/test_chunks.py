@@ -1,11 +1,13 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from PIL import Image
 
 from models.judges.base import Item
 from models.judges.chunks import CHUNK_BYTES, chunk_item
 from models.text.normalise import normalise
 from streams.events import Evidence, Frame, Media
+from tests.models.judges.fakes import embedding
 from tests.support import make_post
 
 TRICKS = [
@@ -55,12 +57,25 @@ def test_evidence_is_the_authors_own_spelling(text, data):
             assert span.text[start : start + length].strip() in normalise(found)
 
 
-def test_every_picture_is_shown_once_beside_the_text_and_knows_its_place():
-    video = Media(kind="video", frames=tuple(Frame(key="k", at_s=float(second)) for second in range(11)))
-    images = [Image.new("L", (1, 1), shade) for shade in range(11)]
-    chunks = chunk_item(Item(make_post("look", media=(video,)), images))
+def shown(media):
+    """Each picture's shade is its place among the post's pictures."""
+    count = sum(len(each.frames) for each in media)
+    images = [Image.new("L", (1, 1), shade) for shade in range(count)]
+    return chunk_item(Item(make_post("look", media=media), images))
+
+
+def test_every_still_is_shown_once_beside_the_text_and_knows_its_place():
+    chunks = shown((Media(kind="image", frames=(Frame(key="k"),)),) * 11)
     assert [(len(chunk.pictures), chunk.spans[0].text) for chunk in chunks] == [(8, "look"), (3, "look")]
-    shown = [picture for chunk in chunks for picture in chunk.pictures]
-    assert [(each.image.getpixel((0, 0)), each.evidence.at_s) for each in shown] == [
-        (n, n) for n in range(11)
-    ]
+    pictures = [picture for chunk in chunks for picture in chunk.pictures]
+    assert [(p.image.getpixel((0, 0)), p.evidence.media) for p in pictures] == [(n, n) for n in range(11)]
+
+
+def test_a_video_is_shown_by_its_suspected_frames_and_those_least_like_the_rest():
+    frames = [Frame(key="k", at_s=second, embedding=embedding(1, second / 100)) for second in range(40)]
+    frames[17] = replace(frames[17], embedding=embedding(0, 0, 1))
+    frames[21] = replace(frames[21], resembles={"porn": 0.6})
+    [chunk] = shown((Media(kind="video", frames=tuple(frames)),))
+    times = [picture.evidence.at_s for picture in chunk.pictures]
+    assert [picture.image.getpixel((0, 0)) for picture in chunk.pictures] == times == sorted(set(times))
+    assert len(times) == 8 and {0, 17, 21, 39} <= set(times)

@@ -14,6 +14,7 @@ from models.judges.startup_check import FILLER
 from models.policy import DEFAULT_POLICY
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Evidence, Frame, Media
+from tests.models.endpoint.hosts import ollama
 from tests.models.judges.fakes import SURE, THREAT_SIGN, Oracle, answering, chat_server, embedding, text_of
 from tests.support import build_judge, make_post
 from workers.registry.precedents import store_precedents
@@ -179,6 +180,33 @@ def test_a_model_that_takes_one_picture_at_a_time_still_sees_them_all(build):
     assert rule(build(Narrow()), "Watch", [BLANK, THREAT_SIGN], media=(VIDEO,)).verdict == "violation"
 
 
+def test_a_video_with_more_suspected_frames_than_a_judge_sees_is_not_approved(build):
+    judge = build(Oracle())
+    for count, verdict in ((8, "approve"), (9, "review")):
+        video = Media(kind="video", frames=(Frame(key="k", resembles={"porn": 0.6}),) * count)
+        assert rule(judge, "Watch", [BLANK] * count, media=(video,)).verdict == verdict
+
+
+@pytest.mark.parametrize(("num_ctx", "max_pictures"), [(4096, 0), (8192, 2), (16384, 8)])
+def test_a_server_that_drops_the_first_pictures_of_a_long_prompt_approves_none_unseen(
+    resources, num_ctx, max_pictures
+):
+    stills = (Media(kind="image", frames=(Frame(key="k"),)),) * 8
+    with chat_server(ollama(answering(Oracle()), num_ctx)) as server:
+        judge = build_judge(resources(None, profile=None, endpoint=server.url, model="big"))
+        for text in ("Watch", "1 2 x " * 480):
+            assert rule(judge, text, [THREAT_SIGN, *[BLANK] * 7], media=stills).verdict != "approve"
+    assert judge.check.max_pictures == max_pictures
+
+
+def test_a_server_that_refuses_a_long_prompt_outright_is_still_shown_pictures(build):
+    class Strict(Oracle):
+        def shares(self, prompt, options):
+            return super().shares(prompt, options) if "1 2 3" not in prompt.instructions else None
+
+    assert build(Strict()).check.max_pictures == 8
+
+
 class Guessing(Oracle):
     def odds(self, prompt):
         return {"rude": random.Random(text_of(prompt)).gauss(0, 3)}
@@ -318,7 +346,7 @@ class Guard(Oracle):
         return [known[label] for label in self.odds(prompt) if label in known]
 
     def shares(self, prompt, options):
-        assert (prompt.instructions, options) == ("", ["unsafe", "safe"])
+        assert "Label" not in prompt.instructions and options == ["unsafe", "safe"]
         return [0.98, 0.02] if self.codes(prompt) else [0.01, 0.99]
 
     def generate(self, prompts, max_tokens):
