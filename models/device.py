@@ -45,6 +45,10 @@ def hardware() -> tuple[torch.device, torch.dtype]:
     return torch.device(device), torch.bfloat16 if bf16 else torch.float32
 
 
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
 def media_dtype() -> torch.dtype:
     """Return the precision in which Whisper and SigLIP run."""
     return torch.float16 if torch.cuda.is_available() else torch.float32
@@ -79,7 +83,7 @@ def place_media_model(name: str, model: T) -> T:
     """Like `place`, for a model that takes its memory from `MEDIA_BYTES`."""
     module: Any = place(name, model)
     _media_models[module] = module.get_memory_footprint()
-    log.info("model loaded", model=name, device=str(module.device), dtype=str(module.dtype))
+    log.info("model loaded", model=name, device=device_name(module.device), dtype=str(module.dtype))
     return model
 
 

@@ -53,6 +53,8 @@ class PretendCuda:
             "is_bf16_supported": lambda **_: self.bf16,
             "get_device_name": lambda *_: "a pretend GPU",
             "mem_get_info": lambda *_: (self.total_bytes - self.used_bytes, self.total_bytes),
+            "memory_reserved": lambda *_: self.used_bytes,
+            "memory_allocated": lambda *_: self.used_bytes,
             "is_current_stream_capturing": lambda: self.capturing,
             "CUDAGraph": lambda: Graph(self),
             "Stream": lambda: stream,

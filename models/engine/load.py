@@ -1,8 +1,10 @@
 """Loads a model and builds an engine that suits it and the hardware."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import structlog
 import torch
 from jinja2 import TemplateError
 from transformers import (
@@ -16,17 +18,17 @@ from transformers import (
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from models.chat import Prompt
-from models.device import hardware
+from models.device import device_name, guarded, hardware, place
 from models.engine.check import select_runner
 from models.engine.codec import Codec
 from models.engine.engine import Engine
+from models.engine.memory import reserve_memory
 from models.engine.optimizations import applicable
 from models.engine.padded import PaddedRunner
-from models.engine.scheduler import Limits
 from models.hub import loading
 from streams.errors import Misconfigured
 
-CPU_CACHE_BYTES = 2 << 30
+log = structlog.get_logger()
 
 
 def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
@@ -35,9 +37,8 @@ def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
     With `int8`, SmolVLM in fp32 on a CPU quantises its vision tower for `generate`, but never for `choose`.
     """
     name = str(name_or_path)
-    device, dtype = hardware()
-    model, processor = read_model(name, dtype)
-    return build_engine(name, model.to(device), processor, int8=int8)
+    model, processor = read_model(name, hardware()[1])
+    return build_engine(name, place(name, model), processor, int8=int8)
 
 
 def read_model(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -76,24 +77,17 @@ def build_codec(name: str, processor: Any) -> Codec:
 def build_engine(name: str, model: Any, processor: Any, *, int8: bool = False) -> Engine:
     codec = build_codec(name, processor)
     model.eval().generation_config = _greedy(model, codec.tokenizer)
-    limits = _limits(model)
+    limits = reserve_memory(name, model, guarded(PaddedRunner(model, reuse_prefix=False).token_bytes))
     runner = select_runner(model, codec, limits, applicable(model, int8=int8))
-    return Engine(name, model, codec, runner, limits)
-
-
-def _limits(model: Any) -> Limits:
-    token_bytes = PaddedRunner(model, reuse_prefix=False).token_bytes()
-    if model.device.type == "cpu":
-        # A longer pass is no faster here, and keeps other callers waiting.
-        return Limits(
-            max_num_batched_tokens=512, cache_tokens=CPU_CACHE_BYTES // token_bytes, max_num_seqs=32
-        )
-    # The other half is for activations, prefixes, a second caller and the other models.
-    free, _ = torch.cuda.mem_get_info(model.device)
-    cache_tokens = free // 2 // token_bytes
-    return Limits(
-        max_num_batched_tokens=min(12_288, cache_tokens), cache_tokens=cache_tokens, max_num_seqs=256
+    log.info(
+        "model loaded",
+        model=name,
+        device=device_name(model.device),
+        dtype=str(model.dtype),
+        optimizations=runner.features,
+        **asdict(limits),
     )
+    return Engine(name, model, codec, runner, limits)
 
 
 def _greedy(model: Any, tokenizer: Any) -> GenerationConfig:

@@ -57,7 +57,6 @@ class PaddedRunner:
     def clear_prefixes(self) -> None:
         self._prefix.cache_clear()
 
-    @torch.inference_mode()
     def token_bytes(self) -> int:
         """Measure the size of one token's keys and values, since layers can differ or share them."""
         keys = [getattr(layer, "keys", None) for layer in self._prefill_prefix((self._pad,)).layers]

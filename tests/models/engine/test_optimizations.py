@@ -96,7 +96,9 @@ def test_a_model_loads_onto_the_gpu_and_keeps_every_optimization(family, bf16, k
         assert len(engine.choose(MIXED[:4], ["y", "n"])) == 4
 
     assert engine.runner.features == kept
-    assert not dropped(logs)
+    (loaded,) = logs
+    assert (loaded["device"], loaded["optimizations"]) == ("a pretend GPU", kept)
+    assert loaded["cache_tokens"] == engine.limits.cache_tokens
 
 
 def test_the_optimizations_change_no_answer_as_requests_come_and_go(gpu):
