@@ -12,7 +12,6 @@ from huggingface_hub.utils.sha import git_hash
 from safetensors import SafetensorError, safe_open
 
 from streams.errors import Misconfigured, Unavailable
-from streams.events import digest
 
 REMEDY = (
     "Check the name and the network. For a machine that has none, run the same command once on one that has,"
@@ -62,7 +61,7 @@ def _check_hash(file: Path) -> None:
     if not (re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", blob.name) and blob.is_file()):
         return
     stat = blob.stat()
-    version = digest(blob.name, stat.st_ino, stat.st_size, stat.st_mtime_ns)
+    version = f"{blob.name}-{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}"
     marker = Path(constants.HF_ASSETS_CACHE, "skysieve", "verified", version)
     if marker.exists():
         return

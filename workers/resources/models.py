@@ -116,8 +116,11 @@ class Models:
             key = self.settings.endpoint_key
             return Endpoint(url, name, key.get_secret_value() if key else None)
 
+        from models.device import require_gpu
         from models.engine.load import load_model
 
+        if self.profile == "gpu":
+            require_gpu()
         return load_model(name)
 
     def _once(self, name: str, version: Hashable, load: Callable[[], T]) -> T:

@@ -22,9 +22,16 @@ def configure_logs(level: int) -> None:
         structlog.processors.TimeStamper(fmt="iso"),
         _without_exception_text,
     ]
+
+    def filter_by_level(_: object, method: str, entry: EventDict) -> EventDict:
+        """What was loaded onto a GPU, and with which limits, is logged by every command."""
+        if method == "info" and level > logging.INFO and entry.get("device", "cpu") == "cpu":
+            raise structlog.DropEvent
+        return entry
+
     structlog.configure(
-        processors=[*stamps, render],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
+        processors=[filter_by_level, *stamps, render],
+        wrapper_class=structlog.make_filtering_bound_logger(min(level, logging.INFO)),
         logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
     )
     libraries = logging.StreamHandler()
