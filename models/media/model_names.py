@@ -3,7 +3,7 @@
 from importlib.metadata import version
 
 # Raise it when the same bytes would be decoded or read differently, so that caches are not reused.
-REVISION = 1
+REVISION = 2
 
 
 def model_names(profile: str, captioner: str) -> dict[str, str]:

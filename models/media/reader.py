@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 from msgspec.structs import replace
@@ -142,7 +143,7 @@ def _transcribe(transcriber: Transcriber | None, batch: Sequence[Media], load: L
 
     def tracks() -> Iterator[Sound]:
         for words, media in zip(spoken, batch, strict=True):
-            for track in np.load(_file(media.audio, load)).values() if media.audio else ():
+            for track in _tracks(media.audio, load) if media.audio else ():
                 owners.append(words)
                 yield track
 
@@ -159,11 +160,20 @@ def _within_limit(found: list[Boxes]) -> list[Boxes | None]:
 
 
 def _open(frame: Frame, load: Load) -> Image.Image:
-    """The JPEG is decoded only when its pixels are first used, on the thread that uses them."""
-    return Image.open(_file(frame.key, load), formats=["JPEG"])
+    """The full picture is decoded only when its pixels are first used, on the thread that uses them."""
+    content = load(frame.key) or b""
+    try:
+        thumbnail = Image.open(io.BytesIO(content), formats=["JPEG"])
+        thumbnail.draft("L", (1, 1))
+        thumbnail.load()  # Decoding at an eighth of the size finds damage cheaply.
+    except OSError as error:
+        raise MissingBlob(frame.key) from error
+    return Image.open(io.BytesIO(content), formats=["JPEG"])
 
 
-def _file(key: str, load: Load) -> io.BytesIO:
-    if (content := load(key)) is None:
-        raise MissingBlob(key)
-    return io.BytesIO(content)
+def _tracks(key: str, load: Load) -> list[Sound]:
+    content = load(key) or b""
+    try:
+        return list(np.load(io.BytesIO(content)).values())
+    except (EOFError, ValueError, BadZipFile) as error:
+        raise MissingBlob(key) from error

@@ -46,7 +46,7 @@ class CaptionStage(Stage[Post]):
         return [_route(post, lambda media: readings.get(key_of(media))) for post in posts]
 
     def _read(self, reader: "MediaReader", unread: dict[str, Media]) -> dict[str, Media]:
-        """Media whose frames or sound have expired is left out, and removed from the decoder's cache."""
+        """Media whose frames or sound have expired or are damaged is left out, and will be decoded again."""
         try:
             readings = dict(zip(unread, reader.read(list(unread.values()), self._blobs.get), strict=True))
         except MissingBlob as missing:

@@ -3,6 +3,8 @@
 An entry holds only what follows from the file's bytes, and nothing of the post around them.
 """
 
+import zlib
+
 import msgspec
 
 from models.media.model_names import REVISION
@@ -21,9 +23,12 @@ def reading_key(decoded: Media, setup: object) -> str:
 
 
 def get_cached(blobs: BlobStore, key: str) -> Media | None:
-    content = blobs.get(key)
-    return msgspec.msgpack.decode(content, type=Media) if content else None
+    """An entry that fails zlib's checksum counts as missing, and so is made again."""
+    try:
+        return msgspec.msgpack.decode(zlib.decompress(blobs.get(key) or b""), type=Media)
+    except zlib.error:
+        return None
 
 
 def put_cached(blobs: BlobStore, key: str, media: Media) -> None:
-    blobs.put(key, msgspec.msgpack.encode(media))
+    blobs.put(key, zlib.compress(msgspec.msgpack.encode(media)))

@@ -10,7 +10,7 @@ class Unreadable(Exception):
 
 
 class MissingBlob(Exception):
-    """A frame or sound file that the decoder stored is gone, so its media must be decoded again."""
+    """A stored frame or sound file is gone or damaged, so its media must be decoded again."""
 
     def __init__(self, key: str) -> None:
         self.key = key

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from models.chat import FRAME_TOKENS, STILL_TOKENS, TOKEN_SIDE, fit_picture
 from models.media import reader as reading
 from models.media.captioner import Captioner
-from models.media.decode.result import SAMPLE_RATE
+from models.media.decode.result import SAMPLE_RATE, MissingBlob
 from models.media.embedder import FrameEmbedder
 from models.media.model_names import model_names
 from models.media.ocr import TextReader
@@ -35,11 +35,14 @@ def vlm():
 
 
 @pytest.fixture(scope="module")
-def read(vlm):
-    reader = reading.MediaReader(
+def reader(vlm):
+    return reading.MediaReader(
         model_names("cpu", vlm.name), vlm, POLICY, user_cache_path("skysieve"), small=True
     )
 
+
+@pytest.fixture(scope="module")
+def read(reader):
     def read(pictures=(), tracks=(), **options):
         blobs = {str(index): encoded(picture, "JPEG") for index, picture in enumerate(pictures)}
         frames = tuple(Frame(key=key, at_s=float(key)) for key in blobs)
@@ -112,6 +115,19 @@ def test_text_is_read_while_the_captioner_works(read, vlm, monkeypatch):
     monkeypatch.setattr(vlm, "generate", meeting(generate))
     done = read([card(THREAT)])
     assert done.caption and [words.text for words in done.words] == [THREAT]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "content", [None, b"garbage", encoded(scenery(0), "JPEG")[:2000]], ids=["gone", "garbage", "cut"]
+)
+@pytest.mark.parametrize(
+    "fields", [{"frames": (Frame(key="key"),)}, {"audio": "key"}], ids=["frame", "sound"]
+)
+def test_a_frame_or_sound_that_is_gone_or_damaged_is_named(reader, fields, content):
+    with pytest.raises(MissingBlob) as missing:
+        reader.read([Media(kind="video", **fields)], lambda _: content)
+    assert missing.value.key == "key"
 
 
 def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):

@@ -17,7 +17,7 @@ from streams.atproto.client import NetworkClient
 from streams.errors import Unavailable
 from streams.events import Evidence, Media
 from streams.storage.blobs import derived_folder
-from tests.media import THREAT, card, encoded, pan, scenery, video
+from tests.media import THREAT, card, encoded, pan, scenery, subtitled, video
 from tests.servers import AUTHOR, Pds, blob_ref
 from tests.support import make_post, make_resources
 from workers.pools import decode
@@ -107,6 +107,28 @@ def test_a_video_is_fetched_decoded_and_read(pools):
     assert (media.kind, media.width, media.height, media.duration_s) == ("video", 320, 180, 0.84)
     assert (media.cid, media.alt, media.caption, media.error) == (cid, "alt", "A picture.", None)
     assert media.frames[0].key.startswith(derived_folder(media.sha256))
+
+
+def test_a_subtitle_track_gives_timed_words(pools):
+    cues = [(0.5, b"I know"), (1, b"where you live."), (1.5, b"Bye.")]
+    _, [media] = pools.finish(post_of(image(pools.served(subtitled(video(pan(0, 50)), "subrip", cues)))))
+    spoken = [(words.at_s, words.text) for words in media.words if words.kind == "speech"]
+    assert spoken == [(0.5, "I know where you live."), (1.5, "Bye.")] and not media.error
+
+
+@pytest.mark.parametrize("entry", ["decoded-*", "read-*"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"\xc1", lambda whole: whole[:-9], lambda whole: whole[:-30] + bytes(4) + whole[-26:]],
+    ids=["garbage", "truncated", "zeroed"],
+)
+def test_a_corrupt_cache_entry_is_read_afresh(pools, entry, damage):
+    post = post_of(image(pools.served(PICTURE)))
+    first = pools.finish(post)
+    [file] = pools.resources.settings.state.glob(f"blobs/media/*/{entry}")
+    whole = file.read_bytes()
+    file.write_bytes(damage(whole))
+    assert pools.finish(post) == first and file.read_bytes() == whole
 
 
 def test_seen_bytes_are_not_fetched_again_and_nothing_of_the_first_post_comes_with_them(pools):
