@@ -37,7 +37,10 @@ def seconds(state, *arguments):
 
 def fill(state, count):
     """A third reach the actor, 2% go to review and 1% are labelled, as on the network."""
-    book, chance = LedgerWriter(make_resources(state=state).database, 7 * DAY_S, 0), np.random.default_rng(0)
+    writer, chance = (
+        LedgerWriter(make_resources(state=state).database, 7 * DAY_S, 0),
+        np.random.default_rng(0),
+    )
     for start in range(0, count, 2000):
         vectors = chance.normal(size=(2000, 768))
         vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
@@ -48,7 +51,7 @@ def fill(state, count):
                 claims.append(make_claim(post, "rude", verdict="review" if number % 100 else "violation"))
             else:
                 claims.append(make_claim(post, source="filter" if number % 3 else "actor"))
-        book.sent(book.apply(claims))
+        writer.acknowledge(writer.apply(claims))
 
 
 def on_a_ledger(folder, scale, _):

@@ -189,6 +189,14 @@ class Claim(Event, frozen=True, kw_only=True):
     ruling: Ruling
     policy: str
     models: dict[str, str] = {}
+    head_revision: int = 0  # Set by a trend head.
+    ruled_at_ms: int = 0  # Set for a person's ruling, in Unix milliseconds.
+
+    @property
+    def order(self) -> int:
+        """Of one source's claims on one version, the highest counts. For the filter and the actor this is
+        the post's `attempt`, which is also where earlier releases put the other two."""
+        return self.ruled_at_ms or self.head_revision or self.post.attempt
 
 
 class MediaSummary(Part, frozen=True, kw_only=True):

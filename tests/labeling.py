@@ -24,9 +24,9 @@ def network_post(name, **fields):
 
 def enter(database, *events):
     """Put events through the ledger, and give the messages that it publishes."""
-    book = LedgerWriter(database, 7 * 86_400, 0)
-    unsent = book.apply(events)
-    book.sent(unsent)
+    writer = LedgerWriter(database, 7 * 86_400, 0)
+    unsent = writer.apply(events)
+    writer.acknowledge(unsent)
     return list(unsent.values())
 
 

@@ -11,17 +11,15 @@ from streams.events import (
     Decision,
     Delete,
     Edit,
-    Justification,
     Label,
-    MediaSummary,
-    ScoredLabel,
     StageName,
     Verdict,
     digest,
 )
+from streams.ledger.drafts import draft_of, merge
 from streams.times import timestamp
 
-MACHINES = ("failure", "filter", "actor")
+MACHINES = ("failure", "filter", "actor")  # The pipeline's sources of claims, from the weakest up.
 HISTORY = 50
 # For a version whose place in its repo is unknown: any edit or delete that the firehose brings is later.
 EARLIEST_REV = tid(0)
@@ -32,8 +30,12 @@ class StoredClaim(msgspec.Struct, frozen=True):
 
     rev: str
     source: str
-    attempt: int
+    order: int = msgspec.field(name="attempt")  # See `Claim.order`.
     draft: Decision
+
+    @property
+    def attempt(self) -> int:
+        return self.order
 
 
 class Step(msgspec.Struct, frozen=True, array_like=True):
@@ -91,7 +93,9 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
         case = _advance(case, post.rev, post.cid)
         if event.source in MACHINES and case.is_current(post.rev, post.cid):
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
-        held = StoredClaim(post.rev, event.source, post.attempt, _draft(event))
+        held = StoredClaim(
+            post.rev, event.source, event.order, draft_of(event, by_machine=event.source in MACHINES)
+        )
         if _key(held) not in map(_key, case.claims):
             case = replace(case, claims=(*case.claims, held))
     return replace(case, claims=tuple(held for held in case.claims if _may_matter(case, held)))
@@ -110,7 +114,7 @@ def decide(case: Case) -> Decision | None:
         return None
     latest = max(machines, key=_authority)
     trends = {held.source: held.draft for held in sorted(claims, key=_key) if held.source not in MACHINES}
-    return _merge([latest.draft, *(trends[source] for source in sorted(trends))])
+    return merge([latest.draft, *(trends[source] for source in sorted(trends))])
 
 
 def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
@@ -153,72 +157,20 @@ def _advance(case: Case, rev: str, cid: str) -> Case:
 
 
 def _key(held: StoredClaim) -> tuple[int, str, str, str]:
-    return held.attempt, held.rev, held.draft.cid, held.source
+    return held.order, held.rev, held.draft.cid, held.source
 
 
 def _authority(held: StoredClaim) -> tuple[bool, int, int]:
     """A failure to judge, however late, does not undo a judgement."""
-    return held.draft.cause in (None, "unsure"), held.attempt, MACHINES.index(held.source)
+    return held.draft.cause in (None, "unsure"), held.order, MACHINES.index(held.source)
 
 
 def _may_matter(case: Case, held: StoredClaim) -> bool:
     if held.source == "human":  # An edit may bring back the very text that a person ruled on.
-        # A version of unknown age may be as new as the ruling, whose `attempt` is its time.
-        latest = tid(held.attempt / 1000) if held.rev == EARLIEST_REV else held.rev
+        # A version of unknown age may be as new as the ruling, whose `order` is its time.
+        latest = tid(held.order / 1000) if held.rev == EARLIEST_REV else held.rev
         return latest > case.deleted_rev
     return case.is_current(held.rev, held.draft.cid)
-
-
-def _draft(claim: Claim) -> Decision:
-    post, ruling = claim.post, claim.ruling
-    verdict, cause, why = ruling.verdict, ruling.cause, ruling.justification
-    if (errors := post.errors()) and claim.source in MACHINES:
-        why = replace(why, evidence=(*why.evidence, *errors))
-        if verdict != "violation":
-            suspicion = "" if verdict == "approve" else f" {why.summary}"
-            why = replace(why, summary=f"Part of the post could not be read: {errors[0].text}.{suspicion}")
-            verdict, cause = "review", "unreadable"
-    models = post.models | claim.models
-    for media in post.media:
-        models |= media.models
-    return Decision(
-        id="",
-        uri=post.uri,
-        cid=post.cid,
-        revision=0,
-        verdict=verdict,
-        cause=cause,
-        stage=ruling.stage,
-        risk=post.risk,
-        score=ruling.score,
-        labels=ruling.labels,
-        justification=why,
-        media=tuple(msgspec.convert(media, MediaSummary, from_attributes=True) for media in post.media),
-        policy=claim.policy,
-        models=models,
-    )
-
-
-def _merge(drafts: list[Decision]) -> Decision:
-    """The gravest verdict wins, with the labels and reasons of all who reached it."""
-    for verdict in ("violation", "review"):
-        if agreeing := [draft for draft in drafts if draft.verdict == verdict]:
-            break
-    else:
-        return drafts[0]
-    if len(agreeing) == 1:
-        return agreeing[0]
-    labels: dict[str, ScoredLabel] = {}
-    for label in (label for draft in agreeing for label in draft.labels):
-        labels.setdefault(label.val, label)
-    reasons = [draft.justification for draft in agreeing]
-    why = Justification(
-        summary=" ".join(reason.summary for reason in reasons),
-        rules=tuple(dict.fromkeys(rule for reason in reasons for rule in reason.rules)),
-        evidence=tuple(evidence for reason in reasons for evidence in reason.evidence),
-    )
-    models = {role: name for draft in reversed(agreeing) for role, name in draft.models.items()}
-    return replace(agreeing[0], labels=tuple(labels.values()), justification=why, models=models)
 
 
 def _labels(decision: Decision, values: Iterable[str], *, neg: bool, now: float) -> list[Label]:

@@ -12,8 +12,8 @@ def withdrawn_since(case: Case | None, revision: int, cid: str | None, val: str)
 
 
 def ruled_at(case: Case, cid: str) -> float:
-    """When a person last ruled on this version, or 0. Such a claim's `attempt` is its millisecond."""
-    rulings = (held.attempt for held in case.claims if held.source == "human" and held.draft.cid == cid)
+    """When a person last ruled on this version, or 0."""
+    rulings = (held.order for held in case.claims if held.source == "human" and held.draft.cid == cid)
     return max(rulings, default=0) / 1000
 
 
@@ -31,7 +31,7 @@ def backers(case: Case | None, val: str) -> list[Decision]:
     """The claims that apply a label, each as it would decide alone. Superseded ones do not count."""
     if case is None:
         return []
-    claims = sorted(case.claims, key=lambda held: held.attempt)
+    claims = sorted(case.claims, key=lambda held: held.order)
     trends = {held.source: held.draft for held in claims if held.source not in (*MACHINES, "human")}
     judged = decide(case.without(*trends))
     return [draft for draft in (judged, *trends.values()) if draft and val in standing(draft)]
@@ -44,7 +44,7 @@ def verdict_of(case: Case, source: str) -> Decision | None:
         for held in case.claims
         if held.source == source and held.draft.cid == case.cid and held.draft.cause in (None, "unsure")
     ]
-    return max(claims, key=lambda held: held.attempt).draft if claims else None
+    return max(claims, key=lambda held: held.order).draft if claims else None
 
 
 def approved_by_filter(case: Case) -> bool:

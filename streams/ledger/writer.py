@@ -5,19 +5,24 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
+import structlog
 
+from streams.bus import Bus
+from streams.errors import Unavailable
 from streams.events import Account, Claim, Decision, Delete, Label, Lifecycle, Post
 from streams.ledger import blob_uses, review_queue
 from streams.ledger.archive import load_cases
 from streams.ledger.case import MACHINES, Case, apply_event, reconcile
 from streams.storage import kv
-from streams.storage.blobs import folders_of
+from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
 from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import archive, cases, dead_letters, deleted_accounts, outbox, sketches
 from streams.storage.schema import shared as shared_values
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, Message
+
+log = structlog.get_logger()
 
 TOMBSTONE_S = 30 * DAY_S  # Well past a relay's replay window and the topics' retention together.
 ABANDONED_S = 60  # After which another replica's outbox rows are sent for it.
@@ -29,13 +34,24 @@ class LedgerWriter:
     database: Database
     archive_s: float
     media_s: float
+    blobs: BlobStore | None = None  # Without it, media that is no longer needed is left to another writer.
+
+    async def commit(self, events: Sequence[Claim | Lifecycle], bus: Bus) -> list[Message]:
+        """Apply the events, send what follows from them, and return that. The ledger pool takes the same
+        steps, but has the worker loop do the sending."""
+        unsent = self.apply(events)
+        await bus.send(list(unsent.values()))
+        self.acknowledge(unsent)
+        while self.delete_blobs(time.time()):
+            pass
+        return list(unsent.values())
 
     def apply(self, events: Sequence[Claim | Lifecycle]) -> dict[int, Message]:
-        """Record the events. Give what is to be published, by outbox id, until it is `sent`."""
+        """Record the events, and return the unacknowledged messages for their authors, by outbox id."""
         now = time.time()
         dids = {event.post.did if isinstance(event, Claim) else event.did for event in events}
         with self.database.write(dids) as connection:
-            before, after = _absorb_all(connection, events)
+            before, after = _apply_all(connection, events)
             published: list[dict[str, object]] = []
             for uri, case in after.items():
                 after[uri], outputs = reconcile(case, now)
@@ -60,9 +76,18 @@ class LedgerWriter:
             rows = connection.execute(unsent.order_by(outbox.c.id))
             return {row.id: Message(row.topic, row.key, row.value) for row in rows}
 
-    def sent(self, ids: Iterable[int]) -> None:
+    def acknowledge(self, ids: Iterable[int]) -> None:
+        """Remove messages from the outbox, once they are on the bus."""
         with self.database.write() as connection:
             delete_among(connection, outbox.c.id, ids)
+
+    def delete_blobs(self, now: float) -> bool:
+        """Delete some media that no post needs, and return whether to call again."""
+        try:
+            return self.blobs is not None and blob_uses.sweep(self.database, self.blobs, now)
+        except Unavailable as error:
+            log.warning("old media not yet deleted", cause=str(error))
+            return False
 
     def expire(self, now: float) -> bool:
         """Drop some of what is past its time, and tell whether any is left. A post that was ever labelled
@@ -119,7 +144,7 @@ class LedgerWriter:
         return max(self.media_s, self.archive_s) if awaits_a_person else self.media_s
 
 
-def _absorb_all(
+def _apply_all(
     connection: sa.Connection, events: Sequence[Claim | Lifecycle]
 ) -> tuple[dict[str, Case], dict[str, Case]]:
     """Give the cases that the events touch, as they were and as they are."""

@@ -244,7 +244,7 @@ def test_through_ozone(bluesky, tmp_path):
             later = author.post(INSULT + "!")
             server.until(lambda: labels(later))
             assert any(
-                held.attempt == 2 for held in resources.archive.cases([insult["uri"]])[insult["uri"]].claims
+                held.order == 2 for held in resources.archive.cases([insult["uri"]])[insult["uri"]].claims
             )
             assert [each.get("neg", False) for each in labels(insult)] == [False, True]
             about = [each["event"] for each in events(insult, "Label")]

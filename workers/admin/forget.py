@@ -13,7 +13,6 @@ from streams.storage.sqlite import flush_erased
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
-from workers.pools import ledger as ledger_pool
 from workers.pools.ingest.originals import local_rev
 from workers.resources import Resources
 
@@ -40,10 +39,8 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     elif not found:
         raise Misconfigured(f"nothing is kept of {subject}; is this the right --state?")
 
-    ledger = ledger_pool.build(resources)
     async with resources.open_bus() as bus:
-        await bus.send(outputs := ledger(events))
-        ledger.delivered()
+        outputs = await resources.ledger.commit(events, bus)
     flush_erased(resources.settings.state)
     withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)
     posts = sum(bool(case.rev) and not case.deleted for case in found.values())

@@ -66,7 +66,7 @@ def _show(found: "Explanation") -> None:
         models = ", ".join(f"{role} {name}" for role, name in claim.draft.models.items())
         say(
             claim.source,
-            f"attempt {claim.attempt}: {claim.draft.verdict}, score {claim.draft.score}; {models}",
+            f"attempt {claim.order}: {claim.draft.verdict}, score {claim.draft.score}; {models}",
         )
     for id, cause in found.dead_letters.items():
         say("given up", f"dead letter {id}: {cause}")

@@ -1,7 +1,7 @@
 """Applying a head to what is already decided: sweeping, promoting and retiring.
 
-Claims are entered in the ledger here and now, so the decisions are there whether or not any pool runs.
-Each of these can be repeated, which finishes one that was cut short.
+The claims are written straight to the ledger, so no pool needs to be running. Running a command again
+finishes one that was interrupted.
 """
 
 import math
@@ -19,7 +19,6 @@ from streams.events import Post
 from streams.ledger.scan import PAGE, scan
 from streams.topics import JUSTIFICATIONS, LABELS
 from streams.trends.matches import drop_matches, matched_posts
-from workers.pools import ledger as ledger_pool
 from workers.pools.trend_claims import claim_matches, matched_by_predecessor, withdrawals
 from workers.registry.trend_heads import save_trend_head
 from workers.resources import Resources
@@ -92,7 +91,7 @@ def _stranded(resources: Resources, head: TrendHead, matched: list[Post]) -> lis
 class _Applier:
     def __init__(self, resources: Resources, bus: Bus) -> None:
         self._database, self._snapshot, self._bus = resources.database, resources.snapshot, bus
-        self._ledger = ledger_pool.build(resources)
+        self._ledger = resources.ledger
         self.swept = Swept()
 
     async def apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
@@ -117,8 +116,7 @@ class _Applier:
         claims = [*claim_matches(self._database, now, head, matches), *withdrawals(now, head, lapsed)]
         if self._snapshot().trend_heads.by_name[head.name] != head:
             raise Misconfigured(f"another command changed the head {head.name}, so this one stopped")
-        await self._bus.send(outputs := self._ledger(claims))
-        self._ledger.delivered()
+        outputs = await self._ledger.commit(claims, self._bus)
         drop_matches(self._database, head.name, head.revision, lapsed)
 
         uris = {claim.post.uri for claim in claims}  # The outbox may hold other posts' events too.

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from models.trends.head import Match, TrendHead
 from streams.events import Claim, Justification, Post, Ruling, digest
 from streams.ledger.case import Case
@@ -33,17 +31,18 @@ def withdrawals(now: Snapshot, head: TrendHead, posts: Sequence[Post]) -> list[C
 def matched_by_predecessor(head: TrendHead, case: Case) -> bool:
     """Whether the latest claim under this head's name came from earlier weights."""
     own = [claim for claim in case.claims if claim.source == _source(head)]
-    last = max(own, key=lambda claim: claim.attempt, default=None)
+    last = max(own, key=lambda claim: claim.order, default=None)
     return last is not None and last.draft.models.get(last.source) != _model(head)
 
 
 def _claim(now: Snapshot, head: TrendHead, post: Post, ruling: Ruling) -> Claim:
     return Claim(
-        post=replace(post, attempt=head.revision),
+        post=post,
         source=_source(head),
         ruling=ruling,
         policy=now.policy.version,
         models={_source(head): _model(head)},
+        head_revision=head.revision,
     )
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from models.policy import Policy, read_policy
 from streams.errors import Misconfigured
 from streams.ledger.archive import Archive
+from streams.ledger.writer import LedgerWriter
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
@@ -47,6 +48,12 @@ class Resources:
     @property
     def archive(self) -> Archive:
         return Archive(self.database)
+
+    @property
+    def ledger(self) -> LedgerWriter:
+        return LedgerWriter(
+            self.database, self.settings.archive_s, self.settings.media_hours * 3600, self.blobs
+        )
 
     @property
     def kv(self) -> VersionedKV:

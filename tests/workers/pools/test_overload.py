@@ -6,7 +6,6 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from streams.events import Delete
 from streams.topics import MEDIA, POSTS
 from tests.servers import Relay
 from tests.support import make_claim, make_post, make_resources
@@ -61,12 +60,3 @@ def test_the_ledger_expires_all_that_is_due_however_much(tmp_path, monkeypatch):
     pool(list(map(make_claim, posts)))
     pool.maintain()
     assert resources.archive.posts(post.uri for post in posts) == {}
-
-
-def test_the_ledger_looks_for_old_blobs_only_when_a_batch_may_have_freed_some(tmp_path, monkeypatch):
-    pool, post, sweeps = ledger.build(make_resources(state=tmp_path)), make_post(), []
-    monkeypatch.setattr(ledger, "sweep", lambda *_: sweeps.append(event))
-    for event in (make_claim(post), Delete(uri=post.uri, did=post.did, rev="2")):
-        pool([event])
-        pool.delivered()
-    assert sweeps == [event]
