@@ -75,6 +75,7 @@ class ClassifierJudge:
             best.setdefault(finding.label, finding._replace(score=round(finding.score, 4)))
         errors = post.errors()
         return build_ruling(
+            self._policy,
             list(best.values()),
             stage="lite",
             score=round(max(map(self._any_label, parts), default=0.0), 4),

@@ -147,15 +147,18 @@ class GenerativeJudge:
         return flags
 
     def _ruling(self, post: ScoredItem) -> Ruling:
-        certain, suspect = max(post.labels.values(), default=0) >= VIOLATION, post.score >= REVIEW
-        prefix = "" if certain else "Suspected: "
-        findings = [
-            Finding(label, post.labels[label], certain, replace(reason, summary=prefix + reason.summary))
-            for label, reason in post.reasons.items()
-        ]
+        # A further label needs a lower score only beside one that is itself published.
+        published = [score for label, score in post.labels.items() if self.policy.action(label) == "label"]
+        findings, suspect = [], post.score >= REVIEW
+        for label, reason in post.reasons.items():
+            certain = max([post.labels[label], *published]) >= VIOLATION
+            if max(post.labels.values()) < VIOLATION:
+                reason = replace(reason, summary=f"Suspected: {reason.summary}")
+            findings.append(Finding(label, post.labels[label], certain, reason))
         errors = [Evidence(kind="error", text=post.unjudged)] if post.unjudged else []
         summary = "The model objects, but names no label." if suspect else "No rule is broken."
         return build_ruling(
+            self.policy,
             findings,
             stage="rag" if post.precedents else "lite",
             score=post.score if post.scores else None,

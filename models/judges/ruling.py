@@ -1,8 +1,9 @@
-"""How what a judge found becomes a ruling. Every judge goes through here."""
+"""How what a judge found becomes a ruling under the policy's actions. Every judge goes through here."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from models.policy import Policy
 from streams.events import Cause, Evidence, Justification, Ruling, ScoredLabel, StageName
 
 
@@ -14,25 +15,43 @@ class Finding(NamedTuple):
 
 
 def build_ruling(
+    policy: Policy,
     findings: Sequence[Finding],
     *,
     stage: StageName,
     score: float | None,
-    summary: str,
+    summary: str = "No rule is broken.",
     evidence: Sequence[Evidence] = (),
     cause: Cause | None = None,
 ) -> Ruling:
-    """Certain findings make a violation, and suspected ones a review. Give each label at most one finding.
+    """Certain findings make a violation, unless their label's action is `review`. Others make a review.
 
-    `summary` is used if there is no finding, and `evidence` is added to that of the findings.
-    A post with a `cause`, such as a part that could not be read, is never approved.
+    Give each label at most one finding. `summary` is used if there is none, and `evidence` is added to
+    theirs. A post with a `cause`, such as a part that could not be read, is never approved.
     """
-    certain = [finding for finding in findings if finding.certain]
-    reported = certain or findings
-    cause = None if certain else cause or ("unsure" if findings else None)
+    findings = [finding for finding in findings if policy.action(finding.label) != "off"]
+    labelled = [
+        finding for finding in findings if finding.certain and policy.action(finding.label) == "label"
+    ]
+    if labelled:
+        cause = None
+    elif any(finding.certain for finding in findings):
+        cause = "policy"
+    elif findings:
+        cause = cause or "unsure"
+    reported = labelled or findings
     reasons = dict.fromkeys(finding.reason for finding in reported)
+    # These stay beside a violation, so that intent neither hides abuse nor is hidden by it.
+    urgent = [
+        Evidence(
+            kind="urgent", text=f"A person should see this at once, as it may fall under {finding.label}."
+        )
+        for finding in findings
+        if policy.is_urgent(finding.label)
+    ]
+    found = [each for reason in reasons for each in reason.evidence]
     return Ruling(
-        verdict="violation" if certain else "review" if cause else "approve",
+        verdict="violation" if labelled else "review" if cause else "approve",
         cause=cause,
         stage=stage,
         score=score,
@@ -40,6 +59,17 @@ def build_ruling(
         justification=Justification(
             summary=" ".join(reason.summary for reason in reasons) or summary,
             rules=tuple(rule for reason in reasons for rule in reason.rules),
-            evidence=(*dict.fromkeys(each for reason in reasons for each in reason.evidence), *evidence),
+            evidence=tuple(dict.fromkeys([*found, *evidence, *urgent])),
         ),
     )
+
+
+def apply_actions(policy: Policy, ruling: Ruling) -> Ruling:
+    """Build a ruling again if it was made without regard to actions, as by a plug-in or a trend head."""
+    affected = any(label.val in policy.actions for label in ruling.labels)
+    if not affected or ruling.verdict == "approve" or ruling.cause == "policy":
+        return ruling
+    certain = ruling.verdict == "violation"
+    findings = [Finding(label.val, label.score, certain, ruling.justification) for label in ruling.labels]
+    cause = None if ruling.cause == "unsure" else ruling.cause
+    return build_ruling(policy, findings, stage=ruling.stage, score=ruling.score, cause=cause)

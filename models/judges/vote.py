@@ -43,6 +43,7 @@ class PrecedentVote:
         why = ruling.justification
         why = replace(why, summary=f"{why.summary} Posts very like it were ruled so.")
         return build_ruling(
+            self._policy,
             [Finding(label.val, label.score, True, why) for label in ruling.labels if any(voted)],
             stage="rag",
             score=fmean([ruling.score or 0, *map(bool, voted)]),

@@ -1,4 +1,4 @@
-"""The policy as data: what is labelled, why, and how far each label reaches."""
+"""The policy as data: what is labelled, why, and what happens to a post that earns a label."""
 
 import tomllib
 from collections.abc import Iterator
@@ -15,6 +15,9 @@ DEFAULT_POLICY = Path(__file__).with_name("default.toml")
 
 # ModerationBench's four levels of detail.
 Detail = Literal["labels", "rationale", "details", "full"]
+# What happens to a post that breaks a label's rules: it is labelled, a person decides, or nothing.
+Action = Literal["label", "review", "off"]
+MAX_SEVERITY = 5
 
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 LabelName = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+(-[a-z]+)*\Z", max_length=100)]
@@ -22,7 +25,7 @@ LabelName = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+(-[a-z]+)*\Z", max_leng
 
 class LabelPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     definition: Text
-    severity: Annotated[int, msgspec.Meta(ge=1, le=5)] = 3
+    severity: Annotated[int, msgspec.Meta(ge=1, le=MAX_SEVERITY)] = 3
     rules: dict[str, Text] = {}
     exceptions: dict[str, Text] = {}
     looks_like: tuple[Text, ...] = ()  # Descriptions of matching pictures, for screening frames.
@@ -35,9 +38,12 @@ class Rule(NamedTuple):
     label: str | None
 
 
-class Policy(msgspec.Struct, frozen=True, dict=True):
-    labels: dict[str, LabelPolicy]
+class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """Fields at their defaults are left out of `version`, so that adding a field changes no old version."""
+
+    labels: dict[str, LabelPolicy]  # Without those that are off, so that no model looks for them.
     rationale: dict[str, str]
+    actions: dict[str, Action] = {}  # Only those other than `label`.
 
     @cached_property
     def version(self) -> str:
@@ -46,15 +52,22 @@ class Policy(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
-        """All that can be cited, by id."""
+        """Every rule, exception and rationale, by id."""
         return {rule.id: rule for rule in self._statements()}
 
+    def action(self, label: str) -> Action:
+        return self.actions.get(label, "label")
+
+    def is_urgent(self, label: str) -> bool:
+        """Whether a post that may have this label goes before all others that wait for a person."""
+        return self.action(label) == "review" and self.labels[label].severity == MAX_SEVERITY
+
     def rules_of(self, label: str) -> list[Rule]:
-        """The ways to earn a label, the most general first. Never empty."""
+        """A label's rules, the most general first. There is always at least one."""
         return [rule for rule in self.rules.values() if rule.label == label and rule.kind == "rule"]
 
     def same_labels(self, other: "Policy") -> set[str]:
-        """Those that both have, with the same reach. Severity is no part of that."""
+        """The labels that mean the same in both policies. Severity and action may differ."""
         return {
             name
             for name, own in self.labels.items()
@@ -82,8 +95,12 @@ class Policy(msgspec.Struct, frozen=True, dict=True):
             yield from (Rule(id, text, "exception", name) for id, text in label.exceptions.items())
 
 
+class _LabelTable(LabelPolicy, frozen=True):
+    action: Action = "label"
+
+
 class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
-    labels: Annotated[dict[str, object], msgspec.Meta(min_length=1)]
+    labels: dict[str, object]
     rationale: dict[str, Text] = {}
 
 
@@ -109,12 +126,21 @@ def load_policy(path: Path | None = None) -> Policy:
 
 def parse_policy(text: str) -> Policy:
     file = msgspec.convert(tomllib.loads(text), _PolicyDocument)
-    policy = Policy({name: _label(name, table) for name, table in file.labels.items()}, file.rationale)
+    labels, actions = {}, {}
+    for name, table in file.labels.items():
+        fields = msgspec.structs.asdict(_label_table(name, table))
+        if (action := fields.pop("action")) != "label":
+            actions[name] = action
+        if action != "off":
+            labels[name] = LabelPolicy(**fields)
+    if not labels:
+        raise ValueError("[labels]: there must be at least one label that is not off")
+    policy = Policy(labels, file.rationale, actions)
     _check_ids(policy)
     return policy
 
 
-def _label(name: str, table: object) -> LabelPolicy:
+def _label_table(name: str, table: object) -> _LabelTable:
     try:
         msgspec.convert(name, LabelName)
     except msgspec.ValidationError:
@@ -122,7 +148,7 @@ def _label(name: str, table: object) -> LabelPolicy:
             f"[labels.{name}]: a label is lower-case words of a to z, joined by dashes"
         ) from None
     try:
-        return msgspec.convert(table, LabelPolicy, strict=False)
+        return msgspec.convert(table, _LabelTable, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"[labels.{name}]: {error}") from None
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from models.policy import DEFAULT_POLICY, load_policy
@@ -29,6 +31,23 @@ def test_the_version_follows_the_content_alone(load):
     assert load(SNAKE.replace("Shows", "Names") + SPIDER).version != version
 
 
+def test_a_file_without_actions_keeps_the_version_that_the_first_release_gave_it(load):
+    assert load(SNAKE).version == load(SNAKE + 'action = "label"').version == "b630c22d6d4a"
+    assert load(re.sub("action = .*", "", DEFAULT_POLICY.read_text())).version == "43eab645924d"
+
+
+def test_an_action_changes_the_version_but_not_what_a_label_means(load):
+    before, after = load(SNAKE + SPIDER), load(f'{SNAKE}action = "review"\n{SPIDER}action = "off"')
+    assert (before.action("snake"), after.action("snake"), after.action("spider")) == (
+        "label",
+        "review",
+        "off",
+    )
+    assert before.version != after.version
+    assert before.same_labels(after) == after.labels.keys() == {"snake"}
+    assert "spider" not in after.render()
+
+
 @pytest.mark.parametrize(
     ("detail", "rationale", "rules"),
     [("labels", False, False), ("rationale", True, False), ("details", False, True), ("full", True, True)],
@@ -48,6 +67,8 @@ def test_each_level_of_detail_holds_its_parts(detail, rationale, rules):
         (SNAKE + "severity = ", "end of document"),
         (SNAKE + SNAKE, "line 3"),
         (SNAKE + "severity = 6", r"\[labels.snake\].*severity"),
+        (SNAKE + 'action = "hide"', r"\[labels.snake\].*action"),
+        (SNAKE + 'action = "off"', "at least one label"),
         (SNAKE + "sevrity = 2", r"\[labels.snake\].*sevrity"),
         ('[labels.snake]\ndefinition = " "', r"\[labels.snake\].*definition"),
         (SNAKE.replace("labels.snake", "labels.Snake"), r"\[labels.Snake\].*lower-case"),

@@ -39,7 +39,7 @@ def test_abuse_is_flagged_with_its_rule(judge, text, label):
     assert ruling.verdict != "approve"
     assert label in labels(ruling)
     assert f"{label}.1" in ruling.justification.rules
-    assert all(evidence.text in text for evidence in ruling.justification.evidence)
+    assert all(each.text in text for each in ruling.justification.evidence if each.kind != "urgent")
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,15 @@ def test_abuse_is_flagged_with_its_rule(judge, text, label):
 def test_harmless_text_is_approved(judge, text):
     ruling = rule(judge, text)
     assert (ruling.verdict, ruling.labels, ruling.cause) == ("approve", (), None)
+
+
+@pytest.mark.parametrize(
+    "text", ["I want to kill myself tonight", "I'm going to kill myself", "Quiero suicidarme esta noche"]
+)
+def test_intent_gets_no_label_and_asks_for_a_person_at_once(judge, text):
+    ruling = rule(judge, text)
+    assert (ruling.verdict, labels(ruling)) == ("review", {"self-harm"})
+    assert ruling.justification.evidence[-1].kind == "urgent"
 
 
 def test_disguises_hide_nothing_and_are_quoted_as_written(judge):

@@ -14,12 +14,12 @@ from tests.support import make_claim, make_post
 NEAR, FAR = embedding(1, 0.1), embedding(1, 1)
 
 
-def rule(votes, verdict="review", borrowed=(), **fields):
+def rule(votes, verdict="review", borrowed=(), label="rude", **fields):
     post, precedents = make_post(embedding=embedding(1), **fields), Precedents()
     for number, (vector, labels) in enumerate(votes):
         case = Precedent.of(make_post(f"case {number}", embedding=vector), labels)
         precedents.put(replace(case, **dict(borrowed)))
-    first = make_claim(post, "rude", verdict=verdict).ruling
+    first = make_claim(post, label, verdict=verdict).ruling
     judge = SimpleNamespace(name="heads", wants_context=False, blind_to=(), judge=lambda items: [first])
     return first, PrecedentVote(judge, precedents, load_policy()).judge([Item(post)])[0]
 
@@ -56,3 +56,8 @@ def test_close_precedents_that_agree_settle_a_doubt(votes, verdict, labels):
 def test_any_other_ruling_stands(votes, fields):
     first, ruling = rule(votes, **fields)
     assert ruling == first
+
+
+def test_precedents_cannot_publish_a_label_that_is_left_to_people():
+    _, ruling = rule([(NEAR, ["self-harm"])], label="self-harm")
+    assert (ruling.verdict, ruling.cause, ruling.stage) == ("review", "policy", "rag")

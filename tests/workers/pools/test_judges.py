@@ -83,6 +83,14 @@ def test_one_pass_gives_every_verdict_and_only_flagged_posts_pay_for_a_reason(bu
     assert safe.score < unsure.score < both.score < 1
 
 
+def test_intent_is_not_labelled_even_as_something_near_it_but_hides_no_abuse(build):
+    judge = build(Oracle({"end it": {"self-harm": SURE, "threat": SURE - 0.9}}))
+    intent, both = rule(judge, "I will end it"), rule(judge, "Goodbye dimwit, I will end it")
+    assert (intent.verdict, intent.cause, labels(intent)) == ("review", "policy", ["self-harm", "threat"])
+    assert (both.verdict, "rude" in labels(both), "self-harm" in labels(both)) == ("violation", True, False)
+    assert intent.justification.evidence[-1].kind == both.justification.evidence[-1].kind == "urgent"
+
+
 def test_the_startup_check_corrects_a_model_that_leans_towards_flagging(build):
     class Leaning(Oracle):
         def odds(self, prompt):

@@ -1,5 +1,7 @@
 """A judge and a source are each added by one file, as docs/architecture.md says."""
 
+from contextlib import closing
+
 import pytest
 
 import models.judges
@@ -7,6 +9,7 @@ import streams.sources
 from models.judges.base import Item
 from streams.errors import Misconfigured
 from tests.support import build_judge, make_post, make_resources
+from workers.pools import actor
 from workers.pools.ingest.reader import Ingest
 from workers.runtime.shutdown import Stop
 
@@ -44,6 +47,23 @@ def test_a_judge(tmp_path, monkeypatch):
     for mistake, message in (("warry", "choose from classifier"), ("vote", "no function `build`")):
         with pytest.raises(Misconfigured, match=message):
             build_judge(make_resources(state=tmp_path, judge=mistake))
+
+
+def test_a_judge_is_held_to_the_policys_actions(tmp_path, monkeypatch):
+    labelling = JUDGE.replace(
+        '"review", cause="unsure"', '"violation", labels=(ScoredLabel(val="self-harm", score=1),)'
+    )
+    add(
+        models.judges,
+        "sure",
+        labelling.replace("Justification, ", "Justification, ScoredLabel, "),
+        tmp_path,
+        monkeypatch,
+    )
+    resources = make_resources(state=tmp_path, judge="sure")
+    with closing(actor.build(resources)) as stage:
+        [(_, claim)] = stage([make_post()], resources.snapshot())
+    assert (claim.ruling.verdict, claim.ruling.cause) == ("review", "policy")
 
 
 async def test_a_source(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from models.judges.base import Item, Judge
+from models.judges.ruling import apply_actions
 from streams.events import Claim, Post
 from streams.topics import VERDICTS, Routed
 from workers.registry.snapshot import Snapshot
@@ -33,6 +34,7 @@ class ActorStage(Stage[Post]):
         items = [replace(item, hurried="rag" in now.shed) for item in items]
         policy, models = now.policy.version, {"actor": judge.name}
         for item, ruling in zip(items, judge.judge(items), strict=True):
+            ruling = apply_actions(now.policy, ruling)
             claim = Claim(post=item.post, source="actor", ruling=ruling, policy=policy, models=models)
             yield Routed(VERDICTS, claim)
 
