@@ -141,12 +141,14 @@ class Edit(Event, frozen=True, kw_only=True, tag="edit"):
     did: str
     rev: str
     cid: str
+    sampled: bool = True  # See `Delete`.
 
 
 class Delete(Event, frozen=True, kw_only=True, tag="delete"):
     uri: str
     did: str
     rev: str
+    sampled: bool = True  # If not, ingest never admitted the post, so only a report can have it judged.
 
 
 class Account(Event, frozen=True, kw_only=True, tag="account"):
