@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from msgspec.structs import replace
 from PIL.Image import Image
-from scipy.spatial.distance import cdist
 
 from models.chat import fit_picture
 from models.judges.base import Item
@@ -171,5 +170,6 @@ def _select_frames(frames: Sequence[Frame]) -> Sequence[int]:
     vectors = np.stack([np.frombuffer(frame.embedding, np.float16) for frame in frames])
     points = np.column_stack([vectors, np.arange(len(frames)) / 100_000])
     while len(taken) < VIDEO_FRAMES:
-        taken.append(int(cdist(points, points[taken]).min(axis=1).argmax()))
+        distances = np.linalg.norm(points[:, None] - points[taken], axis=2)
+        taken.append(int(distances.min(axis=1).argmax()))
     return sorted(taken)

@@ -44,6 +44,11 @@ class ScoredItem:
     def score(self) -> float:
         return max((score for score, _ in self.scores), default=0)
 
+    @property
+    def needs_model(self) -> bool:
+        """If false, `GenerativeJudge.rule` gives its ruling at once."""
+        return self.score >= REVIEW or bool(self.precedents)
+
 
 @dataclass
 class GenerativeJudge:

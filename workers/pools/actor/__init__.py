@@ -1,28 +1,33 @@
 """The actor pool: a judge rules on each post that the filter passed on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from threading import Lock
+from typing import Any
 
 from models.judges.base import Item, Judge
+from models.judges.generative import GenerativeJudge, ScoredItem
 from models.judges.ruling import apply_actions
-from streams.events import Claim, Post
+from streams.atproto.client import NetworkClient
+from streams.events import Claim, Post, Ruling
 from streams.topics import VERDICTS, Routed
+from workers.pools.actor.context import ContextLoader
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage
 
-if TYPE_CHECKING:
-    from workers.pools.actor.context import Context
+# The text and vision lanes share their judge, and a plug-in judge need not be safe for two threads.
+_ONE_CALL_AT_A_TIME = Lock()
 
 
 class ActorStage(Stage[Post]):
+    """Each verdict leaves when it is ready. It waits for no other post's context or written reason."""
+
     batch_size = 128
 
-    def __init__(self, judge: Callable[[Snapshot], Judge], context: Context | None = None) -> None:
+    def __init__(self, judge: Callable[[Snapshot], Judge], context: ContextLoader | None = None) -> None:
         self._judge, self._context = judge, context
 
     def load(self, now: Snapshot) -> Judge:
@@ -30,13 +35,36 @@ class ActorStage(Stage[Post]):
 
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> Iterator[Routed]:
         judge = self.load(now)
-        items = self._context.gather(posts) if self._context and judge.wants_context else map(Item, posts)
-        items = [replace(item, hurried="rag" in now.shed) for item in items]
-        policy, models = now.policy.version, {"actor": judge.name}
-        for item, ruling in zip(items, judge.judge(items), strict=True):
-            ruling = apply_actions(now.policy, ruling)
-            claim = Claim(post=item.post, source="actor", ruling=ruling, policy=policy, models=models)
-            yield Routed(VERDICTS, claim)
+
+        def verdicts(items: Sequence[Item], rulings: Sequence[Ruling]) -> list[Routed]:
+            claim = partial(Claim, source="actor", policy=now.policy.version, models={"actor": judge.name})
+            return [
+                Routed(VERDICTS, claim(post=item.post, ruling=apply_actions(now.policy, ruling)))
+                for item, ruling in zip(items, rulings, strict=True)
+            ]
+
+        def finish(judge: GenerativeJudge, scored: Sequence[ScoredItem]) -> list[Routed]:
+            return verdicts([each.item for each in scored], judge.rule(scored))
+
+        ready, loading = list(map(Item, posts)), list[Future[Item]]()
+        if self._context and judge.wants_context:
+            ready, loading = self._context.load(posts)
+        pending: set[Future[Any]] = set(loading)  # Items that are loading, and verdicts being explained.
+        with ThreadPoolExecutor(thread_name_prefix="reasons") as threads:
+            while ready or pending:
+                items = [replace(item, hurried="rag" in now.shed) for item in ready]
+                if items and isinstance(judge, GenerativeJudge):
+                    scored = judge.score(items)
+                    yield from finish(judge, [each for each in scored if not each.needs_model])
+                    pending.add(threads.submit(finish, judge, [each for each in scored if each.needs_model]))
+                elif items:
+                    with _ONE_CALL_AT_A_TIME:
+                        rulings = judge.judge(items)
+                    yield from verdicts(items, rulings)
+                done, pending = wait(pending, return_when=FIRST_COMPLETED)
+                ready = [future.result() for future in loading if future in done]
+                for future in done.difference(loading):
+                    yield from future.result()
 
     def close(self) -> None:
         if self._context:
@@ -45,11 +73,8 @@ class ActorStage(Stage[Post]):
 
 def build(resources: Resources) -> ActorStage:
     models, settings, context = resources.models, resources.settings, None
-    if models.actor_sees:  # The classifier needs no network or image library.
-        from streams.atproto.client import NetworkClient
-        from workers.pools.actor.context import Context
-
-        fetcher = NetworkClient(settings.plc_url, settings.allow_loopback)
-        context = Context(resources.archive, resources.blobs, fetcher)
+    if models.actor_sees:
+        client = NetworkClient(settings.plc_url, settings.allow_loopback)
+        context = ContextLoader(resources.archive, resources.blobs, client)
     precedents = partial(resources.registry.precedents, strict=models.evaluating)
     return ActorStage(partial(models.judge, precedents=precedents), context)
