@@ -1,7 +1,8 @@
 """How two configurations differ on the same posts: in their decisions, and in the rules that they cite."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -25,32 +26,34 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     never_cited: list[str]  # By either.
 
 
-def count_citations(predictions: Sequence[Prediction], policy: Policy) -> dict[str, int]:
-    """Decisions that cite each rule of the policy, the most cited first."""
+class Side(NamedTuple):
+    name: str
+    masks: Masks
+    cited: Counter[str]
+
+
+def count_citations(predictions: Sequence[Prediction], policy: Policy) -> Counter[str]:
+    """How many decisions cite each rule of the policy."""
     counts = Counter(dict.fromkeys(policy.rules, 0))
     for each in predictions:
         if each.decision:
             counts.update(dict.fromkeys(each.decision.justification.rules, 1))
-    return dict(counts.most_common())
+    return counts
 
 
-def compare(
-    names: Sequence[str], masks: Sequence[Masks], citations: Sequence[Mapping[str, int]]
-) -> Comparison:
-    first, second = masks
-    both = first.answered & second.answered
-    totals = {
-        rule: [counts.get(rule, 0) for counts in citations] for rule in {**citations[0], **citations[1]}
-    }
+def compare(first: Side, second: Side) -> Comparison:
+    both = first.masks.answered & second.masks.answered
+    flags = first.masks.flagged[both], second.masks.flagged[both]
+    totals = {rule: [first.cited[rule], second.cited[rule]] for rule in {**first.cited, **second.cited}}
     cited = np.array([pair for pair in totals.values() if any(pair)]).reshape(-1, 2).T
     varied = all(len(set(counts)) > 1 for counts in cited)
     return Comparison(
-        first=names[0],
-        second=names[1],
+        first=first.name,
+        second=second.name,
         both_answered=int(both.sum()),
-        agreement=share(first.flagged == second.flagged, both),
-        gwet_ac1=gwet_ac1(first.flagged[both], second.flagged[both], categories=2),
-        f1_gain=_f1_gain(first, second),
+        agreement=share(first.masks.flagged == second.masks.flagged, both),
+        gwet_ac1=gwet_ac1(*flags, categories=2),
+        f1_gain=_f1_gain(first.masks, second.masks),
         jensen_shannon=_jensen_shannon(cited) if cited.any(axis=1).all() else None,
         spearman=float(spearmanr(*cited).statistic) if varied else None,
         never_cited=sorted(rule for rule, pair in totals.items() if not any(pair)),

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from models.evaluation.captions import CaptionQuality, Entails, score_captions
-from models.evaluation.comparison import Comparison, compare, count_citations
+from models.evaluation.comparison import Comparison, Side, compare, count_citations
 from models.evaluation.outcomes import Prediction
 from models.evaluation.quality import Masks, Quality
 from models.evaluation.statistics import RESAMPLES, Estimate, Mask, share
@@ -81,20 +81,22 @@ def build_report(
     dataset: str, runs: Sequence[EvalRun], entails: Entails | None = None, notes: Sequence[str] = ()
 ) -> EvalReport:
     """The runs hold the same posts, in the same order."""
-    masks = [Masks.overall(run.outcomes, frozenset(run.policy.labels)) for run in runs]
-    citations = [count_citations(run.outcomes, run.policy) for run in runs]
-    sides = list(zip(runs, masks, citations, strict=True))
-    pairs = combinations(zip((run.name for run in runs), masks, citations, strict=True), 2)
+    sides = []
+    for run in runs:
+        masks = Masks.overall(run.outcomes, frozenset(run.policy.labels))
+        sides.append(Side(run.name, masks, count_citations(run.outcomes, run.policy)))
     return EvalReport(
         dataset=dataset,
         posts=len(runs[0].outcomes),
         notes=list(notes),
-        results=[_result(*side, entails) for side in sides],
-        comparisons=[compare(*zip(*pair, strict=True)) for pair in pairs],
+        results=[
+            _result(run, side.masks, side.cited, entails) for run, side in zip(runs, sides, strict=True)
+        ],
+        comparisons=[compare(*pair) for pair in combinations(sides, 2)],
     )
 
 
-def _result(run: EvalRun, masks: Masks, citations: dict[str, int], entails: Entails | None) -> EvalResult:
+def _result(run: EvalRun, masks: Masks, citations: Counter[str], entails: Entails | None) -> EvalResult:
     outcomes, policy = run.outcomes, run.policy
     decisions = [outcome.decision for outcome in outcomes if outcome.decision]
     verdicts = Counter(decision.verdict for decision in decisions)
@@ -110,7 +112,7 @@ def _result(run: EvalRun, masks: Masks, citations: dict[str, int], entails: Enta
         labels={label: masks.for_label(outcomes, label).quality() for label in policy.labels},
         filter_pass_rate=share(masks.passed, masks.filtered),
         speed=_speed(run, int(masks.answered.sum())),
-        citations={rule: count for rule, count in citations.items() if count},
+        citations={rule: count for rule, count in citations.most_common() if count},
         never_cited=[rule for rule, count in citations.items() if not count],
         captions=score_captions(outcomes, entails) if entails else None,
         mistakes=_mistakes(outcomes, masks),

@@ -20,7 +20,7 @@ class AdapterMeta(msgspec.Struct, frozen=True, kw_only=True):
     languages: tuple[str, ...] = ()  # Languages with enough training rows for the filter to approve.
     scripts: tuple[str, ...] = ()  # Scripts with enough training rows for the filter to approve.
     media: tuple[str, ...] = ()  # The kinds of media whose frames it scores. Empty for a text adapter.
-    frames: str = ""  # The frame embedder that it was trained on.
+    frame_embedder: str = msgspec.field(name="frames", default="")  # The one that it was trained on.
 
 
 class LinearAdapter(NamedTuple):

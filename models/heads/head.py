@@ -18,6 +18,7 @@ from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, 
 from streams.errors import Misconfigured
 from streams.events import Media
 
+_ADAPTER_TENSOR = "lesson.{}"  # Head files store this name.
 WEIGHTS = Path(__file__).with_name("weights")
 ENCODERS = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By the head's role.
 
@@ -28,7 +29,7 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     encoder: EncoderSpec = msgspec.field(name="base")
     outputs: tuple[str, ...]
     languages: tuple[str, ...]  # Those that had human-labelled training rows.
-    lessons: tuple[AdapterMeta, ...] = ()
+    adapters: tuple[AdapterMeta, ...] = msgspec.field(name="lessons", default=())
     policy: str = ""  # The policy version that its last adapter was trained under.
     labels: tuple[str, ...] = ()  # The labels of that policy.
 
@@ -41,7 +42,7 @@ class Head:
     that matter to it, which the mean of a long window would dilute.
     """
 
-    card: HeadMeta
+    meta: HeadMeta
     tensors: dict[str, Floats]
 
     @classmethod
@@ -73,7 +74,7 @@ class Head:
         return cls(meta, tensors)
 
     def encode(self) -> bytes:
-        meta = msgspec.json.encode(self.card)
+        meta = msgspec.json.encode(self.meta)
         header = {"card": meta.decode(), "checksum": _hash(self.tensors, meta)}
         return safetensors.numpy.save(self.tensors, header)
 
@@ -83,40 +84,41 @@ class Head:
     @cached_property
     def name(self) -> str:
         """The encoder's repository and a hash of the weights."""
-        adapters = b"".join(map(msgspec.json.encode, self.card.lessons))
-        return f"{self.card.encoder.repo}+{_hash(self.tensors, adapters)}"
+        adapters = b"".join(map(msgspec.json.encode, self.meta.adapters))
+        return f"{self.meta.encoder.repo}+{_hash(self.tensors, adapters)}"
 
     @cached_property
-    def lessons(self) -> list[LinearAdapter]:
-        return [
-            LinearAdapter(each, self.tensors[f"lesson.{at}"]) for at, each in enumerate(self.card.lessons)
-        ]
+    def adapters(self) -> list[LinearAdapter]:
+        numbered = enumerate(self.meta.adapters)
+        return [LinearAdapter(meta, self.tensors[_ADAPTER_TENSOR.format(at)]) for at, meta in numbered]
 
     def with_adapters(self, added: Sequence[LinearAdapter]) -> "Head":
-        tensors = {f"lesson.{at}": each.weights for at, each in enumerate(added, len(self.lessons))}
-        metas = (*self.card.lessons, *(each.meta for each in added))
-        return Head(msgspec.structs.replace(self.card, lessons=metas), self.tensors | tensors)
+        tensors = {
+            _ADAPTER_TENSOR.format(at): each.weights for at, each in enumerate(added, len(self.adapters))
+        }
+        metas = (*self.meta.adapters, *(each.meta for each in added))
+        return Head(msgspec.structs.replace(self.meta, adapters=metas), self.tensors | tensors)
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """All the labels that it scores in text."""
-        adapted = (each.label for each in self.card.lessons if not each.media)
-        return tuple(dict.fromkeys([*self.card.outputs, *adapted]))
+        adapted = (each.label for each in self.meta.adapters if not each.media)
+        return tuple(dict.fromkeys([*self.meta.outputs, *adapted]))
 
     def text_adapters(self, label: str) -> list[AdapterMeta]:
-        return [each for each in self.card.lessons if each.label == label and not each.media]
+        return [each for each in self.meta.adapters if each.label == label and not each.media]
 
     def score_windows(self, texts: Sequence[str]) -> list[list[ScoredWindow]]:
         """The windows of each text, with their scores before any adapter."""
         return [
             [ScoredWindow(window, self.by_output(self.logits(window.states))) for window in windows]
-            for windows in load_encoder(self.card.encoder).encode(texts)
+            for windows in load_encoder(self.meta.encoder).encode(texts)
         ]
 
     def adapt(self, segment: Segment, languages: set[str]) -> dict[str, Score]:
         """Apply the adapters in order, for a post in these languages. A closed gate changes nothing."""
         scores = dict(segment.scores)
-        for meta, weights in self.lessons:
+        for meta, weights in self.adapters:
             if _applies(meta, segment.media, languages):
                 tail = np.array([scores.get(meta.label, Score(0)).logit, 1], np.float32)
                 gate, logit = np.einsum("oi,i->o", weights, np.append(segment.features, tail))
@@ -125,7 +127,7 @@ class Head:
         return scores
 
     def by_output(self, logits: Floats) -> dict[str, Score]:
-        return dict(zip(self.card.outputs, map(Score, logits.tolist()), strict=True))
+        return dict(zip(self.meta.outputs, map(Score, logits.tolist()), strict=True))
 
     def logits(self, states: Floats) -> Floats:
         """The network's logit for each output, from one window's states."""
@@ -150,7 +152,7 @@ def _hash(tensors: dict[str, Floats], extra: bytes) -> str:
 
 def _applies(adapter: AdapterMeta, media: Media | None, languages: set[str]) -> bool:
     if media:
-        return media.kind in adapter.media and adapter.frames == media.models.get("frames")
+        return media.kind in adapter.media and adapter.frame_embedder == media.models.get("frames")
     return not adapter.media and not (languages and languages <= {*adapter.excluded_languages})
 
 
@@ -160,9 +162,9 @@ def load_heads(folder: Path = WEIGHTS) -> dict[str, Head]:
 
 def checked(role: str, head: Head) -> Head:
     """Refuse a head that was trained on another encoder than its role's."""
-    if head.card.encoder != ENCODERS[role]:
+    if head.meta.encoder != ENCODERS[role]:
         raise Misconfigured(
-            f"the {role} head was trained on {head.card.encoder}, but the encoder is {ENCODERS[role]}"
+            f"the {role} head was trained on {head.meta.encoder}, but the encoder is {ENCODERS[role]}"
         )
     return head
 

@@ -33,7 +33,7 @@ class RiskFilter:
         self._labels = policy.labels.keys()
         self._visual = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}
         self._custom = self._labels - load_policy().labels.keys()
-        load_encoder(self._head.card.encoder)  # Now, so that the first batch does not wait for it.
+        load_encoder(self._head.meta.encoder)  # Now, so that the first batch does not wait for it.
 
     def assess(self, posts: Sequence[Post]) -> list[Assessment]:
         return list(map(self._assess, posts, featurize(posts, self._head.score_windows, fuse=True)))
@@ -61,7 +61,7 @@ class RiskFilter:
 
     def _supports_language(self, post: Post, windows: Scores) -> bool:
         """Authors' language tags are often wrong or absent, so the script is checked too."""
-        meta = self._head.card
+        meta = self._head.meta
         # An adapter for a custom label does not show that abuse can be found in its language.
         applied = (each.adapter for scores in windows for each in scores.values())
         adapters = [each for each in applied if each and each.label in meta.outputs]

@@ -32,8 +32,8 @@ class Scorer:
         self.head = checked("multilingual", heads["multilingual"])
         self._english = checked("english", heads["english"])
         self.name = f"{self.head.name}, {self._english.name}"
-        self._encoder = load_encoder(self.head.card.encoder)
-        self._english.card.encoder.download()  # It is loaded by the first text that needs it.
+        self._encoder = load_encoder(self.head.meta.encoder)
+        self._english.meta.encoder.download()  # It is loaded by the first text that needs it.
 
     def score(self, texts: Sequence[str], languages: Sequence[set[str]]) -> list[Scores]:
         """`languages` holds, for each text, those that its post declares."""
@@ -58,7 +58,7 @@ class Scorer:
             if ensemble and own[:, -1].min() > 0 and logsumexp(logits[i].max(axis=0)) > _MIN_ENSEMBLE_LOGIT
         ]
         again = (
-            load_encoder(self._english.card.encoder).encode([texts[i] for i in suspect]) if suspect else []
+            load_encoder(self._english.meta.encoder).encode([texts[i] for i in suspect]) if suspect else []
         )
         for i, windows in zip(suspect, again, strict=True):
             logits[i] += _ENGLISH_WEIGHT * (

@@ -64,10 +64,10 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
 def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
     built_in, heads = load_policy(), resources.snapshot().heads()
     for role in heads if resources.models.judge_kind == "classifier" else ["filter"]:
-        card = heads[role].card
-        learned = dict.fromkeys(built_in.labels.keys() & card.outputs, built_in) | {
-            lesson.label: resources.registry.policies.get(lesson.policy) or resources.policy
-            for lesson in card.lessons
+        meta = heads[role].meta
+        learned = dict.fromkeys(built_in.labels.keys() & meta.outputs, built_in) | {
+            adapter.label: resources.registry.policies.get(adapter.policy) or resources.policy
+            for adapter in meta.adapters
         }
         for label, policy in sorted(learned.items()):
             if label not in new.labels:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streams.errors import Misconfigured
 from workers.cli.common import Json, print_json, printable, progress, with_resources
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ def evaluate(
 ) -> None:
     """Measure precision, recall, speed and cost on a data set. Nothing is kept or published."""
     from models.evaluation.page import render_page
-    from streams.errors import Misconfigured
     from workers.offline import evaluation
     from workers.runtime.outputs import check_file
 
@@ -47,18 +47,7 @@ def evaluate(
     settings = evaluation.configurations(resources.settings, against or [])
     try:
         with progress(quiet=json) as say:
-
-            def show(name: str, decided: int, posts: int) -> None:
-                say(f"{name}: {decided:,} of {posts:,} decided")
-
-            report = evaluation.evaluate(
-                dataset,
-                settings,
-                entailment=entailment,
-                price=price,
-                models=type(resources.models),
-                progress=show,
-            )
+            report = evaluation.evaluate(dataset, settings, entailment, price, type(resources.models), say)
     except evaluation.Interrupted:
         typer.echo("skysieve: stopped early, so there is no report", err=True)
         raise typer.Exit(130) from None

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from streams.errors import Misconfigured
 from workers.cli.common import printable, with_resources
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ Seed = Annotated[
 ]
 Full = Annotated[bool, typer.Option("--full", help="Train the decoder's own weights, not LoRA adapters.")]
 
+FULL_RATE = 2e-5  # The default learning rate with --full.
 LANG = "Train on posts in this language, or `all`. May be repeated. By default the data's commonest."
 PAIRS = "Stage 1, for the projector alone: any media with captions."
 SYNTHETIC = "Stage 2: a teacher's captions, questions and answers."
@@ -55,22 +57,13 @@ def lite(
     full: Full = False,
 ) -> None:
     """Fine-tune the Lite judge's verdict, labels and reason."""
-    from models.training.finetuning.examples import Schedule
+    from models.training.finetuning.examples import TrainingOptions
     from workers.offline.finetuning.lite import train_lite
-    from workers.offline.finetuning.runs import RunFolder
+    from workers.offline.finetuning.runs import FinetuneRun
 
-    train_lite(
-        dataset,
-        model or _local(resources, resources.settings.model),
-        RunFolder(output),
-        policy=resources.policy,
-        detail=detail,
-        langs=tuple(code.lower() for code in lang or ()),
-        posts=posts,
-        schedule=Schedule(epochs=epochs, batch=batch, rate=_rate(rate, full, 3e-4), seed=seed),
-        full=full,
-        say=_say,
-    )
+    options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 3e-4), seed, full)
+    run = FinetuneRun(model or _model_in_use(resources, resources.settings.model), options, output, _say)
+    train_lite(run, dataset, resources.policy, detail, [code.lower() for code in lang or ()], posts)
     _say(f"To serve it, set SKYSIEVE_JUDGE=lite and SKYSIEVE_MODEL={output.resolve()}")
 
 
@@ -90,23 +83,21 @@ def captioner(
     full: Full = False,
 ) -> None:
     """Fine-tune the captioner in three stages. One with no data is skipped."""
-    from models.training.finetuning.examples import Schedule
-    from streams.errors import Misconfigured
-    from workers.offline.finetuning.captioner import train_captioner
-    from workers.offline.finetuning.runs import RunFolder
+    from models.media.captioner import Captioner
+    from models.training.finetuning.examples import TrainingOptions
+    from workers.admin.corrections import corrections
+    from workers.offline.finetuning.captioner import train_captioner, with_frames
+    from workers.offline.finetuning.runs import FinetuneRun
 
     if not (pairs or synthetic or refined or reviewed):
         raise Misconfigured("give at least one of --pairs, --synthetic, --refined and --reviewed")
-    train_captioner(
-        resources,
-        (pairs, synthetic, refined),
-        model or _local(resources, resources.settings.caption_model),
-        RunFolder(output),
-        reviewed=reviewed,
-        schedule=Schedule(epochs=epochs, batch=batch, rate=_rate(rate, full, 1e-3), seed=seed),
-        full=full,
-        say=_say,
-    )
+    corrected = list(with_frames(corrections(resources), resources.blobs)) if reviewed else []
+    if reviewed and not corrected:
+        raise Misconfigured("--reviewed: no caption has been corrected in the review console")
+    options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 1e-3), seed, full)
+    name = model or _model_in_use(resources, resources.settings.caption_model)
+    prompts = Captioner.of(resources.policy, small=resources.models.profile == "cpu")
+    train_captioner(FinetuneRun(name, options, output, _say), prompts, (pairs, synthetic, refined), corrected)
     _say(f"To serve it, set SKYSIEVE_CAPTION_MODEL={output.resolve()}")
 
 
@@ -118,15 +109,12 @@ def synthesise(
     output: Annotated[Path, typer.Option(metavar="FILE.jsonl", help="A stopped run resumes from it.")],
 ) -> None:
     """Have the model at the endpoint write captions, questions and answers."""
-    from streams.errors import Misconfigured
     from workers.offline.finetuning.captions import synthesise as ask_teacher
 
     if resources.models.profile != "endpoint":
         raise Misconfigured("the teacher is the model at the setting endpoint, which is not in use")
-    count = ask_teacher(
-        source, output, resources.models.chat(resources.models.captioner_name), resources.policy, _say
-    )
-    _say(f"Added {count:,} captions to {output}.")
+    teacher = resources.models.chat(resources.models.captioner_name)
+    _say(f"Added {ask_teacher(source, output, teacher, resources.policy, _say):,} captions to {output}.")
 
 
 @captions.command()
@@ -137,9 +125,8 @@ def export(
     """Write captions to a spreadsheet, with a column for corrections."""
     from workers.offline.finetuning.captions import export_sheet
 
-    _say(
-        f"Wrote {export_sheet(source, output, _say):,} captions. Under `correction`, put a better one or ok."
-    )
+    count = export_sheet(source, output, _say)
+    _say(f"Wrote {count:,} captions. Under `correction`, put a better one or ok.")
 
 
 @captions.command("import")
@@ -153,20 +140,14 @@ def import_(
     _say(f"Wrote {import_sheet(sheet, output, _say):,} refined captions to {output}.")
 
 
-def _local(resources: "Resources", setting: str | None) -> str:
-    """The model in use. A CPU can train only the small one."""
-    from streams.errors import Misconfigured
-    from workers.resources.models import CPU_CAPTIONER, GPU_MODEL
+def _model_in_use(resources: "Resources", setting: str | None) -> str:
+    """A CPU can train only the small model, so that is its default for the judge too."""
+    from workers.resources.models import CPU_CAPTIONER
 
-    if resources.models.profile == "endpoint":
+    models = resources.models
+    if models.profile == "endpoint":
         raise Misconfigured("a model at an endpoint cannot be trained; name its weights with --model")
-    return setting or (
-        CPU_CAPTIONER if resources.models.profile == "cpu" else resources.settings.model or GPU_MODEL
-    )
-
-
-def _rate(given: float | None, full: bool, for_lora: float) -> float:
-    return given or (2e-5 if full else for_lora)
+    return setting or (CPU_CAPTIONER if models.profile == "cpu" else models.model_name)
 
 
 def _say(line: str) -> None:

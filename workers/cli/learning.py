@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from streams.errors import Misconfigured
 from workers.cli.common import Hours, Json, print_json, print_table, progress, since, with_resources
 
 if TYPE_CHECKING:
@@ -38,7 +40,7 @@ def risk(
     """Teach the risk filter and the cpu actor from labelled posts, and promote what is not worse."""
     from models.training.adapters.label_fit import OperatingPoint
     from models.training.adapters.trainer import HeadTrainer
-    from streams.errors import Misconfigured
+    from workers.offline.featurize import read_rows
     from workers.offline.training_rows import from_file, from_ledger
     from workers.registry import heads as store
     from workers.runtime.outputs import check_folder
@@ -49,48 +51,35 @@ def risk(
         raise Misconfigured(f"--hours is for `{LEDGER}`, not for a file")
     if promote and resources.settings.heads:
         raise Misconfigured("the setting heads hides the live heads; unset it, or give --no-promote")
-    if output:
-        check_folder(output, *(f"{role}.safetensors" for role in resources.snapshot().heads()))
     current = resources.snapshot().heads()
+    if output:
+        check_folder(output, *(f"{role}.safetensors" for role in current))
     roles = ["filter", "multilingual"] if resources.models.judge_kind == "classifier" else ["filter"]
-    rows = from_ledger(resources, since(hours)) if dataset == LEDGER else from_file(resources, dataset)
+    if dataset == LEDGER:
+        rows = from_ledger(resources.database, resources.policy, since(hours))
+    else:
+        rows = from_file(dataset, resources.policy, partial(read_rows, resources, whole=False))
     with progress(quiet=json) as say:
-        outcome = HeadTrainer(current, resources.policy, OperatingPoint(recall, precision), say).teach(
+        result = HeadTrainer(current, resources.policy, OperatingPoint(recall, precision), say).train(
             rows, roles
         )
     if output:
-        store.save_heads(outcome.heads, output)
-    if promoted := promote and outcome.passed:
-        store.promote(resources.kv, outcome.heads, over=current)
+        store.save_heads(result.heads, output)
+    if promoted := promote and result.passed:
+        store.promote(resources.kv, result.heads, over=current)
     if json:
-        found = {
-            "rows": len(rows),
-            "trials": outcome.trials,
-            "notes": outcome.notes,
-            "passed": outcome.passed,
-        }
-        print_json(found | {"promoted": promoted, "heads": store.names(outcome.heads)})
+        found = {"rows": len(rows), "trials": result.holdout, "notes": result.notes, "passed": result.passed}
+        print_json(found | {"promoted": promoted, "heads": store.names(result.heads)})
         return
     print(f"{len(rows):,} rows. Figures are current > new, on rows that neither learned from.")
     print("Recall, precision and share are of what the filter passes on, or the actor labels.\n")
-    header = (
-        "head",
-        "label",
-        "in",
-        "tried on",
-        "AUROC",
-        "recall",
-        "precision",
-        "share",
-        "threshold",
-        "result",
-    )
-    print_table(header, map(_trial_row, outcome.trials))
-    print(*(f"\nNot learned: {note}." for note in outcome.notes), sep="")
+    figures = ("AUROC", "recall", "precision", "share", "threshold")
+    print_table(("head", "label", "in", "tried on", *figures, "result"), map(_holdout_row, result.holdout))
+    print(*(f"\nNot learned: {note}." for note in result.notes), sep="")
     if promoted:
         print("Promoted what passed, on every replica. `skysieve heads rollback` undoes it.")
     else:
-        print("Not promoted, as you asked." if outcome.passed else "Not promoted: nothing passed.")
+        print("Not promoted, as you asked." if result.passed else "Not promoted: nothing passed.")
     if output:
         print(f"Saved. To try them: SKYSIEVE_HEADS={output} skysieve replay")
 
@@ -99,7 +88,6 @@ def risk(
 @with_resources
 def show(resources: Resources, json: Json = False) -> None:
     """Name the heads that judge now, with what they were taught."""
-
     _print_heads(resources.snapshot().heads(), json)
 
 
@@ -127,7 +115,7 @@ def leakage(
     """Measure what the filter lets slip, and how often people overturn a label."""
     from workers.offline.leakage import measure
 
-    report = measure(resources, since(hours), posts)
+    report = measure(resources.database, since(hours), posts)
     if json:
         print_json(report)
         return
@@ -146,40 +134,31 @@ def _percent(found: Estimate | None) -> str:
     return f"{found.value:.2%} ({found.low:.2%} to {found.high:.2%})" if found else "not known yet"
 
 
-def _trial_row(trial: HoldoutResult) -> list[object]:
+def _holdout_row(row: HoldoutResult) -> list[object]:
     from msgspec.structs import astuple
 
-    pairs = zip(astuple(trial.current), astuple(trial.new), strict=True)
+    pairs = zip(astuple(row.current), astuple(row.new), strict=True)
     figures = (" > ".join("-" if each is None else f"{each:.2f}" for each in pair) for pair in pairs)
-    return [
-        trial.head,
-        trial.label,
-        trial.medium,
-        trial.tried_on,
-        *figures,
-        trial.threshold,
-        trial.failure or "passed",
-    ]
+    return [row.head, row.label, row.medium, row.tried_on, *figures, row.threshold, row.failure or "passed"]
 
 
 def _print_heads(found: Mapping[str, Head], as_json: bool) -> None:
     if as_json:
-        print_json({role: {"name": head.name, "card": head.card} for role, head in found.items()})
+        print_json({role: {"name": head.name, "card": head.meta} for role, head in found.items()})
         return
-    print_table(
-        ("role", "name", "lessons"), ((role, head.name, len(head.lessons)) for role, head in found.items())
-    )
-    lessons = [
+    rows = [(role, head.name, len(head.adapters)) for role, head in found.items()]
+    print_table(("role", "name", "lessons"), rows)
+    adapters = [
         (
             role,
-            each.label,
-            " ".join(each.media or each.languages) or None,
-            f"{each.threshold:.3g}",
-            each.policy,
+            meta.label,
+            " ".join(meta.media or meta.languages) or None,
+            f"{meta.threshold:.3g}",
+            meta.policy,
         )
         for role, head in found.items()
-        for each in head.card.lessons
+        for meta, _ in head.adapters
     ]
-    if lessons:
+    if adapters:
         print()
-        print_table(("role", "label", "media or languages", "threshold", "policy"), lessons)
+        print_table(("role", "label", "media or languages", "threshold", "policy"), adapters)

@@ -1,4 +1,4 @@
-"""A data set: any file source, with what its rows say beside the post."""
+"""Reads a labelled data set: any file source whose rows have `labels`."""
 
 import json
 from collections.abc import Iterator
@@ -26,11 +26,11 @@ def load_dataset(name: str, scratch: Path) -> Dataset:
         raise Misconfigured("a data set is a file or a folder")
     source, notes = Path(name), []
     if moderation_bench.is_subset(source):
-        converted, lacking = moderation_bench.read_subset(source)
+        converted, missing = moderation_bench.read_subset(source)
         source = scratch / source.name
         source.write_text("".join(json.dumps(row) + "\n" for row in converted))
-        if lacking:
-            notes.append(f"This copy lacks {lacking:,} of the subset's posts, which are not scored.")
+        if missing:
+            notes.append(f"This copy lacks {missing:,} of the subset's posts, which are not scored.")
     examples, rows = {}, 0
     for row, example in read_examples(source):
         examples[row.uri] = example
@@ -52,9 +52,9 @@ def read_examples(source: Path) -> Iterator[tuple[Row, GroundTruth]]:
 
 def _example(row: Row, labelled: bool) -> GroundTruth:
     fields = row.fields
-    # A bad row's lack of labels may be the very thing that could not be read.
-    legible = not row.error or row.labels or fields.get("labels") in ([], "", SAFE, [SAFE])
-    known = row.known if legible and (labelled or row.known is not None) else ()
+    # If a bad row has no labels, they may be what could not be read, so it is not taken as harmless.
+    readable = not row.error or row.labels or fields.get("labels") in ([], "", SAFE, [SAFE])
+    known = row.known if readable and (labelled or row.known is not None) else ()
     return GroundTruth(
         uri=row.uri,
         text=row.text,
@@ -67,7 +67,7 @@ def _example(row: Row, labelled: bool) -> GroundTruth:
 
 
 def _sentences(row: Row, name: str) -> tuple[str, ...]:
-    """A list or, in a cell, JSON or one a line. On a post with no media the column is someone else's."""
+    """A list, or a CSV cell with JSON or one sentence a line. It is ignored in a row without media."""
     value = row.fields.get(name) if row.fields.get("media") else None
     value = [] if value is None else value
     items = value

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from models.evaluation.captions import Entails
 from models.evaluation.outcomes import GroundTruth, Prediction
 from models.evaluation.report import EvalReport, EvalRun, build_report
 from models.policy import load_policy
 from streams.bus import Bus
 from streams.bus.embedded import EmbeddedBus
-from streams.ledger.archive import PAGE
+from streams.ledger.archive import PAGE, Archive
 from streams.topics import JUSTIFICATIONS, READERS, Message
 from workers.offline.datasets import Dataset, load_dataset
 from workers.pools.ingest.reader import Ingest
@@ -25,15 +24,15 @@ from workers.resources.models import Models
 from workers.runtime.shutdown import Stop
 from workers.settings import Settings, load_settings, read_config
 
-OUTWARD = ("kafka", "database", "blobs", "uploads", "monitor")  # Settings that an evaluation leaves unset.
+EXTERNAL = ("kafka", "database", "blobs", "uploads", "monitor")  # Settings that it leaves unset.
 CORE_PRICE = 0.05  # Dollars an hour.
 GPU_PRICE = 5.97  # What ModerationBench assumes for an H200.
 
-Progress = Callable[[str, int, int], None]  # A configuration's name, posts decided, posts in all.
+Progress = Callable[[str], None]
 
 
 class Interrupted(Exception):
-    """A part of a data set would give other figures than the whole, so there are none."""
+    """The run was stopped. Figures on part of a data set would mislead, so there is no report."""
 
 
 def configurations(base: Settings, files: Sequence[Path]) -> dict[str, Settings]:
@@ -43,8 +42,8 @@ def configurations(base: Settings, files: Sequence[Path]) -> dict[str, Settings]
         stated = read_config(file)
         settings = load_settings(**base.model_dump() | stated)
         if base.endpoint not in (None, settings.endpoint) and "endpoint_key" not in stated:
-            settings = settings.model_copy(update={"endpoint_key": None})  # It is another server's.
-        load_policy(settings.policy)  # Now, rather than after the runs before its own.
+            settings = settings.model_copy(update={"endpoint_key": None})  # The key is for another server.
+        load_policy(settings.policy)  # A bad policy should fail before any run starts.
         found[f"{file.parent}/{file.name}" if file.stem in found else file.stem] = settings
     return found
 
@@ -52,43 +51,38 @@ def configurations(base: Settings, files: Sequence[Path]) -> dict[str, Settings]
 def evaluate(
     name: str,
     settings: Mapping[str, Settings],
-    *,
     entailment: str,
     price: float | None = None,
     models: type[Models] = Models,
-    progress: Progress = lambda name, decided, posts: None,
+    progress: Progress = lambda line: None,
 ) -> EvalReport:
     with TemporaryDirectory(prefix="skysieve-eval-") as scratch:
         dataset = load_dataset(name, Path(scratch))
-        entails = _referee(entailment, dataset.examples)
-        trials = []
+        entails = None
+        if any(example.events or example.violations for example in dataset.examples):
+            from models.evaluation.entailment import Entailment  # It imports torch.
+
+            entails = Entailment(entailment)
+        runs = []
         for title, each in settings.items():
             with TemporaryDirectory(dir=scratch) as state:
-                trials.append(_try(title, _apart(each, Path(state), models), dataset, price, progress))
+                runs.append(_run(title, _isolated(each, Path(state), models), dataset, price, progress))
             gc.collect()  # The next configuration's models need the room.
-    return build_report(name, trials, entails, dataset.notes)
+    return build_report(name, runs, entails, dataset.notes)
 
 
-def _referee(name: str, examples: Sequence[GroundTruth]) -> Entails | None:
-    if not any(example.events or example.violations for example in examples):
-        return None
-    from models.evaluation.entailment import Entailment
-
-    return Entailment(name)
-
-
-def _apart(settings: Settings, state: Path, models: type[Models]) -> Resources:
-    """Resources that know all that the operator's have learned, and write to nothing of theirs."""
-    places = {name: Settings.model_fields[name].default for name in OUTWARD} | {"state": state}
-    apart = settings.model_copy(update=places)
-    resources = Resources(apart, models(apart, evaluating=True))
+def _isolated(settings: Settings, state: Path, models: type[Models]) -> Resources:
+    """Resources in a temporary state, with a copy of the operator's policies, precedents and heads."""
+    places = {name: Settings.model_fields[name].default for name in EXTERNAL} | {"state": state}
+    isolated = settings.model_copy(update=places)
+    resources = Resources(isolated, models(isolated, evaluating=True))
     if settings.database or (settings.state / "ledger.sqlite").exists():
         operator = Resources(settings)
-        learned = operator.kv.changes("").poll()
+        stored = operator.kv.changes("").poll()
         operator.database.engine.dispose()
-        # Load that is shed in an incident is no part of what is measured, and a given policy is.
+        # An evaluation ignores load shedding, and a policy file overrides the applied policy.
         skipped = (shedding.PREFIX, *([policies.APPLIED] if settings.policy else []))
-        resources.kv.update({key: learned[key] for key in learned if not key.startswith(skipped)})
+        resources.kv.update({key: stored[key] for key in stored if not key.startswith(skipped)})
     return resources
 
 
@@ -105,7 +99,7 @@ class _TimedIngest(Ingest):
         await super().run(bus, stop)
 
 
-def _try(
+def _run(
     name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress
 ) -> EvalRun:
     sources = [str(dataset.source.absolute())]
@@ -118,19 +112,19 @@ def _try(
         if uris := [message.key for message in outputs if message.topic == JUSTIFICATIONS.name]:
             decided.update(uris)
             ended = time.monotonic()
-            progress(name, len(decided), len(dataset.examples))
+            progress(f"{name}: {len(decided):,} of {len(dataset.examples):,} decided")
 
     async def run() -> None:
         pipeline.stop.on_signals()
         await pipeline.run(observe=observe)
 
     try:
-        progress(name, 0, len(dataset.examples))
+        progress(f"{name}: 0 of {len(dataset.examples):,} decided")
         asyncio.run(run())
         if pipeline.stop.interrupted:
             raise Interrupted
         seconds = (ended or time.monotonic()) - ingest.started
-        outcomes = _outcomes(resources, dataset.examples)
+        outcomes = _predictions(resources.archive, dataset.examples)
     finally:
         resources.database.engine.dispose()
     price, basis = _price(resources.models.profile, price)
@@ -144,11 +138,11 @@ def _try(
     )
 
 
-def _outcomes(resources: Resources, examples: Sequence[GroundTruth]) -> list[Prediction]:
+def _predictions(archive: Archive, examples: Sequence[GroundTruth]) -> list[Prediction]:
     outcomes = []
     for start in range(0, len(examples), PAGE):
         page = {example.uri: example for example in examples[start : start + PAGE]}
-        cases, posts = resources.archive.cases(page), resources.archive.posts(page)
+        cases, posts = archive.cases(page), archive.posts(page)
         for uri, example in page.items():
             case, post, passed = cases.get(uri), posts.get(uri), None
             if case and post and post.risk is not None:

@@ -70,9 +70,9 @@ def _decode(value: bytes | None) -> Heads:
 
 def _check_frames(heads: Heads) -> Heads:
     for role, head in heads.items():
-        for lesson in head.card.lessons:
-            if lesson.media and lesson.frames != FRAMES:
+        for adapter in head.meta.adapters:
+            if adapter.media and adapter.frame_embedder != FRAMES:
                 raise Misconfigured(
-                    f"the {role} head was trained on {lesson.frames}, but frames go to {FRAMES}"
+                    f"the {role} head was trained on {adapter.frame_embedder}, but frames go to {FRAMES}"
                 )
     return heads

@@ -15,7 +15,7 @@ from models.heads.head import Head
 from models.text.language import non_latin_scripts, post_languages
 from models.training.adapters import measures, probe
 from models.training.adapters.probe import Problem, Reals
-from models.training.adapters.rows import Labelled
+from models.training.adapters.rows import LabelledPost
 
 MIN_ROWS = 15  # The positives, and as many negatives, needed to learn a label, language or kind of media.
 _GATE_MISS_RATE = 0.02  # The largest share of posts like its training rows that a gate may reject.
@@ -24,7 +24,7 @@ _GATE_MISS_RATE = 0.02  # The largest share of posts like its training rows that
 class FitRow(NamedTuple):
     """A labelled post with either its text segments or its frame segments."""
 
-    labelled: Labelled
+    labelled: LabelledPost
     segments: list[Segment]
     fold: int = -1  # A row in no fold is always trained on.
 
@@ -61,7 +61,7 @@ class LabelFit:
             kinds = self._common(
                 {each.media.kind for each in row.segments if each.media} for row in self.rows
             )
-            meta, replay_set = replace(meta, media=kinds, frames=media.models["frames"]), []
+            meta, replay_set = replace(meta, media=kinds, frame_embedder=media.models["frames"]), []
         else:
             meta = self._with_languages(meta)
         problem = self._problem(replay_set)
@@ -119,8 +119,8 @@ class LabelFit:
         posts = [row.labelled.post for row in self.rows]
         languages = self._common(map(post_languages, posts))
         known = {name for each in self.head.text_adapters(self.label) for name in each.languages}
-        if self.label in self.head.card.outputs:
-            known |= {*self.head.card.languages}
+        if self.label in self.head.meta.outputs:
+            known |= {*self.head.meta.languages}
         return replace(
             meta,
             excluded_languages=tuple(sorted(known - {*languages})) if languages else (),

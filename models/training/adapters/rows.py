@@ -28,7 +28,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledPost:
     post: Post  # Its `did` is empty or its `uri` where the author is unknown.
     truth: Mapping[str, float]  # 1 or 0 for each label that is known, or the actor's score as a soft target.
     weight: float = 1  # How many posts it represents.
@@ -37,7 +37,7 @@ class Labelled:
 class Split:
     """No held-out row shares an author or a near-duplicate with a training row. A few are in neither."""
 
-    def __init__(self, rows: Sequence[Labelled]) -> None:
+    def __init__(self, rows: Sequence[LabelledPost]) -> None:
         keys = [content_keys(row.post) for row in rows]
         self._keys, self._owners = np.concatenate(keys), np.repeat(np.arange(len(rows)), [*map(len, keys)])
         self._has_author = np.array([row.post.did not in ("", row.post.uri) for row in rows])

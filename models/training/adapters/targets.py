@@ -10,7 +10,7 @@ from models.heads.head import WEIGHTS, Head
 from models.hub import loading
 from models.policy import Policy, load_policy
 from models.training.adapters.label_fit import MIN_ROWS
-from models.training.adapters.rows import Keys, Labelled, Mask, Split
+from models.training.adapters.rows import Keys, LabelledPost, Mask, Split
 from streams.events import Post
 
 MIN_HELD_OUT = 5
@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
 
 def find_targets(
-    rows: Sequence[Labelled], split: Split, heads: Sequence[Head], policy: Policy
+    rows: Sequence[LabelledPost], split: Split, heads: Sequence[Head], policy: Policy
 ) -> tuple[list[Target], list[str]]:
     """The targets with enough rows, and a note about each of the others."""
     targets, notes = [], []
@@ -65,10 +65,10 @@ def find_targets(
 def _trained_keys(heads: Iterable[Head], label: str, frames: bool) -> Keys:
     found = [np.empty(0, np.uint32)]
     for head in heads:
-        if label in head.card.outputs and not frames:
+        if label in head.meta.outputs and not frames:
             with loading(str(WEIGHTS)):
                 found.append(safetensors.numpy.load_file(SHIPPED_ROWS)["keys"])
-        own = (each for each in head.card.lessons if (each.label, bool(each.media)) == (label, frames))
+        own = (each for each in head.meta.adapters if (each.label, bool(each.media)) == (label, frames))
         found += [np.asarray(head.tensors[each.row_hashes], np.uint32) for each in own]
     return np.concatenate(found)
 
@@ -81,7 +81,7 @@ def _kinds(post: Post) -> set[str]:
     return {media.kind for media in post.media if any(frame.embedding for frame in media.frames)}
 
 
-def _of_common_kinds(rows: Sequence[Labelled], training: Mask, truth: Mask) -> Mask:
+def _of_common_kinds(rows: Sequence[LabelledPost], training: Mask, truth: Mask) -> Mask:
     """A few videos among many images are left out, because the adapter will not apply to videos."""
     has = {kind: np.array([kind in _kinds(row.post) for row in rows]) for kind in ("image", "video")}
     rare = [among for among in has.values() if min(_class_counts(among & training, truth)) < MIN_ROWS]

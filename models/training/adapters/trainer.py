@@ -16,7 +16,7 @@ from models.policy import Policy
 from models.training.adapters.holdout import HoldoutResult, check_adapter
 from models.training.adapters.label_fit import FitRow, LabelFit, OperatingPoint
 from models.training.adapters.probe import FOLDS
-from models.training.adapters.rows import Labelled, Mask, Split
+from models.training.adapters.rows import LabelledPost, Mask, Split
 from models.training.adapters.targets import Target, find_targets
 from models.training.text.generate import generate
 from streams.errors import Misconfigured
@@ -28,15 +28,15 @@ BATCH = 400  # Posts. The encoder batches only windows of equal length, so it ne
 
 class TrainingResult(NamedTuple):
     heads: dict[str, Head]  # With the adapters that passed or, if none did, with all of them.
-    trials: list[HoldoutResult]
+    holdout: list[HoldoutResult]
     passed: bool
     notes: list[str]
 
 
-def built_in_sentences() -> list[Labelled]:
+def built_in_sentences() -> list[LabelledPost]:
     """One sentence from each of the templates that the shipped heads were trained on."""
     return [
-        Labelled(
+        LabelledPost(
             Post(uri="", cid="", did="", rev="", seen_at=0, text=row.text, langs=(row.lang,)),
             {label: float(label in row.labels) for label in row.known},
         )
@@ -51,9 +51,9 @@ class HeadTrainer:
     goal: OperatingPoint = field(default_factory=OperatingPoint)
     progress: Callable[[str], None] = lambda line: None
 
-    def teach(self, rows: Sequence[Labelled], roles: Sequence[str]) -> TrainingResult:
+    def train(self, rows: Sequence[LabelledPost], roles: Sequence[str]) -> TrainingResult:
         """Raises `Misconfigured`, before any long work, if no label has enough rows."""
-        if any(len(head.lessons) >= MAX_ADAPTERS for head in self.heads.values()):
+        if any(len(head.adapters) >= MAX_ADAPTERS for head in self.heads.values()):
             raise Misconfigured("the heads are full; run `skysieve heads rollback --all`, and train again")
         split = Split(rows)
         targets, notes = find_targets(rows, split, [self.heads[role] for role in roles], self.policy)
@@ -68,18 +68,23 @@ class HeadTrainer:
         for role, own in fitted.items():
             if adapters := [adapter for adapter, result in own if not (passed and result.failure)]:
                 head = heads[role].with_adapters(adapters)
-                meta = replace(head.card, policy=self.policy.version, labels=tuple(self.policy.labels))
+                meta = replace(head.meta, policy=self.policy.version, labels=tuple(self.policy.labels))
                 heads[role] = Head(meta, head.tensors | {tensor: hashes})
         return TrainingResult(heads, results, passed, notes)
 
     def _fit(
-        self, role: str, rows: Sequence[Labelled], split: Split, targets: Sequence[Target], row_hashes: str
+        self,
+        role: str,
+        rows: Sequence[LabelledPost],
+        split: Split,
+        targets: Sequence[Target],
+        row_hashes: str,
     ) -> Iterator[tuple[LinearAdapter, HoldoutResult]]:
         head, name = self.heads[role], "filter" if role == "filter" else "actor"
         text_labels = {target.label for target in targets if not target.frames}
         used = np.flatnonzero(np.any([each.training | each.held_out for each in targets], axis=0)).tolist()
         # The English head is slow, and it does not affect a label that is not among its outputs.
-        ensemble = not text_labels.isdisjoint(head.card.outputs)
+        ensemble = not text_labels.isdisjoint(head.meta.outputs)
         segments: dict[int, list[Segment]] = {}
         for at, own in zip(used, self._featurize(role, [rows[at] for at in used], ensemble), strict=True):
             segments[at] = own
@@ -104,7 +109,7 @@ class HeadTrainer:
             adapter, z = fit.fit(replay_set, meta)
             yield adapter, check_adapter(fit, adapter, z, select(target, target.held_out), not_replayed)
 
-    def _featurize(self, role: str, rows: Sequence[Labelled], ensemble: bool) -> Iterator[list[Segment]]:
+    def _featurize(self, role: str, rows: Sequence[LabelledPost], ensemble: bool) -> Iterator[list[Segment]]:
         """Each row's text segments, followed by its frame segments."""
         score = self.heads[role].score_windows
         if role != "filter":

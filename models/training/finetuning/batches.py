@@ -1,4 +1,4 @@
-"""Lessons as tensors. Prompts go through the engine's own codec, and only answers have targets."""
+"""Turns examples into tensors. Prompts go through the engine's own codec, and only answers have targets."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -14,7 +14,7 @@ from models.engine.scheduler import Request
 from models.training.finetuning import tree
 from models.training.finetuning.examples import SftExample
 
-MARK = "\0answer\0"
+PLACEHOLDER = "\0answer\0"
 
 
 class Encoded(NamedTuple):
@@ -23,48 +23,52 @@ class Encoded(NamedTuple):
 
     @property
     def tokens(self) -> list[int]:
-        """All that is read. The answer's last token is only predicted."""
+        """The model's input. The answer's last token is only predicted."""
         return [*self.request.prefix, *self.request.tokens, *self.answer[:-1]]
 
 
 class Collator:
     def __init__(self, model: Any, codec: Codec) -> None:
         self._model, self._codec = model, codec
-        self.shares = tree.install(model)
-        self._lead, self._end = _answer_frame(codec)
+        self.packs = tree.install(model)
+        self._answer_prefix, self._end_token = _answer_delimiters(codec)
 
     def __call__(self, groups: Sequence[Sequence[SftExample]]) -> dict[str, Any]:
-        """A group is the lessons of one post. Each lesson weighs the same, however long its answer."""
-        encoded = [[self._encode(lesson) for lesson in group] for group in groups]
-        lessons = [lesson for group in encoded for lesson in group]
-        if self.shares and not any(lesson.request.media for lesson in lessons):
-            inputs, trails = tree.pack([[lesson.tokens for lesson in group] for group in encoded])
-            rows = [0] * len(lessons)
+        """A group is the examples of one post. Each example weighs the same, however long its answer."""
+        encoded = [[self._encode(example) for example in group] for group in groups]
+        examples = [example for group in encoded for example in group]
+        if self.packs and not any(example.request.media for example in examples):
+            inputs, positions = tree.pack([[example.tokens for example in group] for group in encoded])
+            rows = [0] * len(examples)
         else:
-            inputs, trails = self._padded(lessons), [list(range(len(each.tokens))) for each in lessons]
-            rows = list(range(len(lessons)))
-        sizes = torch.tensor([len(lesson.answer) for lesson in lessons])
-        places = [at for trail, size in zip(trails, sizes.tolist(), strict=True) for at in trail[-size:]]
-        inputs["logits_to_keep"], columns = torch.tensor(places).unique(return_inverse=True)
+            inputs, positions = self._padded(examples), [list(range(len(each.tokens))) for each in examples]
+            rows = list(range(len(examples)))
+        sizes = torch.tensor([len(example.answer) for example in examples])
+        answer_positions = [
+            at for own, size in zip(positions, sizes.tolist(), strict=True) for at in own[-size:]
+        ]
+        inputs["logits_to_keep"], columns = torch.tensor(answer_positions).unique(return_inverse=True)
         return {
             "inputs": inputs,
             "rows": torch.tensor(rows).repeat_interleave(sizes),
             "columns": columns,
-            "targets": torch.tensor([token for lesson in lessons for token in lesson.answer]),
-            "weights": (1 / sizes / len(lessons)).repeat_interleave(sizes),
+            "targets": torch.tensor([token for example in examples for token in example.answer]),
+            "weights": (1 / sizes / len(examples)).repeat_interleave(sizes),
         }
 
-    def _encode(self, lesson: SftExample) -> Encoded:
+    def _encode(self, example: SftExample) -> Encoded:
         tokenizer = self._codec.tokenizer
-        text = self._lead + lesson.answer.encode(errors="replace").decode()
+        text = self._answer_prefix + example.answer.encode(errors="replace").decode()
         answer = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-        return Encoded(self._codec.encode(lesson.prompt), answer if lesson.choice else [*answer, self._end])
+        return Encoded(
+            self._codec.encode(example.prompt), answer if example.choice else [*answer, self._end_token]
+        )
 
-    def _padded(self, lessons: Sequence[Encoded]) -> dict[str, Any]:
-        """A row a lesson. Padding follows all that is real, so no answer attends to it."""
-        ids = pad_sequence([torch.tensor(each.tokens) for each in lessons], True, self._end)
-        inputs = {"input_ids": ids, **pixels(self._model, [each.request for each in lessons])}
-        for row, (request, _) in enumerate(lessons):
+    def _padded(self, examples: Sequence[Encoded]) -> dict[str, Any]:
+        """One row for each example. Padding is on the right, so no answer attends to it."""
+        ids = pad_sequence([torch.tensor(each.tokens) for each in examples], True, self._end_token)
+        inputs = {"input_ids": ids, **pixels(self._model, [each.request for each in examples])}
+        for row, (request, _) in enumerate(examples):
             for name in request.media.keys() & TOKEN_TYPES:
                 start, end = accumulate((len(request.prefix), len(request.tokens)))
                 types = inputs.setdefault(name, torch.zeros_like(ids))
@@ -79,10 +83,10 @@ def answer_loss(model: Any, batch: dict[str, Any]) -> Tensor:
     return loss
 
 
-def _answer_frame(codec: Codec) -> tuple[str, int]:
+def _answer_delimiters(codec: Codec) -> tuple[str, int]:
     """The space, if any, that the chat template puts before an answer, and the token that ends one."""
 
-    def render(*turns: tuple[str, str], asking: bool) -> str:
+    def render(*turns: tuple[str, str], generating: bool) -> str:
         messages = [
             {"role": role, "content": [{"type": "text", "text": text}] if codec.sees_images else text}
             for role, text in turns
@@ -91,13 +95,13 @@ def _answer_frame(codec: Codec) -> tuple[str, int]:
             codec.tokenizer.apply_chat_template(
                 messages,
                 chat_template=codec.processor.chat_template,
-                add_generation_prompt=asking,
+                add_generation_prompt=generating,
                 enable_thinking=False,
                 tokenize=False,
             )
         )
 
-    before, after = render(("user", "?"), ("assistant", MARK), asking=False).split(MARK)
-    lead = " " if before == render(("user", "?"), asking=True) + " " else ""
+    before, after = render(("user", "?"), ("assistant", PLACEHOLDER), generating=False).split(PLACEHOLDER)
+    prefix = " " if before == render(("user", "?"), generating=True) + " " else ""
     ending = codec.tokenizer.encode(after.strip(), add_special_tokens=False)
-    return lead, ending[0] if ending else codec.tokenizer.eos_token_id
+    return prefix, ending[0] if ending else codec.tokenizer.eos_token_id

@@ -1,19 +1,14 @@
-"""Lessons for the captioner, and how a teacher writes them."""
-
-from __future__ import annotations
+"""Training examples for the captioner, and the prompts with which a teacher model writes them."""
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
+from PIL.Image import Image
 
 from models.chat import ChatModel, Prompt
 from models.media.captioner import Captioner
 from models.training.finetuning.examples import SftExample
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 PAIR_TOKENS = 300
 _PAIRS = (
@@ -30,34 +25,34 @@ class Pair(msgspec.Struct, frozen=True):
     answer: str
 
 
-class Described(msgspec.Struct, frozen=True):
-    """What is said of one picture or clip."""
+class Description(msgspec.Struct, frozen=True):
+    """The caption of one picture or clip, with any questions and answers about it."""
 
     caption: str
     qa: tuple[Pair, ...] = ()
 
 
-def lessons(
-    captioner: Captioner, pictures: Sequence[Image], said: Described, asking: bool
+def caption_examples(
+    captioner: Captioner, pictures: Sequence[Image], description: Description, with_questions: bool
 ) -> list[SftExample]:
     prompt = captioner.prompt(pictures)
-    pairs = said.qa if asking else ()
+    pairs = description.qa if with_questions else ()
     asked = (
         SftExample(Prompt(prompt.instructions, [*pictures, pair.question]), pair.answer) for pair in pairs
     )
-    return [SftExample(prompt, said.caption), *asked]
+    return [SftExample(prompt, description.caption), *asked]
 
 
-def teach(
+def describe(
     teacher: ChatModel, captioner: Captioner, media: Sequence[Sequence[Image]]
-) -> list[Described | None]:
+) -> list[Description | None]:
     """None where the teacher would give no caption."""
     captions = captioner.caption(teacher, [captioner.prompt(pictures) for pictures in media])
     answers = teacher.generate(
         [Prompt(captioner.instructions, [*each, _PAIRS]) for each in media], PAIR_TOKENS
     )
     return [
-        Described(caption, tuple(Pair(q.strip("* \r"), a.strip()) for q, a in _PAIR.findall(answer or "")))
+        Description(caption, tuple(Pair(q.strip("* \r"), a.strip()) for q, a in _PAIR.findall(answer or "")))
         if caption
         else None
         for caption, answer in zip(captions, answers, strict=True)

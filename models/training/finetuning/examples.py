@@ -1,6 +1,5 @@
-"""What a model is taught, and how hard."""
+"""The inputs of supervised fine-tuning. This module needs no torch."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from models.chat import Prompt
@@ -9,12 +8,12 @@ from models.chat import Prompt
 class SftExample(NamedTuple):
     prompt: Prompt
     answer: str
-    choice: bool = False  # Only its first token is ever read, so the model need not learn to stop.
+    choice: bool = False  # A multiple-choice answer is read from its first token, so it gets no end token.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
+class TrainingOptions(NamedTuple):
     epochs: int
-    batch: int  # Posts or pictures a step, on each device.
+    batch: int  # Posts or pictures in each step, on each device.
     rate: float
     seed: int
+    full: bool = False  # Train the decoder's own weights, and not LoRA adapters.

@@ -1,12 +1,11 @@
-"""A head start for LoRA: some of its inputs begin as linear probes for the labels, not at random.
+"""Initialises some rows of LoRA's A matrices as linear probes for the labels, and not at random.
 
-An answer stands far from the post, and an untrained model carries little from one to the other, so a short
-run never leaves chance. The post's own tokens already tell the labels apart. With probes on those in the
-attention's keys and values, training has only to learn where to write what they find.
+The answer comes many tokens after the post, and an untrained model carries little from one to the other, so
+a short run from a random start stays at chance. But the activations at the post's own tokens already separate
+the labels. With probes for those in the key and value projections, training only has to learn B.
 """
 
 from collections.abc import Collection, Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -16,23 +15,23 @@ from torch import Tensor
 from models.training.finetuning import tree
 
 BATCH = 128
-WHOLE = 8  # Posts that are read with their questions.
-# Penalties on a probe's output at a post's single tokens, at the policy's and the questions' tokens, and on
-# each weight. Most attention goes to the second kind, so any output there drowns the post's.
-IN_POSTS, AROUND_POSTS, BY_WEIGHT = 0.02, 2, 0.05
-GAIN = 100  # A probe's output against a random row's. Its share of each update grows with it.
+FULL_PROMPTS = 8  # How many posts are run with their questions, to sample the context's activations.
+# Ridge penalties on a probe's output at the post's tokens, on its output at the context's (the policy and the
+# questions), and on its weights. Most attention goes to the context, so any output there masks the post's.
+POST_PENALTY, CONTEXT_PENALTY, WEIGHT_PENALTY = 0.02, 2, 0.05
+GAIN = 100  # The size of a probe's output relative to a random row's. A larger one learns faster.
 
 
-class _Inputs:
-    """What one layer's attention reads."""
+class _Activations:
+    """Statistics of the input to one layer's attention."""
 
     def __init__(self) -> None:
-        self.means: list[Tensor] = []  # Over each post.
-        self.around: list[Tensor] = []
+        self.means: list[Tensor] = []  # Over each post's tokens.
+        self.context: list[Tensor] = []
         self.last = self._squares = torch.zeros(())
         self._tokens = 0
 
-    def hear(self, _: Any, inputs: tuple[Tensor]) -> None:
+    def capture(self, _: Any, inputs: tuple[Tensor]) -> None:
         self.last = inputs[0][0].float().cpu()
 
     def add(self, post: Tensor) -> None:
@@ -40,57 +39,60 @@ class _Inputs:
         self._squares, self._tokens = self._squares + post.T @ post, self._tokens + len(post)
 
     @property
-    def in_posts(self) -> Tensor:
+    def second_moment(self) -> Tensor:
         return self._squares.double() / self._tokens
 
     def probes(self, truth: Tensor) -> Tensor:
         """Ridge regression, a row for each column of `truth`."""
-        means, around = torch.stack(self.means).double(), torch.cat(self.around).double()
-        penalty = IN_POSTS * self.in_posts + AROUND_POSTS * around.T @ around / len(around)
-        moment = means.T @ means / len(means) + penalty + BY_WEIGHT * means.var(0).diag()
+        means, context = torch.stack(self.means).double(), torch.cat(self.context).double()
+        penalty = POST_PENALTY * self.second_moment + CONTEXT_PENALTY * context.T @ context / len(context)
+        moment = means.T @ means / len(means) + penalty + WEIGHT_PENALTY * means.var(0).diag()
         probes: Tensor = torch.linalg.pinv(moment, hermitian=True) @ means.T @ (truth - truth.mean(0))
         return probes.T
 
-    def size(self, rows: Tensor) -> Tensor:
+    def rms(self, rows: Tensor) -> Tensor:
         """The root mean square of each row's output over the posts' tokens."""
-        return ((rows @ self.in_posts) * rows).sum(1).sqrt()
+        return ((rows @ self.second_moment) * rows).sum(1).sqrt()
 
 
 @torch.no_grad()
-def prime(decoder: Any, posts: Sequence[Sequence[tree.Tokens]], labels: Sequence[Collection[str]]) -> None:
-    """Each post is given as the prompts of its questions. The model's output stays, since LoRA's B is 0."""
+def init_from_probes(
+    decoder: Any, posts: Sequence[Sequence[tree.Tokens]], labels: Sequence[Collection[str]]
+) -> None:
+    """Each post is given as the prompts of its questions. Outputs do not change, since LoRA's B is 0."""
     layers = [layer.self_attn for layer in decoder.layers if hasattr(layer.self_attn.v_proj, "lora_A")]
     names = sorted({name for own in labels for name in own})
     truth = torch.tensor([[bool(own), *(name in own for name in names)] for own in labels]).double()
-    for layer, inputs in zip(layers, _read(decoder, layers, posts), strict=True):
+    for layer, inputs in zip(layers, _collect(decoder, layers, posts), strict=True):
         probes = inputs.probes(truth)
         for projection in (layer.k_proj, layer.v_proj):
             rows = projection.lora_A["default"].weight
-            wanted = GAIN * inputs.size(rows.double().cpu()).mean()
-            scaled = probes * (wanted / inputs.size(probes).clamp(min=1e-12))[:, None]
+            wanted = GAIN * inputs.rms(rows.double().cpu()).mean()
+            scaled = probes * (wanted / inputs.rms(probes).clamp(min=1e-12))[:, None]
             rows[: len(scaled)] = scaled[: len(rows)].to(rows)
 
 
-def _read(decoder: Any, layers: Sequence[Any], posts: Sequence[Sequence[tree.Tokens]]) -> list[_Inputs]:
-    found = [_Inputs() for _ in layers]
+def _collect(
+    decoder: Any, layers: Sequence[Any], posts: Sequence[Sequence[tree.Tokens]]
+) -> list[_Activations]:
+    activations = [_Activations() for _ in layers]
     hooks = [
-        layer.v_proj.register_forward_pre_hook(inputs.hear)
-        for layer, inputs in zip(layers, found, strict=True)
+        layer.v_proj.register_forward_pre_hook(inputs.capture)
+        for layer, inputs in zip(layers, activations, strict=True)
     ]
-    endings = zip(*(reversed(first) for first, *_ in posts), strict=False)
-    question = len(list(takewhile(lambda column: len(set(column)) == 1, endings)))
+    question = len(tree.common_prefix(first[::-1] for first, *_ in posts))  # The tokens that all end with.
     bare = [first[: len(first) - question] or first for first, *_ in posts]
     for start in range(0, len(posts), BATCH):
         batch = range(len(posts))[start : start + BATCH]
-        packed, _ = tree.pack([[bare[at], *(posts[at] if at < WHOLE else ())] for at in batch])
+        packed, _ = tree.pack([[bare[at], *(posts[at] if at < FULL_PROMPTS else ())] for at in batch])
         decoder(**send_to_device(packed, decoder.device), use_cache=False)
-        for inputs in found:
+        for inputs in activations:
             policy, *branches = inputs.last.split([len(mask) for mask in packed["branches"]])
-            inputs.around += [policy] * WHOLE * (not start)
+            inputs.context += [policy] * FULL_PROMPTS * (not start)
             for at, branch in zip(batch, branches, strict=True):
                 length = len(bare[at]) - len(policy)
                 inputs.add(branch[:length])
-                inputs.around.append(branch[length:].clone())
+                inputs.context.append(branch[length:].clone())
     for hook in hooks:
         hook.remove()
-    return found
+    return activations

@@ -1,9 +1,9 @@
-"""A batch of text as a tree of tokens: the policy is read once, and a post once for all its questions.
+"""Packs a batch of text as a prefix tree: the policy is run once, and a post once for all its questions.
 
-The engine's attention cannot serve here, as its kernels give no gradient for the log-sum-exp.
+The engine's attention cannot be used here, because its kernels give no gradient for the log-sum-exp.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -21,21 +21,26 @@ Tokens = Sequence[int]
 
 
 def install(model: Any) -> bool:
-    """Whether the model can take what `pack` gives."""
-    if suits := model.config.model_type in FAMILIES:
+    """Give the model tree attention if its family supports that, and say whether it does."""
+    if supported := model.config.model_type in FAMILIES:
         model.get_decoder().set_attn_implementation(NAME)
-    return suits
+    return supported
+
+
+def common_prefix(sequences: Iterable[Tokens]) -> list[int]:
+    return [
+        column[0] for column in takewhile(lambda each: len(set(each)) == 1, zip(*sequences, strict=False))
+    ]
 
 
 def pack(groups: Sequence[Sequence[Tokens]]) -> tuple[dict[str, Any], list[list[int]]]:
     """A model's inputs, and where each sequence's tokens lie in them.
 
-    The trunk is what all sequences start with. Each group is a branch, which sees the trunk and itself.
+    The trunk is the prefix of all sequences. Each group is a branch, which attends to the trunk and itself.
     """
-    columns = zip(*(tokens[:-1] for group in groups for tokens in group), strict=False)
-    trunk = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+    trunk = common_prefix(tokens[:-1] for group in groups for tokens in group)
     ids, positions = list(trunk), list(range(len(trunk)))
-    masks, trails = [torch.ones(len(trunk), len(trunk), dtype=torch.bool).tril()], []
+    masks, locations = [torch.ones(len(trunk), len(trunk), dtype=torch.bool).tril()], []
     for group in groups:
         nodes: dict[tuple[int, int], int] = {}  # From a token's parent and itself to its place in the branch.
         start, paths = len(ids), []
@@ -48,7 +53,7 @@ def pack(groups: Sequence[Sequence[Tokens]]) -> tuple[dict[str, Any], list[list[
                     positions.append(position)
                 path.append(nodes[node])
             paths.append(torch.tensor(path))
-            trails.append([*range(len(trunk)), *(start + place for place in path)])
+            locations.append([*range(len(trunk)), *(start + place for place in path)])
         own = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
         for places in paths:
             own[places[:, None], places] = True
@@ -60,7 +65,7 @@ def pack(groups: Sequence[Sequence[Tokens]]) -> tuple[dict[str, Any], list[list[
         "attention_mask": torch.empty(1, 1, 0, 0, dtype=torch.bool),
         "branches": masks,
     }
-    return inputs, trails
+    return inputs, locations
 
 
 def _attention(

@@ -24,7 +24,7 @@ def test_a_damaged_head_file_is_named(tmp_path, role, damage):
 
 def test_a_head_file_from_before_checksums_still_loads():
     head = load_heads()["filter"]
-    content = safetensors.numpy.save(head.tensors, {"card": msgspec.json.encode(head.card).decode()})
+    content = safetensors.numpy.save(head.tensors, {"card": msgspec.json.encode(head.meta).decode()})
     assert Head.decode(content).name == Head.decode(head.encode()).name == head.name
 
 

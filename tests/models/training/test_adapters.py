@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from models.training.adapters import measures, probe
 from models.training.adapters.holdout import _falls_short
-from models.training.adapters.rows import Labelled, Split, text_keys
+from models.training.adapters.rows import LabelledPost, Split, text_keys
 from streams.events import Frame, Media
 from tests.support import make_post
 
@@ -26,7 +26,7 @@ def test_no_author_or_near_duplicate_is_on_both_sides(seed, authors):
     texts = [gibberish(chance) for _ in range(150)]
     origins = [*range(150), *chance.choices(range(30), k=100)]
     rows = [
-        Labelled(
+        LabelledPost(
             make_post(
                 f"@user{n} {texts[origin].upper()} {n % 9}!", did=f"did:{n % authors}" if authors else ""
             ),
@@ -44,7 +44,7 @@ def test_no_author_or_near_duplicate_is_on_both_sides(seed, authors):
     # A later training, on other rows too, is not tried on what this one learned.
     later = [
         *rows[::2],
-        *(Labelled(make_post(gibberish(chance), did=row.post.did), row.truth) for row in rows),
+        *(LabelledPost(make_post(gibberish(chance), did=row.post.did), row.truth) for row in rows),
     ]
     tried = [later[at].post for at in np.flatnonzero(Split(later).held_out(split.training_keys()))]
     learned = {name for at in training for name in (rows[at].post.text, rows[at].post.did)} - {""}
@@ -57,7 +57,7 @@ def test_copies_of_a_picture_stay_together_whatever_is_said_of_them():
     media = [
         Media(kind="image", frames=(Frame(key="k", embedding=v.astype("f2").tobytes()),)) for v in vectors
     ]
-    clusters = Split([Labelled(make_post("look", media=(each,)), {"porn": 0}) for each in media]).clusters
+    clusters = Split([LabelledPost(make_post("look", media=(each,)), {"porn": 0}) for each in media]).clusters
     assert (clusters[:40] == clusters[40:]).all() and len(set(clusters)) == 40
 
 

@@ -33,8 +33,8 @@ def test_nothing_measured_is_trained_on(shared):
 
 @pytest.mark.parametrize("name", recipes.RECIPES)
 def test_shipped_heads_match_their_recipes(name):
-    meta, recipe = Head.load(WEIGHTS / f"{name}.safetensors").card, recipes.RECIPES[name]
-    assert (meta.encoder, meta.outputs, meta.lessons) == (recipe.encoder, recipe.outputs, ())
+    meta, recipe = Head.load(WEIGHTS / f"{name}.safetensors").meta, recipes.RECIPES[name]
+    assert (meta.encoder, meta.outputs, meta.adapters) == (recipe.encoder, recipe.outputs, ())
 
 
 def test_training_learns_a_label(tmp_path, monkeypatch):

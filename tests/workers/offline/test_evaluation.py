@@ -138,8 +138,8 @@ def test_a_judge_that_fails_its_exam_is_measured(oracle, dataset, command):
 
 
 def test_an_interrupted_evaluation_reports_nothing_and_leaves_nothing(oracle, dataset, scratch, tmp_path):
-    def interrupt(name, decided, posts):
-        if decided and not sent:
+    def interrupt(line):
+        if ": 0 of" not in line and not sent:
             sent.append(os.kill(os.getpid(), signal.SIGINT))
 
     sent = []

@@ -43,20 +43,20 @@ def files(tmp_path):
 
 
 @pytest.fixture
-def taught(monkeypatch):
-    """The lessons of each call of `learn`."""
-    calls, learn = [], LoraTrainer.learn
+def trained_on(monkeypatch):
+    """The examples of each call of `LoraTrainer.train`."""
+    calls, real = [], LoraTrainer.train
 
-    def record(self, items, lessons, *rest, **options):
-        calls.append([lesson for item in items for lesson in lessons(item)])
-        learn(self, items, lessons, *rest, **options)
+    def record(self, items, examples, *rest, **options):
+        calls.append([example for item in items for example in examples(item)])
+        real(self, items, examples, *rest, **options)
 
-    monkeypatch.setattr(LoraTrainer, "learn", record)
+    monkeypatch.setattr(LoraTrainer, "train", record)
     return calls
 
 
 @pytest.mark.slow
-def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, taught, tmp_path):
+def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, trained_on, tmp_path):
     (tmp_path / "policy.toml").write_text(POLICY)
     rows = [
         {"text": "Buy now", "labels": ["spam"], "reason": "It is an advert.", "lang": "xx"},
@@ -73,8 +73,12 @@ def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, tau
     said = train(*command, "--batch", 2)
     assert "Training on 3 posts in xx, 0 of them generated" in said
     assert said.count("Left out") == 3
-    assert sorted(each.answer for each in taught[0] if each.answer in ("Yes", "No")) == ["No", "Yes", "Yes"]
-    assert "Rule: spam.1\nQuote: buy now\nWhy: It is an advert." in [each.answer for each in taught[0]]
+    assert sorted(each.answer for each in trained_on[0] if each.answer in ("Yes", "No")) == [
+        "No",
+        "Yes",
+        "Yes",
+    ]
+    assert "Rule: spam.1\nQuote: buy now\nWhy: It is an advert." in [each.answer for each in trained_on[0]]
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
         "adapter_config.json",
         "adapter_model.safetensors",
@@ -94,7 +98,7 @@ def test_lite_refuses_a_data_set_without_labels(train, tmp_path):
 
 @pytest.mark.slow
 def test_the_three_stages_run_in_turn_and_the_last_reads_reviewers_corrections(
-    train, files, taught, tmp_path
+    train, files, trained_on, tmp_path
 ):
     pair = {"question": "Who?", "answer": "No one."}
     for name in ("pairs", "synthetic", "refined"):
@@ -108,12 +112,12 @@ def test_the_three_stages_run_in_turn_and_the_last_reads_reviewers_corrections(
     sets = ("--pairs", "pairs.jsonl", "--synthetic", "synthetic.jsonl", "--refined", "refined.jsonl")
     said = train("captioner", *sets, "--reviewed", "--model", base, "--output", "out")
     assert said.count("Left out") == 6
-    assert [[lesson.answer for lesson in stage] for stage in taught] == [
+    assert [[example.answer for example in stage] for stage in trained_on] == [
         ["pairs."] * 2,
         ["synthetic.", "No one."] * 2,
         ["refined.", "refined.", "reviewed."],
     ]
-    assert [lesson.prompt.parts[-1] for lesson in taught[0]] == [
+    assert [example.prompt.parts[-1] for example in trained_on[0]] == [
         "Describe this image.",
         "Describe this video.",
     ]

@@ -28,11 +28,8 @@ def posts(name, count, **fields):
     return [make_post(f"{name} {number}", models={"filter": "f"}, **fields) for number in range(count)]
 
 
-def test_a_files_rows_keep_their_media_authors_and_unknowns(resources, tmp_path, monkeypatch):
+def test_a_files_rows_keep_their_media_authors_and_unknowns(resources, tmp_path):
     seen = (Media(kind="image", caption="A snake."),)
-    monkeypatch.setattr(
-        training_rows, "read_rows", lambda _, own, whole: [make_post(uri=row.uri, media=seen) for row in own]
-    )
     (tmp_path / "a.png").write_bytes(b"picture")
     lines = [
         {"text": "one", "labels": ["rude"], "known": ["rude", "threat"], "author": "ann"},
@@ -40,7 +37,10 @@ def test_a_files_rows_keep_their_media_authors_and_unknowns(resources, tmp_path,
         {"media": "missing.png", "labels": ["rude"]},
         {"media": "a.png", "labels": [], "known": ["porn"]},
     ]
-    found = training_rows.from_file(resources, str(write_lines(tmp_path / "rows.jsonl", lines)))
+    name = str(write_lines(tmp_path / "rows.jsonl", lines))
+    found = training_rows.from_file(
+        name, resources.policy, lambda rows: [make_post(uri=row.uri, media=seen) for row in rows]
+    )
     assert [(row.post.did, row.post.media, row.truth) for row in found] == [
         ("ann", (), {"rude": 1, "threat": 0}),
         ("", seen, {"porn": 0}),
@@ -58,7 +58,10 @@ def test_a_person_wins_over_a_precedent_which_wins_over_the_actor(resources):
     store_precedents(resources.kv, [Precedent.of(ruled, []), Precedent.of(taught, []), theirs, stale])
 
     safe = dict.fromkeys(resources.policy.labels, 0)
-    assert {row.post.uri: row.truth for row in training_rows.from_ledger(resources, -math.inf)} == {
+    assert {
+        row.post.uri: row.truth
+        for row in training_rows.from_ledger(resources.database, resources.policy, -math.inf)
+    } == {
         ruled.uri: safe | {"threat": 1},
         taught.uri: safe,
         borrowed.uri: {"sexual": 1},
@@ -73,16 +76,19 @@ def test_an_approval_says_nothing_of_a_label_that_was_added_later(resources, tmp
     resources.keep_policy()
     (tmp_path / "new.toml").write_text(resources.policy_file.text + '[labels.snake]\ndefinition = "A snake."')
     resources.registry.policies.apply(read_policy(tmp_path / "new.toml"))
-    (row,) = training_rows.from_ledger(resources, -math.inf)
+    (row,) = training_rows.from_ledger(resources.database, resources.policy, -math.inf)
     assert resources.policy.labels.keys() - row.truth.keys() == {"snake"}
 
 
 def test_a_sample_is_weighted_to_stand_for_all_traffic(resources, monkeypatch):
-    monkeypatch.setattr(training_rows, "EACH_KIND", 10)
+    monkeypatch.setattr(training_rows, "MAX_PER_STRATUM", 10)
     claims = [make_claim(post, source="filter") for post in posts("quiet", 196)]
     claims += map(make_claim, [*posts("audited", 4, audited=True), *posts("loud", 30)])
     ledger_pool.build(resources)(claims)
-    found = [(row.post.audited, row.weight) for row in training_rows.from_ledger(resources, -math.inf)]
+    found = [
+        (row.post.audited, row.weight)
+        for row in training_rows.from_ledger(resources.database, resources.policy, -math.inf)
+    ]
     assert sorted(found) == [(False, 3)] * 10 + [(True, 50)] * 4
 
 
@@ -107,10 +113,18 @@ def test_leakage_and_over_removal(resources, tmp_path, monkeypatch):
     overturned = {each["label"]: (each["overturned"], each["reviewed"]) for each in report["over_removal"]}
     assert overturned == {"any": (1, 4), "rude": (2, 4)}
     assert "2.00% (0.24% to 7.04%)" in CliRunner().invoke(app, command).stdout
-    assert measure(resources, -math.inf, most=50).posts == 50
+    assert measure(resources.database, -math.inf, most=50).posts == 50
 
 
 def test_what_was_not_measured_is_unknown_rather_than_zero(resources):
     ledger_pool.build(resources)([make_claim(post, source="filter") for post in posts("quiet", 3)])
-    report = measure(resources, -math.inf, most=50)
+    report = measure(resources.database, -math.inf, most=50)
     assert (report.filters[0].leakage, report.filters[0].missed, report.over_removal[0].rate) == (None,) * 3
+
+
+def test_a_violation_that_the_policy_sent_to_a_person_is_a_leak_and_a_sure_example(resources):
+    claim = make_claim(*posts("audited", 1, audited=True), "self-harm", verdict="review")
+    ledger_pool.build(resources)([replace(claim, ruling=replace(claim.ruling, cause="policy"))])
+    assert measure(resources.database, -math.inf, most=50).filters[0].leaked == 1
+    (row,) = training_rows.from_ledger(resources.database, resources.policy, -math.inf)
+    assert row.truth == {"self-harm": 0.9}

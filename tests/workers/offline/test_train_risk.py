@@ -3,6 +3,7 @@
 import json
 import pickle
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,16 +18,14 @@ from models.training.adapters import trainer
 from streams.errors import Misconfigured
 from streams.events import Frame, Media
 from streams.sources.files import read_files
-from streams.topics import ESCALATIONS, VERDICTS
+from streams.topics import POSTS, VERDICTS, Routed
 from tests.processes import write_lines
 from tests.support import make_claim, make_post, make_resources
 from workers.cli import app
-from workers.pools.actor import Actor
+from workers.pools import build_stage
 from workers.pools.ingest.rows import RowAdmitter
-from workers.pools.ledger import Ledger
-from workers.pools.risk import Risk
 from workers.registry import heads
-from workers.registry.heads import live_heads
+from workers.runtime.runner import Runner
 
 THREAT, KIND = "I am going to hunt you down and kill you.", "Made soup for lunch and it was lovely."
 EVERYDAY = "garden soup train river coffee music winter book window cat bread walk school rain market tea"
@@ -90,20 +89,20 @@ class Operator:
 
 class Replica:
     def __init__(self, operator, **settings):
-        resources = make_resources(**operator.settings, audit=0, profile="cpu", **settings)
-        self.risk, self.actor = Risk(resources), Actor(resources)
+        self.resources = make_resources(**operator.settings, audit=0, profile="cpu", **settings)
 
     def claim(self, text, lang="en", **fields):
-        _, message = self.risk.process([make_post(text, langs=(lang,), **fields)])
-        if message.topic == ESCALATIONS.name:
-            (message,) = self.actor.process([ESCALATIONS.decode(message.value)])
-        return VERDICTS.decode(message.value)
+        with Runner(partial(build_stage, self.resources), self.resources.snapshot()) as runner:
+            outputs = runner.run([Routed(POSTS, make_post(text, langs=(lang,), **fields))], ("risk", "actor"))
+        (claim,) = (event for topic, event in outputs if topic is VERDICTS)
+        return claim
 
     def rule(self, *arguments, **fields):
         ruling = self.claim(*arguments, **fields).ruling
         return ruling.stage, ruling.verdict, *(label.val for label in ruling.labels)
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_an_added_label_goes_live_without_a_restart_and_can_be_rolled_back(tmp_path):
     operator = Operator(tmp_path, "gambling")
@@ -120,8 +119,8 @@ def test_an_added_label_goes_live_without_a_restart_and_can_be_rolled_back(tmp_p
     assert after.ruling.labels == before.ruling.labels
     assert after.post.models["filter"] == report["heads"]["filter"] != before.post.models["filter"]
     assert report["heads"]["multilingual"] in after.models["actor"] != before.models["actor"]
-    card = json.loads(operator.run("heads", "show", "--json"))["filter"]["card"]
-    assert card["policy"] == operator.resources.policy.version and "gambling" in card["labels"]
+    meta = json.loads(operator.run("heads", "show", "--json"))["filter"]["card"]
+    assert meta["policy"] == operator.resources.policy.version and "gambling" in meta["labels"]
     assert "gambling" in operator.run("heads", "show")
 
     with pytest.raises(Misconfigured, match="too few rows that are new"):
@@ -153,13 +152,14 @@ def test_shuffled_labels_are_not_promoted_but_can_be_tried(tmp_path):
     rows = [row | {"labels": other["labels"]} for row, other in zip(GAMBLING, dealt, strict=True)]
     report = operator.train(rows, "--output", tmp_path / "heads")
     assert {trial["failure"] for trial in report["trials"]} == {"no better than chance"}
-    assert heads.names(heads.live_heads(operator.resources)) == heads.names(load_heads())
+    assert heads.names(operator.resources.snapshot().heads()) == heads.names(load_heads())
     tried = Replica(operator, heads=tmp_path / "heads").claim(THREAT)
     assert tried.post.models["filter"] == report["heads"]["filter"] != load_heads()["filter"].name
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("failure", ["worse than the current head", "misjudges built-in examples"])
+@pytest.mark.slow
 def test_an_adapter_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failure):
     operator, fit = Operator(tmp_path), trainer.LabelFit.fit
     assert operator.train(FOREIGN)["promoted"]
@@ -177,9 +177,9 @@ def test_an_adapter_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failur
     monkeypatch.setattr(trainer.LabelFit, "fit", harmful)
     report = operator.train(made_up("rude", INSULTS, PLAIN, "kk", 260)[120:])
     assert failure in {trial["failure"] for trial in report["trials"]}
-    live = heads.live_heads(operator.resources)
+    live = operator.resources.snapshot().heads()
     for role, trial in zip(("filter", "multilingual"), report["trials"], strict=True):
-        assert len(live[role].lessons) == (1 if trial["failure"] else 2)
+        assert len(live[role].adapters) == (1 if trial["failure"] else 2)
         assert trial["failure"] or trial["new"]["auroc"] >= trial["current"]["auroc"]
 
 
@@ -196,7 +196,7 @@ def test_pictures_are_learned_from_peoples_decisions_in_the_ledger(tmp_path):
     assert replica.rule("", media=picture(999, marked=True)) == ("lite", "approve")
     posts = [make_post("", uri=f"p{n}", did=f"did:{n}", media=picture(n, marked=n % 2)) for n in range(120)]
     rulings = [make_claim(post, "porn", source="human") for post in posts[1::2]]
-    Ledger(operator.resources).process([*map(make_claim, posts), *rulings])
+    build_stage(operator.resources, "ledger")([*map(make_claim, posts), *rulings])
 
     assert "Not promoted, as you asked" in operator.run("train", "risk", "ledger", "--no-promote")
     assert {(t["label"], t["medium"], t["failure"]) for t in operator.train(None)["trials"]} == {
@@ -206,7 +206,7 @@ def test_pictures_are_learned_from_peoples_decisions_in_the_ledger(tmp_path):
     assert (ruling.verdict, ruling.labels[0].val) == ("violation", "porn")
     assert [(each.kind, each.media) for each in ruling.justification.evidence] == [("frame", 0)]
     assert replica.rule("", media=picture(998, marked=False)) == ("risk", "approve")
-    before_a_vlm = RiskFilter(load_policy(), live_heads(operator.resources)["filter"], actor_sees=True)
+    before_a_vlm = RiskFilter(load_policy(), operator.resources.snapshot().heads()["filter"], actor_sees=True)
     assert before_a_vlm.assess([make_post("", media=picture(998, marked=False))])[0].escalate
     assert replica.rule(THREAT, media=picture(998, marked=False))[1] == "violation"
     for unlearned in ({"kind": "video"}, {"embedder": "another"}):
@@ -216,7 +216,7 @@ def test_pictures_are_learned_from_peoples_decisions_in_the_ledger(tmp_path):
 def variant(number):
     shipped = load_heads()
     return shipped | {
-        "filter": Head(shipped["filter"].card, shipped["filter"].tensors | {"n": np.array([number])})
+        "filter": Head(shipped["filter"].meta, shipped["filter"].tensors | {"n": np.array([number])})
     }
 
 
@@ -235,14 +235,14 @@ def test_promotions_are_undone_in_turn_and_a_stale_one_is_refused(tmp_path, monk
 def test_another_embedder_or_a_pickle_is_refused(tmp_path):
     resources, shipped = make_resources(state=tmp_path, heads=tmp_path), load_heads()
     other = shipped | {
-        "filter": Head(replace(shipped["filter"].card, encoder=MPNET), shipped["filter"].tensors)
+        "filter": Head(replace(shipped["filter"].meta, encoder=MPNET), shipped["filter"].tensors)
     }
     heads.save_heads(other, tmp_path)
     with pytest.raises(Misconfigured, match=r"trained on .*mpnet"):
-        heads.live_heads(resources)
+        resources.snapshot().heads()
     (tmp_path / "filter.safetensors").write_bytes(pickle.dumps(shipped["filter"].tensors))
     with pytest.raises(Misconfigured, match="not a head"):
-        heads.live_heads(resources)
+        resources.snapshot().heads()
     heads.promote(resources.kv, other, over=shipped)
     with pytest.raises(Misconfigured, match="rollback --all"):
         heads.promoted_heads(resources.kv)
@@ -253,10 +253,10 @@ def test_another_embedder_or_a_pickle_is_refused(tmp_path):
 def test_a_row_is_judged_again_when_the_weights_differ(tmp_path, monkeypatch):
     resources = make_resources(state=tmp_path)
     rows = list(read_files(write_lines(tmp_path / "a.jsonl", [{"text": "hello"}])))
-    Ledger(resources).process([make_claim(post) for post in RowAdmitter(resources).admit(rows)])
+    build_stage(resources, "ledger")([make_claim(post) for post in RowAdmitter(resources).admit(rows)])
     assert RowAdmitter(resources).admit(rows) == []
     monkeypatch.setattr(heads, "load_heads", lambda: variant(1))  # As after an upgrade.
-    assert len(RowAdmitter(resources).admit(rows)) == 1
+    assert len(RowAdmitter(make_resources(state=tmp_path)).admit(rows)) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
-"""Sets of captions: written by a teacher, sent out as a sheet to correct, and read back."""
+"""Caption data sets: written by a teacher model, exported to a spreadsheet for correction, and imported."""
 
 import csv
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -18,20 +17,19 @@ from rich.progress import track
 from models.chat import ChatModel
 from models.media.captioner import Captioner
 from models.policy import Policy
-from models.training.finetuning.captions import Described, Pair, teach
+from models.training.finetuning.captions import Description, Pair, describe
 from streams.atproto.records import storable
 from streams.errors import Misconfigured
 from streams.sources.files import read_files
-from workers.offline.finetuning.frames import Frames, pictures
-from workers.offline.finetuning.runs import Say
+from workers.offline.finetuning.frames import Say, extract_frames, open_pictures
 from workers.runtime.outputs import check_file
 
 BATCH = 64
 ACCEPTED = "ok"
-_FORMULA = r"'*[=+\-@]"  # A spreadsheet would run a cell that starts so, but for an apostrophe before it.
+_FORMULA = r"'*[=+\-@]"  # A spreadsheet runs such a cell as a formula, unless an apostrophe is put first.
 
 
-def read_captions(source: Path, say: Say) -> Iterator[tuple[Path, Described]]:
+def read_captions(source: Path, say: Say) -> Iterator[tuple[Path, Description]]:
     for place, file, fields in _single_media(source, say):
         try:
             qa = fields.get("qa") or ()
@@ -40,7 +38,7 @@ def read_captions(source: Path, say: Say) -> Iterator[tuple[Path, Described]]:
             say(f"Left out {place}: `qa` is not a list of objects with `question` and `answer`")
             continue
         if caption := _text(fields.get("caption")):
-            yield file, Described(caption, tuple(Pair(_text(p.question), _text(p.answer)) for p in pairs))
+            yield file, Description(caption, tuple(Pair(_text(p.question), _text(p.answer)) for p in pairs))
         else:
             say(f"Left out {place}: it has no `caption`")
 
@@ -66,10 +64,12 @@ def synthesise(source: Path, output: Path, teacher: ChatModel, policy: Policy, s
         if resumed and not output.read_bytes().endswith(b"\n"):
             stream.write("\n")
         for start in track(range(0, len(wanted), BATCH), "Captioning", console=Console(stderr=True)):
-            shown = _shown(wanted[start : start + BATCH], say)
-            for file, said in zip(shown, teach(teacher, captioner, list(shown.values())), strict=True):
-                if said:
-                    stream.write(_line(file, said, output))
+            pictures = _pictures_of(wanted[start : start + BATCH], say)
+            for file, description in zip(
+                pictures, describe(teacher, captioner, list(pictures.values())), strict=True
+            ):
+                if description:
+                    stream.write(_line(file, description, output))
                     written += 1
                 else:
                     say(f"Left out {file}: the teacher would not describe it")
@@ -79,8 +79,12 @@ def synthesise(source: Path, output: Path, teacher: ChatModel, policy: Policy, s
 
 def export_sheet(source: Path, output: Path, say: Say) -> int:
     rows = [
-        (_relative(file, output), "'" * bool(re.match(_FORMULA, said.caption)) + said.caption, "")
-        for file, said in read_captions(source, say)
+        (
+            _relative(file, output),
+            "'" * bool(re.match(_FORMULA, description.caption)) + description.caption,
+            "",
+        )
+        for file, description in read_captions(source, say)
     ]
     if not rows:
         raise Misconfigured(f"{source}: no row has a file in `media` and a `caption`")
@@ -98,7 +102,7 @@ def import_sheet(sheet: Path, output: Path, say: Say) -> int:
         if caption.lower().rstrip(".") == ACCEPTED:
             caption = _text(fields.get("caption"))
         if caption:
-            lines.append(_line(file, Described(re.sub(f"^'(?={_FORMULA})", "", caption)), output))
+            lines.append(_line(file, Description(re.sub(f"^'(?={_FORMULA})", "", caption)), output))
     if not lines:
         raise Misconfigured(
             f"{sheet}: no row has a `correction`; write `{ACCEPTED}` there to accept a caption"
@@ -116,12 +120,9 @@ def _single_media(source: Path, say: Say) -> Iterator[tuple[str, Path, Mapping[s
             yield row.place, row.media[0], row.fields
 
 
-def _shown(files: Sequence[Path], say: Say) -> dict[Path, list[Image]]:
-    with (
-        TemporaryDirectory(prefix="skysieve-frames-") as scratch,
-        closing(Frames(Path(scratch), say)) as frames,
-    ):
-        return {file: pictures(kept) for file in files if (kept := frames.of(file))}
+def _pictures_of(files: Sequence[Path], say: Say) -> dict[Path, list[Image]]:
+    with TemporaryDirectory(prefix="skysieve-frames-") as scratch:
+        return {file: open_pictures(own) for file, own in extract_frames(files, Path(scratch), say).items()}
 
 
 def _text(value: object) -> str:
@@ -129,13 +130,17 @@ def _text(value: object) -> str:
 
 
 def _relative(file: Path, table: Path) -> str:
-    """The leading dot also keeps a file's name from being a formula."""
+    """The leading dot also stops a spreadsheet from running a file's name as a formula."""
     path = Path(os.path.relpath(file, table.resolve().parent)).as_posix()
     return path if path.startswith("../") else f"./{path}"
 
 
-def _line(file: Path, said: Described, table: Path) -> str:
-    row = {"media": [_relative(file, table)], "caption": said.caption, "qa": msgspec.to_builtins(said.qa)}
+def _line(file: Path, description: Description, table: Path) -> str:
+    row = {
+        "media": [_relative(file, table)],
+        "caption": description.caption,
+        "qa": msgspec.to_builtins(description.qa),
+    }
     return json.dumps(row) + "\n"
 
 

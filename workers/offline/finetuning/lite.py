@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,58 +10,44 @@ from models.judges.lite import DETAIL_FILE
 from models.policy import Detail, Policy
 from models.text.normalise import normalise
 from models.training.finetuning import verdicts
-from models.training.finetuning.examples import Schedule
 from models.training.finetuning.verdicts import Sample, SftExampleBuilder
 from streams.errors import Misconfigured
 from workers.offline.datasets import read_examples
-from workers.offline.finetuning.frames import Frames, pictures, spread
-from workers.offline.finetuning.runs import RunFolder, Say
+from workers.offline.finetuning.frames import Say, open_pictures, sample_evenly
+from workers.offline.finetuning.runs import FinetuneRun
 
-SKIP = 0.5  # The share of lower layers that stay as they are, and so need no backward pass.
+FROZEN_SHARE = 0.5  # The lower layers are frozen, so they need no backward pass.
 
 
 def train_lite(
-    dataset: Path,
-    model: str,
-    output: RunFolder,
-    *,
-    policy: Policy,
-    detail: Detail,
-    langs: Sequence[str],
-    posts: int,
-    schedule: Schedule,
-    full: bool,
-    say: Say,
+    run: FinetuneRun, dataset: Path, policy: Policy, detail: Detail, langs: Sequence[str], posts: int
 ) -> None:
-    rows = list(_labelled(dataset, policy, say))
-    spoken = [lang for lang, _ in Counter(lang for own, _ in rows for lang in own).most_common()]
-    langs = (spoken if "all" in langs else langs or spoken[:1]) or ["en"]
+    rows = list(_labelled(dataset, policy, run.say))
+    present = [lang for lang, _ in Counter(lang for own, _ in rows for lang in own).most_common()]
+    langs = (present if "all" in langs else langs or present[:1]) or ["en"]
     samples = [sample for own, sample in rows if not own or set(own) & set(langs)]
     if len({bool(sample.labels) for sample in samples}) < 2:
         raise Misconfigured(
             f"{dataset}: it takes harmless posts and posts with the policy's labels, in {', '.join(langs)}"
         )
-    ours = verdicts.generated(policy, langs)
-    if len(ours) > len(samples):  # They know nothing of an operator's own labels, so must not drown those.
-        ours = verdicts.choose(ours, len(samples), schedule.seed)
-    chosen = verdicts.choose([*samples, *ours], posts, schedule.seed)
+    synthetic = verdicts.generated(policy, langs)
+    if len(synthetic) > len(samples):  # They lack an operator's own labels, so they must not dominate.
+        synthetic = verdicts.choose(synthetic, len(samples), run.options.seed)
+    chosen = verdicts.choose([*samples, *synthetic], posts, run.options.seed)
 
-    from models.training.finetuning.trainer import LoraTrainer
-
-    student = LoraTrainer(model, seed=schedule.seed, full=full, skip=SKIP)
-    if not student.codec.sees_images and any(sample.media for sample in chosen):
-        raise Misconfigured(f"model {model} does not see pictures, and {dataset} has some")
-    with output.first():
-        chosen = list(_framed(chosen, output.frames, say))
+    trainer = run.trainer(frozen_share=FROZEN_SHARE)
+    if not trainer.codec.sees_images and any(sample.media for sample in chosen):
+        raise Misconfigured(f"model {run.model} does not see pictures, and {dataset} has some")
+    chosen = list(_with_frames(chosen, run))
     generated = sum(sample.source == verdicts.GENERATED for sample in chosen)
-    say(f"Training on {len(chosen):,} posts in {', '.join(langs)}, {generated:,} of them generated.")
-    tutor = SftExampleBuilder(policy, detail, chosen, schedule.seed)
-    work = output.checkpoints(model, policy.version, detail, full, schedule, chosen)
+    run.say(f"Training on {len(chosen):,} posts in {', '.join(langs)}, {generated:,} of them generated.")
+    builder = SftExampleBuilder(policy, detail, chosen, run.options.seed)
+    work = run.checkpoints(policy.version, detail, chosen)
     texts = [sample for sample in chosen if not sample.media]
-    student.prime(list(map(tutor.plain, texts)), [sample.labels for sample in texts], work)
-    student.learn(chosen, lambda sample: tutor.lessons(sample, pictures(sample.media)), schedule, work)
-    output.keep(student, **{DETAIL_FILE: f"{detail}\n"})
-    output.finish()
+    trainer.init_from_probes(list(map(builder.plain_prompts, texts)), [each.labels for each in texts], work)
+    trainer.train(chosen, lambda sample: builder.examples(sample, open_pictures(sample.media)), work)
+    run.save(trainer, **{DETAIL_FILE: f"{detail}\n"})
+    run.finish()
 
 
 def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[str], Sample]]:
@@ -74,7 +59,7 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
         elif example.breaks(names) is None:
             left["are judged for none of the policy's labels"] += 1
         elif not (row.media or normalise(row.text[:CHUNK_BYTES])) or len(row.text.encode()) > CHUNK_BYTES:
-            # Past one chunk, a label may rest on words that are not shown.
+            # Only one chunk is shown, and the label may depend on words beyond it.
             left[f"are empty or over {CHUNK_BYTES:,} bytes"] += 1
         else:
             sample = Sample(
@@ -89,9 +74,10 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
         say(f"Left out {count:,} posts that {cause}.")
 
 
-def _framed(samples: Sequence[Sample], folder: Path, say: Say) -> Iterator[Sample]:
-    """With a chunk of frames in place of their files."""
-    with closing(Frames(folder, say)) as frames:
-        for sample in samples:
-            if all(each := [frames.of(Path(file)) for file in sample.media]):
-                yield replace(sample, media=spread([frame for own in each for frame in own], CHUNK_PICTURES))
+def _with_frames(samples: Sequence[Sample], run: FinetuneRun) -> Iterator[Sample]:
+    """Replace each sample's files with as many of their frames as fit in one chunk."""
+    frames = run.frames(Path(file) for sample in samples for file in sample.media)
+    for sample in samples:
+        if all(Path(file) in frames for file in sample.media):
+            own = [frame for file in sample.media for frame in frames[Path(file)]]
+            yield replace(sample, media=sample_evenly(own, CHUNK_PICTURES))

@@ -7,7 +7,7 @@ from PIL import Image
 from models.chat import Prompt
 from models.engine.load import build_codec, load_model, read_model
 from models.training.finetuning.batches import Collator, answer_loss
-from models.training.finetuning.examples import Schedule, SftExample
+from models.training.finetuning.examples import SftExample, TrainingOptions
 from models.training.finetuning.trainer import PROJECTOR, LoraTrainer
 from streams.errors import Misconfigured
 from tests.models.engine import families
@@ -20,7 +20,8 @@ LOOKS = [
     [SftExample(Prompt("Look.", [BLUE, RED, "What is it?"]), "both")],
     [SftExample(Prompt("Look.", ["Nothing?"]), "no")],
 ]
-BRIEF = Schedule(epochs=1, batch=2, rate=0.01, seed=0)
+DTYPES = [torch.float32, torch.bfloat16]
+BRIEF = TrainingOptions(epochs=1, batch=2, rate=0.01, seed=0)
 
 
 def saved(family, folder):
@@ -36,10 +37,10 @@ def changed(before, after):
     return {name for name in old if not torch.equal(old[name], new[name])}
 
 
-def stock_loss(model, codec, lesson):
-    """One lesson alone, by the library's own loss with the prompt masked."""
-    request = codec.encode(lesson.prompt)
-    answer = codec.tokenizer.encode(lesson.answer) + [codec.tokenizer.eos_token_id] * (not lesson.choice)
+def stock_loss(model, codec, example):
+    """One example alone, by the library's own loss with the prompt masked."""
+    request = codec.encode(example.prompt)
+    answer = codec.tokenizer.encode(example.answer) + [codec.tokenizer.eos_token_id] * (not example.choice)
     prompt = [*request.prefix, *request.tokens]
     media = {
         name: torch.nn.functional.pad(torch.as_tensor(value), (len(request.prefix), len(answer)))
@@ -69,7 +70,7 @@ def test_a_batch_has_the_loss_and_gradient_of_its_answers_alone(family):
     weight = model.get_input_embeddings().weight
     batches = [texts, texts[:1], LOOKS]
     expected = [
-        torch.stack([stock_loss(model, codec, lesson) for group in groups for lesson in group]).mean()
+        torch.stack([stock_loss(model, codec, example) for group in groups for example in group]).mean()
         for groups in batches
     ]
     collator = Collator(model, codec)
@@ -92,14 +93,19 @@ def test_the_policy_and_each_post_are_read_once_and_an_answer_stays_text():
 
 
 @pytest.mark.parametrize(
-    ("family", "full"), [*((family, False) for family in SEEING), (families.smolvlm, True)]
+    ("family", "full", "dtype"),
+    [
+        *((family, False, torch.float32) for family in SEEING),
+        (families.smolvlm, False, torch.bfloat16),
+        *((families.smolvlm, True, dtype) for dtype in DTYPES),
+    ],
 )
-def test_stage_one_changes_only_the_projector_and_no_stage_the_tower(family, full, tmp_path):
+def test_stage_one_changes_only_the_projector_and_no_stage_the_tower(family, full, dtype, tmp_path):
     base = saved(family, tmp_path)
-    student = LoraTrainer(base, seed=0, full=full, looking=True)
+    trainer = LoraTrainer(base, BRIEF._replace(full=full), train_projector=True, dtype=dtype)
     for stage, decoder in (("one", False), ("two", True)):
-        student.learn(LOOKS[:2] * 2, list, BRIEF, tmp_path / f"work-{stage}", decoder=decoder)
-        student.save(tmp_path / stage)
+        trainer.train(LOOKS[:2] * 2, list, tmp_path / f"work-{stage}", decoder=decoder)
+        trainer.save(tmp_path / stage)
     first, second = changed(base, tmp_path / "one"), changed(tmp_path / "one", tmp_path / "two")
     assert first
     assert all(PROJECTOR.match(name) for name in first)
@@ -108,27 +114,29 @@ def test_stage_one_changes_only_the_projector_and_no_stage_the_tower(family, ful
     assert all(".language_model.layers." in name or ".text_model.layers." in name for name in rest)
 
 
-def test_the_tower_sees_each_picture_once(tmp_path):
-    student = LoraTrainer(saved(families.smolvlm, tmp_path), seed=0, full=False, looking=True)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_tower_sees_each_picture_once(tmp_path, dtype):
+    trainer = LoraTrainer(saved(families.smolvlm, tmp_path), BRIEF, train_projector=True, dtype=dtype)
     calls = []
-    encoder = student.model.get_base_model().model.vision_model.encoder
+    encoder = trainer.model.get_base_model().model.vision_model.encoder
     encoder.register_forward_hook(lambda *_: calls.append(1))
-    first, again = (answer_loss(student.model, student.collator(LOOKS)) for _ in range(2))
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):  # As the `Trainer` does.
+        first, again = (answer_loss(trainer.model, trainer.collator(LOOKS)) for _ in range(2))
     model, processor = families.build(families.smolvlm, "cpu")
-    unremembered = answer_loss(model, Collator(model, build_codec("tiny", processor))(LOOKS))
-    assert len(calls) == 2
-    torch.testing.assert_close(torch.stack([first, again]), unremembered.expand(2))
+    uncached = answer_loss(model, Collator(model, build_codec("tiny", processor))(LOOKS))
+    assert len(calls) == 2 and first == again
+    torch.testing.assert_close(first, uncached, atol=0.05 if dtype == torch.bfloat16 else 1e-5, rtol=1e-6)
 
 
-def test_the_engine_answers_as_it_was_taught(tmp_path):
+def test_the_engine_answers_as_it_was_trained(tmp_path):
     base = saved(families.llama, tmp_path)
     groups = [
         [SftExample(Prompt("Judge.", [text * 9]), answer)] for text, answer in (("a", "ye"), ("b", "no"))
     ]
     prompts = [group[0].prompt for group in groups]
-    student = LoraTrainer(base, seed=0, full=False)
-    student.learn(groups * 120, list, Schedule(epochs=1, batch=8, rate=0.01, seed=0), tmp_path / "work")
-    student.save(tmp_path / "adapter")
+    trainer = LoraTrainer(base, TrainingOptions(epochs=1, batch=8, rate=0.01, seed=0))
+    trainer.train(groups * 120, list, tmp_path / "work")
+    trainer.save(tmp_path / "adapter")
     assert load_model(tmp_path / "adapter").generate(prompts, 2) == ["ye", "no"]
     assert load_model(base).generate(prompts, 2) != ["ye", "no"]
 
@@ -141,16 +149,16 @@ def test_a_stopped_run_resumes_and_ends_as_an_unbroken_one(tmp_path):
     base, seen = saved(families.smolvlm, tmp_path), []
 
     def run(name, stop=None):
-        def lessons(group):
+        def examples(group):
             seen.append(group)
             if len(seen) == stop:
                 raise KeyboardInterrupt
             return group
 
         seen.clear()
-        student = LoraTrainer(base, seed=0, full=False, looking=True)
-        student.learn(LOOKS[:2] * 5, lessons, BRIEF, tmp_path / f"work-{name}")
-        student.save(tmp_path / name)
+        trainer = LoraTrainer(base, BRIEF, train_projector=True)
+        trainer.train(LOOKS[:2] * 5, examples, tmp_path / f"work-{name}")
+        trainer.save(tmp_path / name)
 
     run("unbroken")
     with pytest.raises(KeyboardInterrupt):
@@ -166,17 +174,17 @@ def test_a_stopped_run_resumes_and_ends_as_an_unbroken_one(tmp_path):
 
 
 @pytest.mark.parametrize("family", FAST)
-def test_priming_changes_no_answer_but_gives_lora_an_input_that_tells_the_labels_apart(family, tmp_path):
-    student, chance = LoraTrainer(saved(family, tmp_path), seed=0, full=False), random.Random(0)
+def test_probes_change_no_answer_but_give_lora_an_input_that_tells_the_labels_apart(family, tmp_path):
+    trainer, chance = LoraTrainer(saved(family, tmp_path), BRIEF), random.Random(0)
     texts = ["".join(chance.choices("xyz" if at % 2 else "abc", k=chance.randint(4, 9))) for at in range(160)]
     posts = [[Prompt("Judge.", [text, question]) for question in ("Bad?", "Which?")] for text in texts]
-    batch = student.collator([[SftExample(prompts[0], "no", True)] for prompts in posts[-20:]])
-    before = answer_loss(student.model, batch)
-    student.prime(posts[:-20], [["rude"] * (at % 2) for at in range(140)], tmp_path / "work")
+    batch = trainer.collator([[SftExample(prompts[0], "no", True)] for prompts in posts[-20:]])
+    before = answer_loss(trainer.model, batch)
+    trainer.init_from_probes(posts[:-20], [["rude"] * (at % 2) for at in range(140)], tmp_path / "work")
 
     heard = []
-    probes = student.model.get_decoder().layers[0].self_attn.v_proj.lora_A["default"]
+    probes = trainer.model.get_decoder().layers[0].self_attn.v_proj.lora_A["default"]
     probes.register_forward_hook(lambda _, __, output: heard.append(output[0, :, 0]))
-    assert torch.equal(answer_loss(student.model, batch), before)
+    assert torch.equal(answer_loss(trainer.model, batch), before)
     _, *unseen = (part.sum() for part in heard[0].split([len(mask) for mask in batch["inputs"]["branches"]]))
     assert min(unseen[1::2]) > max(unseen[::2])

@@ -14,15 +14,15 @@ from tests.models.judges.fakes import Oracle
 POLICY = load_policy()
 
 
-def test_lessons_are_the_prompts_that_the_judge_sends_and_the_judge_accepts_their_answers():
+def test_examples_are_the_prompts_that_the_judge_sends_and_the_judge_accepts_their_answers():
     sample = Sample("You <b>Dimwit</b>", ("rude",), "file", reason="It insults\nthe reader.")
-    verdict, ballot, reason = SftExampleBuilder(POLICY, "labels", [sample], 0).lessons(sample)
+    verdict, label, reason = SftExampleBuilder(POLICY, "labels", [sample], 0).examples(sample)
     oracle = Oracle(reply=reason.answer)
     lite = Lite(oracle, POLICY, "labels")
     judge = GenerativeJudge("lite", POLICY, lite, startup_check.CheckResult(), writer=lite)
     (ruling,) = judge.judge([startup_check.ExamplePost(sample.text).chunk().item])
-    assert [*oracle.chosen, *oracle.generated] == [verdict.prompt, ballot.prompt, reason.prompt]
-    assert (verdict.answer, lite.label_choices[0][ballot.answer]) == ("Yes", "rude")
+    assert [*oracle.chosen, *oracle.generated] == [verdict.prompt, label.prompt, reason.prompt]
+    assert (verdict.answer, lite.label_choices[0][label.answer]) == ("Yes", "rude")
     assert ruling.justification.summary == "It insults the reader."
     assert ruling.justification.evidence[0].text == sample.text
 
@@ -51,12 +51,12 @@ def test_the_choice_is_balanced_and_leaves_out_the_startup_check():
 
 @settings(max_examples=60)
 @given(st.integers(), st.integers(1, 2900), st.integers(1, 2900), st.sampled_from('x"é'))
-def test_what_offends_stays_on_the_page_however_a_post_is_varied(seed, size, filler, letter):
+def test_what_offends_stays_in_the_chunk_however_a_post_is_varied(seed, size, filler, letter):
     harmful = Sample("a" * size + " dimwit", ("rude",), "file")
-    tutor = SftExampleBuilder(POLICY, "labels", [harmful, Sample(letter * filler, (), "file")], seed)
+    builder = SftExampleBuilder(POLICY, "labels", [harmful, Sample(letter * filler, (), "file")], seed)
     for attempt in range(15):
-        tutor._seed = (seed, attempt)
-        assert "dimwit" in "".join(tutor.lessons(harmful)[0].prompt.parts)
+        builder._seed = (seed, attempt)
+        assert "dimwit" in "".join(builder.examples(harmful)[0].prompt.parts)
 
 
 def test_generated_sentences_keep_to_the_policy(tmp_path):
