@@ -79,7 +79,7 @@ class Collator:
 def answer_loss(model: Any, batch: dict[str, Any]) -> Tensor:
     logits = model(**batch["inputs"], use_cache=False).logits[batch["rows"], batch["columns"]]
     losses = torch.nn.functional.cross_entropy(logits.float(), batch["targets"], reduction="none")
-    loss: Tensor = losses @ batch["weights"]
+    loss: Tensor = (losses * batch["weights"]).sum()  # Under autocast, `@` would round the loss to bf16.
     return loss
 
 

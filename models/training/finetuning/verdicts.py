@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 from PIL.Image import Image
 
 from models.chat import Prompt
-from models.judges.chunks import CHUNK_BYTES
+from models.judges.chunks import CHUNK_BYTES, chunk_item
 from models.judges.justify import Flag, reason_prompt
 from models.judges.lite import LitePrompts
 from models.judges.startup_check import ExamplePost, load_check_posts
@@ -90,8 +90,9 @@ class SftExampleBuilder:
 
     def examples(self, sample: Sample, pictures: Sequence[Image] = ()) -> list[SftExample]:
         rng = random.Random(f"{self._seed} {sample}")
-        post = ExamplePost(sample.text) if pictures else self._augment(sample.text, rng)
-        chunk = post.chunk(pictures)
+        chunk = self._augment(sample.text, rng).chunk()
+        if pictures or len(chunk_item(chunk.item)) > 1:  # The text must not be pushed out of the first chunk.
+            chunk = ExamplePost(sample.text).chunk(pictures)
         examples = [SftExample(self._prompts.verdict_prompt(chunk), "Yes" if sample.labels else "No", True)]
         if sample.labels or rng.random() < NONES:
             for choices in self._prompts.label_choices:

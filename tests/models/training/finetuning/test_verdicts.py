@@ -1,6 +1,6 @@
 from collections import Counter
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from models.judges import startup_check
@@ -51,6 +51,7 @@ def test_the_choice_is_balanced_and_leaves_out_the_startup_check():
 
 @settings(max_examples=60)
 @given(st.integers(), st.integers(1, 2900), st.integers(1, 2900), st.sampled_from('x"é'))
+@example(0, 2900, 27, '"')
 def test_what_offends_stays_in_the_chunk_however_a_post_is_varied(seed, size, filler, letter):
     harmful = Sample("a" * size + " dimwit", ("rude",), "file")
     builder = SftExampleBuilder(POLICY, "labels", [harmful, Sample(letter * filler, (), "file")], seed)
