@@ -1,7 +1,7 @@
 """Every event that travels on a topic, and the parts they are made of."""
 
 from hashlib import blake2b
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -10,6 +10,25 @@ Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
 StageName = Literal["risk", "lite", "rag", "trend", "human"]
 Medium = Literal["text", "media"]
 EvidenceKind = Literal["text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent"]
+
+
+class KindTraits(NamedTuple):
+    """How judges treat one kind of evidence."""
+
+    in_prompt: str  # Its name for a generative model,
+    in_summary: str  # and in a decision's summary.
+    by_author: bool = True  # If false, a model wrote it, so the classifier never labels a post for it.
+    from_media: bool = False  # A post can have many such passages, each a chance of a false alarm.
+
+
+# Every kind that is found in a post. The others only explain a decision.
+EVIDENCE_KINDS: dict[EvidenceKind, KindTraits] = {
+    "text": KindTraits("Text", "The text"),
+    "caption": KindTraits("Description", "The description of the media", by_author=False),
+    "ocr": KindTraits("Text shown", "Text shown", from_media=True),
+    "speech": KindTraits("Speech", "Speech", from_media=True),
+    "frame": KindTraits("Picture", "A picture", from_media=True),
+}
 
 # Above Bluesky's 20 images and 300 MB.
 MAX_MEDIA = 32

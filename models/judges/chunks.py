@@ -16,7 +16,7 @@ from PIL.Image import Image
 from models.chat import fit_picture
 from models.judges.base import Item
 from models.text.normalise import normalise
-from streams.events import Evidence, Frame
+from streams.events import EVIDENCE_KINDS, Evidence, Frame
 
 # Sizes are in bytes of UTF-8, which follow token counts across scripts better than characters do.
 CHUNK_BYTES = 3000
@@ -26,7 +26,6 @@ MAX_CHUNKS = 200
 CHUNK_PICTURES = 8
 VIDEO_FRAMES = 8  # The most that are shown of one video. All of them were screened, and read by OCR.
 
-_KINDS = {"text": "Text", "caption": "Description", "ocr": "Text shown", "speech": "Speech"}
 _NO_ANGLE_BRACKETS = str.maketrans("<>＜＞", "‹›‹›")
 
 # The log-probability of each label that a model names.
@@ -42,7 +41,7 @@ class Span(NamedTuple):
 
     def line(self) -> str:
         media = "" if self.passage.media is None else f" (attachment {self.passage.media + 1})"
-        return f"{_KINDS.get(self.passage.kind, 'Text')}{media}: {quoted(self.text)}\n"
+        return f"{EVIDENCE_KINDS[self.passage.kind].in_prompt}{media}: {quoted(self.text)}\n"
 
     def evidence(self, start: int = 0, length: int | None = None) -> Evidence:
         """All or part of the span, as its author wrote it before normalising."""

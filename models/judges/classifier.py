@@ -15,19 +15,11 @@ from models.judges.base import Item
 from models.judges.ruling import Finding, build_ruling
 from models.policy import Policy, load_policy
 from models.text.language import post_languages
-from streams.events import Evidence, Justification, Post, Ruling
+from streams.events import EVIDENCE_KINDS, Evidence, Justification, Post, Ruling
 
 # Set on real Bluesky posts: see docs/quality.md.
 VIOLATION = 0.7
 REVIEW = 0.35
-
-_PLACES = {
-    "text": "The text",
-    "caption": "The description of the media",
-    "ocr": "Text shown",
-    "speech": "Speech",
-    "frame": "A picture",
-}
 
 
 class ClassifierJudge:
@@ -89,13 +81,11 @@ class ClassifierJudge:
     def _in_text(self, passages: list[Evidence], scores: list[Scores]) -> Iterator[Finding]:
         # Each passage read from media is one more chance of a false alarm, so the odds that a label needs
         # grow with their number. OCR yields main and peripheral text for each picture, so halve the count.
-        chances = len({passage.text for passage in passages if passage.kind in ("ocr", "speech")}) // 2
+        chances = len({passage.text for passage in passages if EVIDENCE_KINDS[passage.kind].from_media}) // 2
         for passage, scored in zip(passages, scores, strict=True):
+            kind = EVIDENCE_KINDS[passage.kind]
             for label, score in self._suspected(scored.by_label):
-                # A caption can only raise a suspicion, as its words are a model's and not the author's.
-                certain = passage.kind != "caption" and _certain(
-                    score, 1 if passage.kind == "text" else chances
-                )
+                certain = kind.by_author and _certain(score, chances if kind.from_media else 1)
                 quote = replace(passage, text=self._scorer.quote(passage.text, scored, label))
                 yield self._finding(label, probability(score.logit), certain, quote)
 
@@ -117,7 +107,7 @@ class ClassifierJudge:
 
     def _finding(self, label: str, score: float, certain: bool, evidence: Evidence) -> Finding:
         alt_text = evidence.kind == "text" and evidence.media is not None
-        place = "The alt text" if alt_text else _PLACES[evidence.kind]
+        place = "The alt text" if alt_text else EVIDENCE_KINDS[evidence.kind].in_summary
         if evidence.at_s is not None:
             place += " at {}:{:02}".format(*divmod(int(evidence.at_s), 60))
         definition = self._policy.labels[label].definition.strip().rstrip(".")

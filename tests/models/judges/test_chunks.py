@@ -1,3 +1,5 @@
+from typing import get_args
+
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -6,7 +8,7 @@ from PIL import Image
 from models.judges.base import Item
 from models.judges.chunks import CHUNK_BYTES, chunk_item
 from models.text.normalise import normalise
-from streams.events import Evidence, Frame, Media
+from streams.events import EVIDENCE_KINDS, Evidence, EvidenceKind, Frame, Media
 from tests.models.judges.fakes import embedding
 from tests.support import make_post
 
@@ -55,6 +57,14 @@ def test_evidence_is_the_authors_own_spelling(text, data):
             found = span.evidence(start, length).text
             assert found in text
             assert span.text[start : start + length].strip() in normalise(found)
+
+
+def test_every_kind_of_evidence_in_a_post_has_a_row_that_names_it_in_prompts():
+    assert EVIDENCE_KINDS.keys() == set(get_args(EvidenceKind)) - {"precedent", "trend", "error", "urgent"}
+    for kind, traits in EVIDENCE_KINDS.items():
+        media = Media(kind="image", words=(Evidence(kind=kind, text="hello"),))
+        [chunk] = chunk_item(Item(make_post("", media=(media,))))
+        assert f'{traits.in_prompt} (attachment 1): "hello"' in "".join(chunk.parts())
 
 
 def shown(media):
