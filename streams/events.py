@@ -74,6 +74,7 @@ class Media(Part, frozen=True, kw_only=True):
     kind: Literal["image", "video"]
     cid: str | None = None  # To be fetched from the author's PDS, or else
     stored: str | None = None  # already in the blob store under this key.
+    did: str | None = None  # The account that holds the blob, if it is not the post's author.
     alt: str = ""
     subtitles: tuple[str, ...] = ()  # CIDs of WebVTT files.
 
@@ -90,6 +91,14 @@ class Media(Part, frozen=True, kw_only=True):
     models: dict[str, str] = {}
 
 
+class CardRecord(Part, frozen=True, kw_only=True):
+    """Another record whose text and pictures a link card shows."""
+
+    uri: str
+    cid: str
+    error: str = "it was not fetched"
+
+
 class Post(Event, frozen=True, kw_only=True):
     """One version of a post, growing as it passes through the pools."""
 
@@ -101,6 +110,8 @@ class Post(Event, frozen=True, kw_only=True):
     origin: str = ""  # The source that it came from.
     fingerprint: str = ""  # For a row of a file: its content, and the set-up that judges it.
     attempt: int = 0  # Raised to have it judged again on purpose.
+    edited: bool = False  # It replaces an earlier version.
+    replayed: bool = False  # An old post that a source sent again. It is judged, but it is no new activity.
 
     text: str = ""
     attached: tuple[str, ...] = ()  # Other words by the author: link cards, unknown fields.
@@ -113,6 +124,7 @@ class Post(Event, frozen=True, kw_only=True):
     root: str | None = None
     quote: str | None = None
     media: tuple[Media, ...] = ()
+    card_records: tuple[CardRecord, ...] = ()  # Still unread. `decode` moves their content into the post.
     error: str | None = None  # Why some or all of the record could not be read.
 
     retries: int = 0  # Of fetching its blobs.
@@ -138,6 +150,7 @@ class Post(Event, frozen=True, kw_only=True):
     def errors(self) -> list[Evidence]:
         """What could not be read. A post with any is never approved."""
         places = [(None, self.error), *((index, media.error) for index, media in enumerate(self.media))]
+        places += [(None, f"a record behind its link card: {each.error}") for each in self.card_records]
         return [Evidence(kind="error", text=error, media=index) for index, error in places if error]
 
 

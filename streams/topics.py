@@ -107,7 +107,7 @@ MEDIA_POOLS = ("uploads", "decode", "retry", "caption", "vision")
 def first_topic(event: Post | Lifecycle | DeadLetter) -> Topic:
     """Where an event from a source starts. Text never queues behind media."""
     if isinstance(event, Post):
-        return MEDIA if event.media else POSTS
+        return MEDIA if event.media or event.card_records else POSTS
     return DEAD_LETTERS if isinstance(event, DeadLetter) else LIFECYCLE
 
 

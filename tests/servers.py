@@ -210,6 +210,8 @@ class Relay(Server):
     place of one connection: an HTTP status, or a list of messages to send before hanging up.
     """
 
+    pds_did = None  # With one, it says that it is a PDS.
+
     def __init__(self, dialect="relay", messages=(), scripts=()):
         super().__init__()
         self.dialect, self.scripts = dialect, list(scripts)
@@ -241,12 +243,26 @@ class Relay(Server):
         seq = next(self._seqs)
         self.log.append((seq, account_message(self.dialect, seq, active, status, did)))
 
+    def resync(self, records, did=AUTHOR, announce=True):
+        """As Jetstream v2 repairs an account: a `#sync`, then each record by its key, all with one rev."""
+        rev = new_tid()
+        if announce:
+            seq = next(self._seqs)
+            self.log.append((seq, _v2_message("sync", seq=seq, did=did, sync={"did": did, "rev": rev})))
+        for rkey, record in records.items():
+            message = json.loads(op_message("v2", seq := next(self._seqs), "create", rkey, record, did))
+            message["payload"]["rev"] = rev
+            self.log.append((seq, json.dumps(message)))
+
     def _op(self, action, uri, record):
         seq, (did, _, rkey) = next(self._seqs), uri.removeprefix("at://").split("/")
         record = post_record(record) if isinstance(record, str) else record
         self.log.append((seq, op_message(self.dialect, seq, action, rkey, record, did)))
 
     async def handle(self, request):
+        if request.path.endswith("describeServer"):
+            self.requests.remove(request.rel_url)
+            return web.json_response({"did": self.pds_did}, status=200 if self.pds_did else 404)
         script = self.scripts.pop(0) if self.scripts else None
         if isinstance(script, int):
             return web.Response(status=script)
@@ -303,6 +319,11 @@ class Pds(Server):
             return self.document(f"did:web:localhost%3A{self.port}")
         if error := self.gone.get(query.get("did") or query.get("repo")):
             return xrpc_error(error)
+        if request.path == "/xrpc/com.atproto.sync.getRepoStatus":
+            return web.json_response({"did": query["did"], "active": True})
+        if request.path == "/xrpc/com.atproto.sync.getRecord":
+            record = self.records.get(f"at://{query['did']}/{query['collection']}/{query['rkey']}")
+            return web.Response(body=_car([encode(record)] if record else []))
         if request.path == "/xrpc/com.atproto.repo.getRecord":
             uri = f"at://{query['repo']}/{query['collection']}/{query['rkey']}"
             if uri not in self.records:

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
+import libipld
 from yarl import URL
 
+from streams.atproto.frames import record_in, split_car
 from streams.atproto.http import (
     Deadline,
     FetchError,
@@ -17,7 +19,7 @@ from streams.atproto.http import (
     TryLater,
 )
 from streams.atproto.identity import MAX_DOCUMENT_BYTES, AccountGone, DidResolver, Identity
-from streams.atproto.record_types import parse_uri
+from streams.atproto.record_types import AT_URI, parse_uri
 from streams.atproto.syntax import cid_text, sha256_of
 from streams.errors import Misconfigured
 from streams.events import Post
@@ -43,14 +45,14 @@ class NetworkClient:
         self._plc_url, self.allow_loopback = URL(plc_url), allow_loopback
 
     async def __aenter__(self) -> Self:
-        self._plc = GuardedHttpClient(guarded=False)  # The operator chose it, and it may be a private mirror.
+        self._own = GuardedHttpClient(guarded=False)  # For the operator's addresses, which may be private.
         self._web = GuardedHttpClient(guarded=True, allow_loopback=self.allow_loopback)
-        self.resolver = DidResolver(self._plc_url, self._plc, self._web)
+        self.resolver = DidResolver(self._plc_url, self._own, self._web)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._web.close()
-        await self._plc.close()
+        await self._own.close()
 
     async def identity(self, did: str) -> Identity:
         """What the DID's document says now. This never answers from the cache."""
@@ -58,7 +60,38 @@ class NetworkClient:
 
     async def plc_data(self, did: str) -> dict[str, Any]:
         """The fields of the DID's last PLC operation, which a new operation has to repeat."""
-        return await self._plc.get_json(self._plc_url / did / "data", MAX_DOCUMENT_BYTES, Deadline(TIMEOUT_S))
+        return await self._own.get_json(self._plc_url / did / "data", MAX_DOCUMENT_BYTES, Deadline(TIMEOUT_S))
+
+    async def server_did(self, origin: URL) -> str | None:
+        """The DID of the PDS at an address that the operator chose. None if it is no PDS."""
+        url = origin / "xrpc/com.atproto.server.describeServer"
+        try:
+            did = (await self._own.get_json(url, MAX_DOCUMENT_BYTES, Deadline(TIMEOUT_S))).get("did")
+        except (HttpStatusError, PermanentError):
+            return None
+        return did if isinstance(did, str) else None
+
+    async def account_status(self, did: str) -> str:
+        """What the account's current PDS says of it: `active`, `deleted`, or else `inactive`."""
+        deadline = Deadline(TIMEOUT_S)
+        try:
+            if not (await self.resolver.resolve(did, deadline)).pds:
+                return "deleted"
+            url = await self.resolver.pds(did, deadline) / "xrpc/com.atproto.sync.getRepoStatus"
+            answer = await self._web.get_json(url.with_query(did=did), MAX_DOCUMENT_BYTES, deadline)
+        except AccountGone:  # The DID itself is tombstoned.
+            return "deleted"
+        except HttpStatusError as error:
+            if error.name == "RepoNotFound":
+                return "deleted"
+            raise
+        return (
+            "active"
+            if answer.get("active")
+            else "deleted"
+            if answer.get("status") == "deleted"
+            else "inactive"
+        )
 
     async def download(self, did: str, cid: str, file: IO[bytes], max_bytes: int, timeout_s: float) -> None:
         """Write the blob to `file`, check it against its CID, and rewind. A failure leaves `file` empty."""
@@ -112,6 +145,22 @@ class NetworkClient:
             return RawRecord(cid_text(answer.get("cid")) or "", answer["value"])
 
         return await self._at_pds(did, request, timeout_s)
+
+    async def pinned_record(self, uri: str, cid: str, timeout_s: float) -> object:
+        """The version of a record that a strong reference names, checked against its CID."""
+        if not ((name := AT_URI.fullmatch(uri)) and sha256_of(cid)):
+            raise PermanentError("the reference is malformed")
+        query = dict(zip(("did", "collection", "rkey"), name.groups(), strict=True))
+
+        async def request(pds: URL, deadline: Deadline) -> object:
+            url, car = (pds / "xrpc/com.atproto.sync.getRecord").with_query(query), bytearray()
+            await self._web.get(url, car.extend, MAX_RECORD_BYTES, deadline)
+            try:
+                return record_in(dict(split_car(bytes(car))), libipld.decode_multibase(cid)[1])
+            except (ValueError, RecursionError) as error:
+                raise PermanentError("the PDS does not have that version") from error
+
+        return await self._at_pds(query["did"], request, timeout_s)
 
     async def _at_pds(
         self, did: str, request: Callable[[URL, Deadline], Awaitable[T]], timeout_s: float

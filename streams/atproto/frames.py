@@ -16,12 +16,13 @@ from streams.atproto.record_types import RECORD_TYPES, parse_uri
 from streams.atproto.records import storable
 from streams.atproto.syntax import DID, TID, cid_text, tid
 from streams.events import Account, DeadLetter, Delete, Edit, Post, digest
+from streams.times import DAY_S
 
 SourceEvent = Post | Edit | Delete | Account | DeadLetter
 
 MAX_FRAME_BYTES = 5_000_000  # The protocol's cap, and the most that a dead letter keeps.
 MAX_OPS = 256  # The protocol allows 200.
-CLOCK_SKEW_S = 300
+MAX_CLOCK_ERROR_S = DAY_S  # A time that is further ahead of our clock is not believed.
 
 _PATHS = tuple(f"{collection}/" for collection in RECORD_TYPES)
 _CID_BYTES = 36
@@ -36,6 +37,7 @@ class StreamFrame:
         self.events: list[SourceEvent] = []
         self.cursor: int | None = None
         self.error: str | None = None
+        self.resync: tuple[str, str] | None = None  # The DID and rev of a Jetstream `#sync`.
         self._origin, self._payload = origin, payload
         self._time: object = None
         self._posts_by_cid: dict[str, Post] = {}
@@ -46,14 +48,13 @@ class StreamFrame:
 
     @property
     def sent_at(self) -> float:
-        """When the server says that it happened, but never later than now."""
-        now = time.time()
+        """When the server says that it happened, or now if that is missing or cannot be true."""
+        now, sent = time.time(), self._time
         try:
-            if isinstance(self._time, int):
-                return min(self._time / 1e6, now)
-            return min(datetime.fromisoformat(str(self._time)).timestamp(), now)
+            moment = sent / 1e6 if isinstance(sent, int) else datetime.fromisoformat(str(sent)).timestamp()
         except (ValueError, OverflowError):
             return now
+        return moment if moment <= now + MAX_CLOCK_ERROR_S else now
 
     def read_relay(self, payload: bytes) -> None:
         header, body = libipld.decode_dag_cbor_multi(payload)
@@ -87,6 +88,8 @@ class StreamFrame:
                 self._json_commit(event["did"], event)
             elif event["$type"].endswith("#account"):
                 self._account(event["did"], event["account"])
+            elif event["$type"].endswith("#sync"):
+                self.resync = str(event["did"]), str(event["sync"]["rev"])
             elif event["$type"].endswith("#info"):
                 self._info(event)
 
@@ -102,9 +105,9 @@ class StreamFrame:
         # Nine commits in ten have no post. Their blocks, which are most of the bytes, are never decoded.
         ops = [op for op in commit.get("ops") or () if op["path"].startswith(_PATHS)]
         if ops:
-            blocks = dict(_blocks(commit.get("blocks") or b""))
+            blocks = dict(split_car(commit.get("blocks") or b""))
             for op in ops[:MAX_OPS]:
-                record = partial(_record_in, blocks, op.get("cid"))
+                record = partial(record_in, blocks, op.get("cid"))
                 self._op(
                     commit["repo"], op["path"], op.get("action"), op.get("cid"), commit.get("rev"), record
                 )
@@ -125,7 +128,7 @@ class StreamFrame:
         if not (name := parse_uri(uri)):
             return self._dead_letter(ValueError("the post's DID or record key is malformed"))
         # A rev that is malformed or far ahead would outrank every later edit and delete.
-        if not (isinstance(rev, str) and TID.fullmatch(rev) and rev <= tid(now + CLOCK_SKEW_S)):
+        if not (isinstance(rev, str) and TID.fullmatch(rev) and rev <= tid(now + MAX_CLOCK_ERROR_S)):
             rev = tid(self.sent_at)
         if action == "delete":
             return self.events.append(Delete(uri=uri, did=did, rev=rev))
@@ -143,7 +146,7 @@ class StreamFrame:
                 self._posts_by_cid[post.cid] = replace(
                     post, error=f"The record could not be decoded ({_describe(error)})."
                 )
-        return self.events.append(replace(self._posts_by_cid[post.cid], uri=uri))
+        return self.events.append(replace(self._posts_by_cid[post.cid], uri=uri, edited=action == "update"))
 
     def _account(self, did: str, account: Any) -> None:
         active, status = account["active"], account.get("status")
@@ -175,7 +178,7 @@ def _from_json(payload: bytes) -> Any:
     return json.loads(payload.decode(errors="replace"))
 
 
-def _blocks(car: bytes) -> Iterator[tuple[bytes, bytes]]:
+def split_car(car: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Split a CAR file into undecoded (CID, block) pairs. libipld's reader fails on any one bad block."""
     start = length = shift = 0
     while start < len(car) and shift < 64:
@@ -188,7 +191,8 @@ def _blocks(car: bytes) -> Iterator[tuple[bytes, bytes]]:
             start, length, shift = start + length, 0, 0
 
 
-def _record_in(blocks: dict[bytes, bytes], cid: bytes) -> object:
+def record_in(blocks: dict[bytes, bytes], cid: bytes) -> object:
+    """Decode the block with this CID, after checking its hash."""
     if cid not in blocks:
         raise ValueError("the commit does not carry the record")
     if sha256(blocks[cid]).digest() != cid[4:]:

@@ -21,7 +21,7 @@ class RecordType(NamedTuple):
 POSTS = "app.bsky.feed.post"
 RECORD_TYPES = {POSTS: RecordType(read_post, "https://bsky.app/profile/{did}/post/{rkey}")}
 
-_URI = re.compile(rf"at://({DID.pattern})/([\w.-]+)/([\w.:~-]{{1,512}})", re.ASCII)
+AT_URI = re.compile(rf"at://({DID.pattern})/([\w.-]+)/([\w.:~-]{{1,512}})", re.ASCII)
 
 
 class RecordUri(NamedTuple):
@@ -40,7 +40,7 @@ class RecordUri(NamedTuple):
 
 def parse_uri(uri: str) -> RecordUri | None:
     """None unless it is a well-formed `at://` URI of a record type in the table."""
-    match = _URI.fullmatch(uri)
+    match = AT_URI.fullmatch(uri)
     return RecordUri(*match.groups()) if match and match[2] in RECORD_TYPES else None
 
 

@@ -8,10 +8,11 @@ from typing import Literal
 import structlog
 from msgspec.structs import replace
 
-from streams.atproto.syntax import cid_text
-from streams.events import MAX_MEDIA, Media, Post
+from streams.atproto.syntax import cid_text, did_of
+from streams.events import MAX_MEDIA, CardRecord, Media, Post
 
 MAX_SUBTITLES = 32  # The lexicon allows 20.
+MAX_CARD_RECORDS = 8  # A link card shows two: a document and its publication.
 MAX_VALUES = 10_000  # Of every type, at every depth. A full gallery has about 300.
 MAX_CHARACTERS = 100_000  # In the whole record. Its text holds 3,000 bytes.
 
@@ -40,7 +41,9 @@ def read_post(post: Post, record: object) -> Post:
     features = [
         feature for facet in _items(record.get("facets")) for feature in _items(_at(facet, "features"))
     ]
-    labels = _items(_at(record, "labels", "values"))
+    # The AppView ignores self-labels that lack this type.
+    typed = _at(record, "labels", "$type") == "com.atproto.label.defs#selfLabels"
+    labels = _items(_at(record, "labels", "values")) if typed else []
     return replace(
         post,
         text=text,
@@ -56,7 +59,25 @@ def read_post(post: Post, record: object) -> Post:
         root=reader.text(_at(record, "reply", "root", "uri")) or None,
         quote=reader.text(reader.quote) or None,
         media=tuple(reader.media),
+        card_records=tuple(reader.card_records),
         error=reader.error,  # Last, since reading any field may set it.
+    )
+
+
+def read_card_record(post: Post, ref: CardRecord, record: object) -> Post:
+    """Add what a link card shows of a `site.standard` document or publication, and mark `ref` as read."""
+    reader = _RecordReader()
+    texts = reader.strings(_at(record, name) for name in ("title", "name", "description"))
+    for blob in filter(None, (_at(record, "coverImage"), _at(record, "icon"))):
+        reader.add_media("image", blob)
+    known = {media.cid for media in post.media}
+    pictures = [replace(media, did=did_of(ref.uri)) for media in reader.media if media.cid not in known]
+    return replace(
+        post,
+        attached=tuple(dict.fromkeys((*post.attached, *texts))),
+        media=(*post.media, *pictures),
+        card_records=tuple(each for each in post.card_records if each != ref),
+        error=post.error or reader.error,
     )
 
 
@@ -67,6 +88,7 @@ class _RecordReader:
         self.attached: list[str] = []
         self.links: list[object] = []
         self.media: list[Media] = []
+        self.card_records: list[CardRecord] = []
         self.quote: object = None
         self.error: str | None = None
         self._blobs: set[str | None] = set()
@@ -89,7 +111,7 @@ class _RecordReader:
                 self.error = f"The record has over {MAX_VALUES:,} values; the rest were not read."
                 break
             if (cid := _blob_cid(node)) and cid not in self._blobs:
-                self._add("video" if str(_at(node, "mimeType")).startswith("video/") else "image", node)
+                self.add_media("video" if str(_at(node, "mimeType")).startswith("video/") else "image", node)
 
     def text(self, value: object) -> str:
         """The text of a field, whatever its shape."""
@@ -113,19 +135,30 @@ class _RecordReader:
             }:
                 for item in items[:MAX_VALUES]:
                     if _at(item, "image"):
-                        self._add("image", item["image"], item.get("alt"))
+                        self.add_media("image", item["image"], item.get("alt"))
                     else:
                         self._unknown(item)
             case {"$type": "app.bsky.embed.video", "video": blob}:
                 subtitles = [_at(track, "file") for track in _items(_at(embed, "captions"))]
-                self._add("video", blob, _at(embed, "alt"), subtitles)
+                self.add_media("video", blob, _at(embed, "alt"), subtitles)
             case {"$type": "app.bsky.embed.external", "external": dict(card)}:
                 self.attached += _strings_in([card.get("title"), card.get("description")])
                 self.links.append(card.get("uri"))
                 if card.get("thumb"):
-                    self._add("image", card["thumb"])
+                    self.add_media("image", card["thumb"])
+                self._card_records(_items(card.get("associatedRefs")))
             case _:
                 self._unknown(embed)
+
+    def _card_records(self, refs: list[object]) -> None:
+        """The AppView shows the text and pictures of `site.standard` records in place of the card's own."""
+        shown = [ref for ref in refs if "/site.standard." in str(_at(ref, "uri"))]
+        if len(shown) > MAX_CARD_RECORDS:
+            self.error = f"The link card has over {MAX_CARD_RECORDS} records; the rest were not read."
+        for ref in shown[:MAX_CARD_RECORDS]:
+            self.card_records.append(
+                CardRecord(uri=self.text(_at(ref, "uri")), cid=cid_text(_at(ref, "cid")) or "")
+            )
 
     def _unknown(self, embed: object) -> None:
         name = _at(embed, "$type")
@@ -133,7 +166,7 @@ class _RecordReader:
             log.info("unknown_embed", type=name)
         self.attached += _strings_in(embed)
 
-    def _add(
+    def add_media(
         self, kind: Literal["image", "video"], blob: object, alt: object = "", tracks: Iterable[object] = ()
     ) -> None:
         cid, subtitles = _blob_cid(blob), [_blob_cid(track) for track in tracks]

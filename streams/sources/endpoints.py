@@ -9,6 +9,8 @@ from streams.atproto.frames import StreamFrame
 from streams.atproto.record_types import RECORD_TYPES
 from streams.errors import Misconfigured
 
+BLUESKY = "bsky.network"
+
 
 class Dialect(NamedTuple):
     path: str
@@ -32,7 +34,7 @@ DIALECTS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
 def resolve_source(spec: str) -> str | None:
     """The URL of a live source, or None for what can only be a path. A bare host is a relay or PDS."""
     if spec == "bluesky":
-        return f"wss://bsky.network{RELAY.path}"
+        return f"wss://{BLUESKY}{RELAY.path}"
     if not spec.lower().startswith(("ws://", "wss://")):
         return None
     try:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 import aiohttp
 import structlog
-from cachetools import FIFOCache
+from cachetools import FIFOCache, LRUCache
+from msgspec.structs import replace
 from tenacity import AsyncRetrying, retry_if_not_result, wait_random_exponential
 
-from streams.atproto.frames import SourceEvent, StreamFrame
-from streams.events import DeadLetter, Post
+from streams.atproto.frames import MAX_OPS, SourceEvent, StreamFrame
+from streams.events import DeadLetter, Delete, Edit, Post
 from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, dialect_of
 from streams.sources.scope import Scope
 
@@ -21,6 +22,7 @@ BATCH_BYTES = 4_000_000  # Of the frames that its events came from.
 BATCH_WAIT_S = 0.1
 WAITING_BATCHES = 32  # About five minutes of the network's posts.
 RECENT_EVENTS = 20_000
+RECENT_COMMITS = 20_000
 MAX_MESSAGE_BYTES = 64 * 2**20  # Far above the protocol's cap: a larger message would block the stream.
 LAG_ALARM_S = 300
 GAP_EVENTS, GAP_MICROSECONDS = 1000, 60_000_000
@@ -75,6 +77,7 @@ class _Source:
         self._dialect, self._origin = dialect_of(self.url), cursor_key(self.url)
         self._cursor_refused = False
         self._recent = FIFOCache[object, None](RECENT_EVENTS)
+        self._commit_sizes = LRUCache[tuple[str, str], int](RECENT_COMMITS)  # In posts, by DID and rev.
         self._next_alarm = 0.0
 
     async def connection(self, saved: int | None) -> AsyncGenerator[EventBatch]:
@@ -138,10 +141,12 @@ class _Source:
                 return frame.error
             if waiting.empty() or len(batch.events) >= BATCH_EVENTS or size >= BATCH_BYTES:
                 self._watch_lag(frame)
-                batch, size = EventBatch(sent_at=frame.sent_at), 0
+                batch, size = EventBatch(sent_at=min(frame.sent_at, time.time())), 0
                 await waiting.put(batch)
+            if frame.resync:
+                self._commit_sizes[frame.resync] = MAX_OPS
             if frame.events:
-                batch.events += filter(self._wanted, frame.events)
+                batch.events += filter(self._wanted, map(self._annotate, frame.events))
                 size += len(payload)
             if frame.cursor is not None:
                 if newest is None and saved is not None:
@@ -150,11 +155,23 @@ class _Source:
             batch.cursor = newest
         return "closed by the server"
 
+    def _annotate(self, event: SourceEvent) -> SourceEvent:
+        """Mark the changes to posts outside the sample, and the posts of a resync."""
+        if isinstance(event, Edit | Delete):
+            return replace(event, sampled=self.scope.samples(event.uri))
+        if not (isinstance(event, Post) and self._dialect is JETSTREAM_V2):
+            return event
+        # After a `#sync`, Jetstream v2 sends all of the account's posts again, as creates with its rev.
+        # If we started after the `#sync`, they are recognised by being more than one commit can hold.
+        commit = event.did, event.rev
+        size = self._commit_sizes[commit] = self._commit_sizes.get(commit, 0) + 1
+        return replace(event, replayed=True) if size > MAX_OPS else event
+
     def _wanted(self, event: SourceEvent) -> bool:
         """In scope, and not one of the repeats that a reconnection brings."""
         key: object = event
         if isinstance(event, Post):
-            if event not in self.scope:
+            if not self.scope.admits(event):
                 return False
             key = (event.uri, event.cid, event.rev, event.error)
         elif isinstance(event, DeadLetter):

@@ -15,6 +15,7 @@ import structlog
 from models.trends.embeddings import embeddings
 from streams.atproto.syntax import did_of
 from streams.events import Claim, Count, Label, Post, PostVectors, digest
+from streams.ledger.archive import Archive
 from streams.storage.database import Database
 from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
@@ -47,7 +48,7 @@ class TrendStage(Stage[Post | Label]):
             now, claims = latest, self._claims(posts, latest)
         return [
             *(Routed(VERDICTS, claim) for claim in claims),
-            *(Routed(SKETCHES, vectors_of(post)) for post in posts),
+            *(Routed(SKETCHES, vectors_of(post)) for post in posts if not post.replayed),
             *(Routed(TRENDS, total) for total in self._counts(events)),
         ]
 
@@ -68,7 +69,12 @@ class TrendStage(Stage[Post | Label]):
         return claims
 
     def _counts(self, events: Sequence[Post | Label]) -> list[Count]:
-        totals = count(self._database, (seen for event in events for seen in _sightings(event)))
+        labelled = Archive(self._database).posts({event.uri for event in events if isinstance(event, Label)})
+        posts = (*labelled.values(), *(event for event in events if isinstance(event, Post)))
+        old = {post.uri for post in posts if post.replayed}
+        totals = count(
+            self._database, (seen for each in events if each.uri not in old for seen in _sightings(each))
+        )
         return [
             Count(
                 id=digest(*subject),

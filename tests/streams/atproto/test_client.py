@@ -20,7 +20,7 @@ from streams.atproto.frames import StreamFrame
 from streams.atproto.http import LONGEST_PAUSE_S, Host, PermanentError, TryLater
 from streams.errors import Misconfigured
 from streams.events import Post
-from tests.servers import AUTHOR, Pds, Server, blob_ref, post_record
+from tests.servers import AUTHOR, Pds, Server, blob_ref, post_record, record_cid
 
 CONTENT = b"picture" * 1000
 CID = blob_ref(CONTENT)["ref"]["$link"]
@@ -358,3 +358,12 @@ async def test_a_replys_parent(pds, client):
     pds.records[uri] = post_record("the parent", images=[blob_ref(CONTENT)])
     post = await client.record(uri)
     assert (post.uri, post.did, post.text, post.media[0].cid) == (uri, AUTHOR, "the parent", CID)
+
+
+async def test_only_the_pinned_version_of_a_record_is_accepted(pds, client):
+    uri, pinned = f"at://{AUTHOR}/site.standard.document/1", {"title": "Cruel"}
+    pds.records[uri] = pinned
+    assert await client.pinned_record(uri, record_cid(pinned), 30) == pinned
+    pds.records[uri] = {"title": "Kind"}
+    with pytest.raises(PermanentError, match="that version"):
+        await client.pinned_record(uri, record_cid(pinned), 30)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streams.atproto.frames import StreamFrame
 from streams.atproto.syntax import TID, sha256_of, tid
 from streams.events import Account, DeadLetter, Delete, Edit, Post
+from streams.times import timestamp
 from streams.topics import admit
 from tests.servers import (
     account_message,
@@ -132,8 +133,15 @@ def test_a_rev_that_would_sort_wrongly_is_replaced_by_the_frames_time(rev):
     assert frame.events[0].rev == tid(1735689600)
 
 
+def test_revs_keep_their_order_when_our_clock_is_an_hour_behind():
+    ahead = time.time() + 3600
+    delete = read(commit_frame(1, [("delete", "k", None)], rev=tid(ahead), time=timestamp(ahead))).events[0]
+    account = read(account_message("relay", 2, False, "deleted", at=timestamp(ahead + 1))).events[0]
+    assert tid(ahead - 1) < delete.rev < account.rev
+
+
 @pytest.mark.parametrize("dialect", READERS)
-def test_an_accounts_rev_is_its_time_but_never_the_future(dialect):
+def test_an_accounts_rev_is_its_time_but_never_the_far_future(dialect):
     def rev(at):
         return read(account_message(dialect, 5, False, "deleted", at=at), dialect).events[0].rev
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from streams.atproto.records import MAX_CHARACTERS, MAX_MEDIA, MAX_VALUES, read_post
+from streams.atproto.records import MAX_CHARACTERS, MAX_MEDIA, MAX_VALUES, read_card_record, read_post
 from streams.events import Media
 from streams.topics import admit
 from tests.servers import blob_ref, post_record
@@ -31,7 +31,7 @@ def test_facets_give_the_real_targets():
         facets=[{"features": features}],
         tags=["one", "two"],
         langs=["en"],
-        labels={"values": [{"val": "nudity"}]},
+        labels={"$type": "com.atproto.label.defs#selfLabels", "values": [{"val": "nudity"}]},
         reply={"parent": {"uri": "at://p"}, "root": {"uri": "at://r"}},
     )
     assert (post.links, post.mentions, post.tags) == (("https://real.test",), ("did:plc:b",), ("one", "two"))
@@ -55,6 +55,32 @@ def test_a_quote_with_a_link_card():
     )
     assert (post.quote, post.attached, post.links) == ("at://q", ("Title", "More"), ("https://a.test",))
     assert post.media == (Media(kind="image", cid=cid(PICTURE)),)
+
+
+def test_self_labels_that_the_appview_ignores_are_ignored():
+    assert read(labels={"values": [{"val": "porn"}]}).self_labels == ()
+
+
+def card(*collections):
+    refs = [{"uri": f"at://did:plc:b/{name}/{n}", "cid": cid(WORDS)} for n, name in enumerate(collections)]
+    return {"$type": "app.bsky.embed.external", "external": {"title": "Kind", "associatedRefs": refs}}
+
+
+def test_a_card_is_unread_until_the_records_that_it_shows_are_read():
+    post = read(embed=card("site.standard.document", "com.example.other", "site.standard.publication"))
+    assert (admit(post).topic, len(post.errors())) == ("media", 2)
+    document, publication = post.card_records
+    post = read_card_record(
+        post, document, {"title": "Cruel", "coverImage": PICTURE, "textContent": "unseen"}
+    )
+    assert len(post.errors()) == 1
+    post = read_card_record(post, publication, {"name": "Blog", "description": "Of mine", "icon": PICTURE})
+    assert (post.attached, post.errors()) == (("Kind", "Cruel", "Blog", "Of mine"), [])
+    assert post.media == (Media(kind="image", cid=cid(PICTURE), did="did:plc:b"),)
+
+
+def test_a_card_without_such_records_does_not_wait_behind_media():
+    assert admit(read(embed=card("com.example.other"))).topic == "posts"
 
 
 def test_subtitles_belong_to_their_video():
@@ -104,6 +130,7 @@ def test_off_schema_text_is_read_but_never_clean():
         {"images": [blob_ref(bytes([number])) for number in range(MAX_MEDIA + 1)]},
         {"images": [{"$type": "blob", "ref": {"$link": "nonsense"}}]},
         {"video": "nonsense"},
+        {"embed": card(*["site.standard.document"] * 9)},
         {"embed": [*[[]] * MAX_VALUES, PICTURE]},
         {"text": "\0" * 5_000_000},
         {"tags": [str(number) for number in range(MAX_CHARACTERS)]},

@@ -7,6 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 from tenacity import wait_none
 
+from streams.atproto.frames import MAX_OPS
 from streams.errors import Misconfigured
 from streams.events import Account, DeadLetter, Delete, Edit, Post
 from streams.sources import live
@@ -220,6 +221,34 @@ async def test_scope_filters_posts_but_not_their_lifecycle():
         relay.post(post_record("olá", langs=["pt-BR"]))
         reader = await Reader(relay.url, scope=Scope(langs=["pt"])).until_text("olá")
     assert [type(event) for event in reader.events] == [Edit, Delete, Post]
+
+
+@pytest.mark.parametrize("sample", [0, 1])
+async def test_a_delete_says_whether_its_post_is_in_the_sample(sample):
+    with Relay() as relay:
+        relay.delete(relay.post("hello"))
+        reader = await Reader(relay.url, scope=Scope(sample=sample)).until(lambda reader: reader.cursor == 2)
+    assert reader.events[-1].sampled == bool(sample)
+
+
+async def test_an_edit_that_changes_the_language_is_still_judged():
+    with Relay() as relay:
+        uri = relay.post(post_record("olá", langs=["pt"]))
+        relay.edit(uri, post_record("abuse", langs=["en"]))
+        relay.post(post_record("fim", langs=["pt"]))
+        reader = await Reader(relay.url, scope=Scope(langs=["pt"])).until_text("fim")
+    assert reader.texts == ["olá", "abuse", "fim"]
+
+
+@pytest.mark.parametrize(("announced", "taken_for_new"), [(True, 0), (False, MAX_OPS)])
+async def test_a_resync_is_marked_as_replayed_even_if_its_start_was_missed(announced, taken_for_new):
+    with Relay("v2") as relay:
+        relay.post("before")
+        relay.resync({f"k{n}": post_record("old") for n in range(300)}, announce=announced)
+        relay.post("after")
+        reader = await Reader(relay.url).until_text("after")
+    new = [post.text for post in reader.events if not post.replayed]
+    assert (len(reader.events), new) == (302, ["before", *["old"] * taken_for_new, "after"])
 
 
 async def test_cancelling_leaves_no_task_behind():

@@ -12,8 +12,8 @@ THEIRS = f"at://{MEMBER}/app.bsky.feed.post/1"
     [{"did": MEMBER}, {"parent": THEIRS}, {"root": THEIRS}, {"quote": THEIRS}, {"mentions": (MEMBER,)}],
 )
 def test_members_take_in_whoever_addresses_them(fields):
-    assert make_post(**fields) in Scope(members=[MEMBER])
-    assert make_post(**fields) not in Scope(members=[MEMBER[:-1]])
+    assert Scope(members=[MEMBER]).admits(make_post(**fields))
+    assert not Scope(members=[MEMBER[:-1]]).admits(make_post(**fields))
 
 
 @pytest.mark.parametrize(
@@ -21,13 +21,19 @@ def test_members_take_in_whoever_addresses_them(fields):
     [(("pt",), True), (("en", "PT-br"), True), (("zh-Hant",), True), (("zh", "pts"), False), ((), False)],
 )
 def test_a_language_takes_in_its_regions(declared, inside):
-    assert (make_post(langs=declared) in Scope(langs=["pt", "zh-hant"])) == inside
+    assert Scope(langs=["pt", "zh-hant"]).admits(make_post(langs=declared)) == inside
+
+
+def test_an_edit_does_not_take_a_judged_post_out_of_scope_nor_bring_another_in():
+    scope = Scope(members=[MEMBER], was_judged=lambda uri: uri == "judged")
+    edits = {uri: make_post(uri=uri, edited=True) for uri in ("judged", "other")}
+    assert [uri for uri, post in edits.items() if scope.admits(post)] == ["judged"]
 
 
 def test_the_audit_sample_is_independent_of_the_scopes():
     posts = [make_post(str(number)) for number in range(10_000)]
     scope = Scope(sample=0.2)
-    kept = [post for post in posts if post in scope]
+    kept = [post for post in posts if scope.admits(post)]
     assert len(kept) == pytest.approx(2000, rel=0.1)
     assert sum(sampled(post.uri, 0.2, "audit") for post in kept) == pytest.approx(400, rel=0.2)
     assert all(sampled(post.uri, 1, "audit") and not sampled(post.uri, 0, "audit") for post in posts)

@@ -5,6 +5,7 @@ from streams.events import Label
 from streams.storage import schema
 from streams.storage.database import MIGRATIONS
 from streams.topics import TRENDS
+from tests.labeling import flag, labels_in, network_post
 from tests.support import make_post, make_resources
 from workers.pools import trend
 
@@ -58,3 +59,11 @@ def test_labels_are_counted_and_negations_are_not(tmp_path):
     }
     events = [Label(uri=f"at://did:plc:a/post/{n}", neg=n == 2, **common) for n in range(3)]
     assert counts(make_resources(state=tmp_path), *events) == {("03:05:00", "label", "rude"): (2, 1)}
+
+
+def test_replayed_posts_and_their_labels_are_no_trend(tmp_path):
+    resources = make_resources(state=tmp_path)
+    post = network_post("old", tags=("cats",), replayed=True)
+    labels = labels_in(flag(resources.database, [post], "rude"))
+    for events in ([post], labels):
+        assert trend.build(resources)(events, resources.snapshot()) == []
