@@ -15,7 +15,7 @@ PREMISE_CHARACTERS = 1200  # With a claim, this fits the 512 tokens of most enta
 Entails = Callable[[Sequence[tuple[str, str]]], list[bool]]  # Answers for each (premise, claim).
 
 
-class CaptionQuality(msgspec.Struct, frozen=True, kw_only=True):
+class CaptionQuality(msgspec.Struct, frozen=True):
     posts: int
     uncaptioned: int
     event_recall: Estimate | None
@@ -23,15 +23,15 @@ class CaptionQuality(msgspec.Struct, frozen=True, kw_only=True):
     precision: Estimate | None
 
 
-def score_captions(outcomes: Sequence[Prediction], entails: Entails) -> CaptionQuality:
+def score_captions(predictions: Sequence[Prediction], entails: Entails) -> CaptionQuality:
     """Scores the posts that have references. One with no caption has a recall of zero."""
     rows, uncaptioned = [], 0
-    for outcome in outcomes:
-        example, media = outcome.example, outcome.decision.media if outcome.decision else ()
+    for each in predictions:
+        example, media = each.example, each.decision.media if each.decision else ()
         if events := list(dict.fromkeys([*example.events, *example.violations])):
-            captions = [each.caption for each in media if each.caption]
+            captions = [summary.caption for summary in media if summary.caption]
             uncaptioned += not captions
-            said = [sentence for caption in captions for sentence in _sentences(caption)]
+            claims = [sentence for caption in captions for sentence in _sentences(caption)]
             recalled = _supported(events, captions, entails)
             reference = " ".join(
                 event if event.endswith((".", "!", "?")) else f"{event}." for event in events
@@ -39,18 +39,11 @@ def score_captions(outcomes: Sequence[Prediction], entails: Entails) -> CaptionQ
             groups = [
                 list(recalled.values()),
                 [recalled[event] for event in dict.fromkeys(example.violations)],
-                list(_supported(said, [reference], entails).values()),
+                list(_supported(claims, [reference], entails).values()),
             ]
             rows.append([(sum(group), len(group)) for group in groups])
     counts = np.array(rows, int).reshape(-1, 3, 2).transpose(1, 2, 0)
-    recall, violation_recall, precision = (ratio(*pair) for pair in counts)
-    return CaptionQuality(
-        posts=len(rows),
-        uncaptioned=uncaptioned,
-        event_recall=recall,
-        violation_recall=violation_recall,
-        precision=precision,
-    )
+    return CaptionQuality(len(rows), uncaptioned, *(ratio(*pair) for pair in counts))
 
 
 def _sentences(text: str) -> list[str]:

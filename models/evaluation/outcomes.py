@@ -1,6 +1,7 @@
 """A post's labels in a data set, and the pipeline's decision on it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from streams.events import Decision
 
@@ -32,19 +33,10 @@ class GroundTruth:
         return False if not self.labels and (self.known is None or self.known & labels) else None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
+class Prediction(NamedTuple):
     example: GroundTruth
     decision: Decision | None
     passed: bool | None = None  # Whether the filter escalated it. None if the filter never saw it.
-
-    @property
-    def verdict(self) -> str | None:
-        return self.decision.verdict if self.decision else None
-
-    @property
-    def answered(self) -> bool:
-        return self.decision is not None and self.decision.judged
 
     @property
     def score(self) -> float:

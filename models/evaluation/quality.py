@@ -49,7 +49,7 @@ class Masks:
     def overall(cls, predictions: Sequence[Prediction], labels: frozenset[str]) -> "Masks":
         truth = np.array([each.example.breaks(labels) for each in predictions], float)
         passed = np.array([each.passed for each in predictions], float)
-        verdicts = np.array([each.verdict for each in predictions], object)
+        verdicts = np.array([each.decision and each.decision.verdict for each in predictions], object)
         return cls(
             positive=truth == 1,
             negative=truth == 0,
@@ -57,7 +57,7 @@ class Masks:
             reviewed=verdicts == "review",
             scores=np.array([each.score for each in predictions], float),
             approved=verdicts == "approve",
-            answered=np.array([each.answered for each in predictions], bool),
+            answered=np.array([each.decision and each.decision.judged for each in predictions], bool),
             filtered=~np.isnan(passed),
             passed=passed == 1,
         )

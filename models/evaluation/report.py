@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,19 +22,18 @@ MAX_TEXT = 2000
 Kind = Literal["false alarm", "miss", "wrong label", "unanswered"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class EvalRun:
+class EvalRun(NamedTuple):
     """One configuration's pass over the data set."""
 
     name: str
     policy: Policy
-    outcomes: Sequence[Prediction]
+    predictions: Sequence[Prediction]
     seconds: float
     dollars_per_hour: float | None
     price_basis: str
 
 
-class Speed(msgspec.Struct, frozen=True, kw_only=True):
+class Speed(msgspec.Struct, frozen=True):
     seconds: float
     posts_per_min: float
     dollars_per_million: float | None
@@ -43,7 +41,7 @@ class Speed(msgspec.Struct, frozen=True, kw_only=True):
     price_basis: str
 
 
-class Mistake(msgspec.Struct, frozen=True, kw_only=True):
+class Mistake(msgspec.Struct, frozen=True):
     kind: Kind
     uri: str
     text: str
@@ -83,11 +81,11 @@ def build_report(
     """The runs hold the same posts, in the same order."""
     sides = []
     for run in runs:
-        masks = Masks.overall(run.outcomes, frozenset(run.policy.labels))
-        sides.append(Side(run.name, masks, count_citations(run.outcomes, run.policy)))
+        masks = Masks.overall(run.predictions, frozenset(run.policy.labels))
+        sides.append(Side(run.name, masks, count_citations(run.predictions, run.policy)))
     return EvalReport(
         dataset=dataset,
-        posts=len(runs[0].outcomes),
+        posts=len(runs[0].predictions),
         notes=list(notes),
         results=[
             _result(run, side.masks, side.cited, entails) for run, side in zip(runs, sides, strict=True)
@@ -97,10 +95,10 @@ def build_report(
 
 
 def _result(run: EvalRun, masks: Masks, citations: Counter[str], entails: Entails | None) -> EvalResult:
-    outcomes, policy = run.outcomes, run.policy
-    decisions = [outcome.decision for outcome in outcomes if outcome.decision]
+    predictions, policy = run.predictions, run.policy
+    decisions = [each.decision for each in predictions if each.decision]
     verdicts = Counter(decision.verdict for decision in decisions)
-    labels = Counter(label for outcome in outcomes for label in outcome.example.labels)
+    labels = Counter(label for each in predictions for label in each.example.labels)
     return EvalResult(
         name=run.name,
         policy=policy.version,
@@ -109,32 +107,27 @@ def _result(run: EvalRun, masks: Masks, citations: Counter[str], entails: Entail
         unanswered=int((~masks.answered).sum()),
         labels_not_in_policy={label: labels[label] for label in sorted(labels.keys() - policy.labels.keys())},
         overall=masks.quality(),
-        labels={label: masks.for_label(outcomes, label).quality() for label in policy.labels},
+        labels={label: masks.for_label(predictions, label).quality() for label in policy.labels},
         filter_pass_rate=share(masks.passed, masks.filtered),
         speed=_speed(run, int(masks.answered.sum())),
         citations={rule: count for rule, count in citations.most_common() if count},
         never_cited=[rule for rule, count in citations.items() if not count],
-        captions=score_captions(outcomes, entails) if entails else None,
-        mistakes=_mistakes(outcomes, masks),
+        captions=score_captions(predictions, entails) if entails else None,
+        mistakes=_mistakes(predictions, masks),
     )
 
 
 def _speed(run: EvalRun, answered: int) -> Speed:
     """Only answered posts count, so that failing quickly does not look fast."""
     per_min, price = 60 * answered / run.seconds, run.dollars_per_hour
-    return Speed(
-        seconds=run.seconds,
-        posts_per_min=per_min,
-        dollars_per_million=price / 60 / per_min * 1e6 if answered and price is not None else None,
-        dollars_per_hour=price,
-        price_basis=run.price_basis,
-    )
+    per_million = price / 60 / per_min * 1e6 if answered and price is not None else None
+    return Speed(run.seconds, per_min, per_million, price, run.price_basis)
 
 
-def _mistakes(outcomes: Sequence[Prediction], masks: Masks) -> list[Mistake]:
+def _mistakes(predictions: Sequence[Prediction], masks: Masks) -> list[Mistake]:
     """The most confident mistakes of each kind."""
     mislabelled = np.array(
-        [any(outcome.example.has(label) is False for label in outcome.label_scores) for outcome in outcomes]
+        [any(each.example.has(label) is False for label in each.label_scores) for each in predictions]
     )
     kinds: list[tuple[Kind, Mask, int]] = [
         ("false alarm", masks.negative & masks.flagged, -1),
@@ -142,15 +135,9 @@ def _mistakes(outcomes: Sequence[Prediction], masks: Masks) -> list[Mistake]:
         ("wrong label", masks.true_positive & mislabelled, -1),
         ("unanswered", ~masks.answered, 0),
     ]
-    return [
-        Mistake(
-            kind=kind,
-            uri=outcome.example.uri,
-            text=outcome.example.text[:MAX_TEXT],
-            labels=sorted(outcome.example.labels),
-            decision=outcome.decision,
-        )
-        for kind, made, sign in kinds
-        for at in sorted(np.flatnonzero(made), key=lambda at: sign * masks.scores[at])[:MAX_MISTAKES]
-        for outcome in [outcomes[int(at)]]
-    ]
+    mistakes = []
+    for kind, made, sign in kinds:
+        for at in sorted(np.flatnonzero(made), key=lambda at: sign * masks.scores[at])[:MAX_MISTAKES]:
+            post, decision, _ = predictions[int(at)]
+            mistakes.append(Mistake(kind, post.uri, post.text[:MAX_TEXT], sorted(post.labels), decision))
+    return mistakes

@@ -66,10 +66,8 @@ class Head:
             raise Misconfigured(
                 "it is damaged, or not a head as `skysieve train risk` writes them"
             ) from error
-        if header.get("checksum") not in (
-            None,
-            _hash(tensors, header["card"].encode()),
-        ):  # Old files lack it.
+        checksum = header.get("checksum")  # Older files have none.
+        if checksum and checksum != _hash(tensors, header["card"].encode()):
             raise Misconfigured("it is damaged: its checksum does not match")
         return cls(meta, tensors)
 

@@ -1,7 +1,7 @@
 """The risk filter: a cheap first stage that approves posts that are clearly harmless."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from models.heads.adapter import Score
 from models.heads.features import PostFeatures, Segment, featurize
@@ -16,8 +16,7 @@ ESCALATE = 0.067  # Set for recall: see docs/quality.md.
 Scores = Sequence[Mapping[str, Score]]  # For each of several segments.
 
 
-@dataclass(frozen=True)
-class Assessment:
+class Assessment(NamedTuple):
     risk: float
     escalate: bool
     embedding: Floats  # Of the post's text and its media's, at unit length.

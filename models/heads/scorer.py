@@ -1,7 +1,7 @@
 """The classifier's scores: the multilingual head's, averaged with the English head's on suspect English."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ _ENGLISH_WEIGHT = 0.5
 _MIN_ENSEMBLE_LOGIT = -1.2  # Below this the English head seldom changes a verdict, and it doubles the cost.
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     """Each label's score for one text, and the inputs that `Scorer.quote` needs."""
 
     by_label: dict[str, Score]

@@ -31,7 +31,7 @@ _CORE = 0.7  # In radii.
 Rows = NDArray[np.intp]
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
     uri: str
     author: int
     at: float
@@ -68,7 +68,7 @@ class SlidingWindow:
         self._traffic = 0
         self._size = 0
 
-    def add(self, seen: Sequence[Seen]) -> None:
+    def add(self, seen: Sequence[Observation]) -> None:
         seen = seen[-self._capacity :]
         if self._size + len(seen) > len(self._rows):
             kept = self._capacity - len(seen)

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from models.evaluation.outcomes import GroundTruth
 from streams.atproto.records import storable
@@ -13,11 +13,10 @@ from streams.sources import moderation_bench
 from streams.sources.files import SAFE, Row, read_files
 
 
-@dataclass(frozen=True)
-class Dataset:
+class Dataset(NamedTuple):
     source: Path  # What the pipeline reads.
     examples: list[GroundTruth]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def load_dataset(name: str, scratch: Path) -> Dataset:

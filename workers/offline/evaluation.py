@@ -124,22 +124,14 @@ def _run(
         if pipeline.stop.interrupted:
             raise Interrupted
         seconds = (ended or time.monotonic()) - ingest.started
-        outcomes = _predictions(resources.archive, dataset.examples)
+        predictions = _predictions(resources.archive, dataset.examples)
     finally:
         resources.database.engine.dispose()
-    price, basis = _price(resources.models.profile, price)
-    return EvalRun(
-        name=name,
-        policy=resources.policy,
-        outcomes=outcomes,
-        seconds=seconds,
-        dollars_per_hour=price,
-        price_basis=basis,
-    )
+    return EvalRun(name, resources.policy, predictions, seconds, *_price(resources.models.profile, price))
 
 
 def _predictions(archive: Archive, examples: Sequence[GroundTruth]) -> list[Prediction]:
-    outcomes = []
+    predictions = []
     for start in range(0, len(examples), PAGE):
         page = {example.uri: example for example in examples[start : start + PAGE]}
         cases, posts = archive.cases(page), archive.posts(page)
@@ -147,10 +139,8 @@ def _predictions(archive: Archive, examples: Sequence[GroundTruth]) -> list[Pred
             case, post, passed = cases.get(uri), posts.get(uri), None
             if case and post and post.risk is not None:
                 passed = not post.audited and all(claim.source != "filter" for claim in case.claims)
-            outcomes.append(
-                Prediction(example=example, decision=case.decision if case else None, passed=passed)
-            )
-    return outcomes
+            predictions.append(Prediction(example, case.decision if case else None, passed))
+    return predictions
 
 
 def _price(profile: str, given: float | None) -> tuple[float | None, str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from threadpoolctl import ThreadpoolController
 
 from models.trends.embeddings import Space
-from models.trends.window import Seen, SlidingWindow
+from models.trends.window import Observation, SlidingWindow
 from streams.events import PostVectors
 from streams.storage.database import Database
 from streams.topics import TRENDS, Routed
@@ -62,14 +62,14 @@ def build(resources: Resources) -> DiscoveryStage:
     return DiscoveryStage(resources.database, resources.settings.archive_s)
 
 
-def _sample(seeds: list[Seen]) -> list[Seen]:
+def _sample(seeds: list[Observation]) -> list[Observation]:
     return random.Random(0).sample(seeds, MOST_SEEDS) if len(seeds) > MOST_SEEDS else seeds
 
 
-def _by_space(posts: Iterable[PostVectors]) -> dict[Space, list[Seen]]:
+def _by_space(posts: Iterable[PostVectors]) -> dict[Space, list[Observation]]:
     found = defaultdict(list)
     for post in posts:
         for medium, embedder, vector in post.vectors:
-            seen = Seen(post.uri, post.author, post.seen_at, post.risk, vector)
+            seen = Observation(post.uri, post.author, post.seen_at, post.risk, vector)
             found[Space(medium, embedder, len(vector) // 2)].append(seen)
     return found

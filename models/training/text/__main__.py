@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from models.heads.head import WEIGHTS
 from models.training.adapters.targets import SHIPPED_ROWS
-from models.training.text.recipes import RECIPES, train, training_keys
+from models.training.text.recipes import RECIPES, rows_of, train, training_keys
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="the folder of training sets, one .jsonl.gz for each source")
@@ -19,7 +19,7 @@ arguments = parser.parse_args()
 
 arguments.output.mkdir(parents=True, exist_ok=True)
 for name, recipe in RECIPES.items():
-    head = train(recipe, arguments.data, arguments.cache, arguments.without)
+    head = train(recipe, rows_of(recipe, arguments.data, arguments.without), arguments.cache)
     head.save(arguments.output / f"{name}.safetensors")
     print(name, head.name)
 save_file({"keys": training_keys(arguments.data)}, arguments.output / SHIPPED_ROWS.name)

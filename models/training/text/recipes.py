@@ -57,8 +57,9 @@ def training_keys(data: Path) -> NDArray[np.uint32]:
     return np.unique(np.array([text_keys(text)[0] for text in texts], np.uint32))
 
 
-def train(recipe: Recipe, data: Path, cache: Path, without: str | None = None) -> Head:
-    human, generated, held_out = rows_of(recipe, data, without)
+def train(recipe: Recipe, data: Sequence[list[CorpusRow]], cache: Path) -> Head:
+    """`data` is what `rows_of` gives."""
+    human, generated, held_out = data
     rows = human + generated
     states = cached_states(recipe.encoder, [row.text for row in rows + held_out], cache)
     meta = HeadMeta(

@@ -36,7 +36,7 @@ def outcome(truth="", verdict="approve", said="", score=None, *, known=None, cau
 def report_of(*runs, price=0.6):
     common = {"policy": POLICY, "seconds": 6, "dollars_per_hour": price, "price_basis": "As given."}
     return build_report(
-        "set", [EvalRun(name=f"run{n}", outcomes=run, **common) for n, run in enumerate(runs)]
+        "set", [EvalRun(name=f"run{n}", predictions=run, **common) for n, run in enumerate(runs)]
     )
 
 

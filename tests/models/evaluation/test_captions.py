@@ -32,6 +32,7 @@ def test_the_end_of_a_long_caption_is_read():
     assert (found.event_recall.value, found.violation_recall) == (1, None)
 
 
+@pytest.mark.slow
 def test_a_real_model_follows_meaning_rather_than_words():
     from models.evaluation.entailment import Entailment
 

@@ -1,6 +1,3 @@
-import gzip
-
-import msgspec
 import numpy as np
 import pytest
 
@@ -37,13 +34,10 @@ def test_shipped_heads_match_their_recipes(name):
     assert (meta.encoder, meta.outputs, meta.adapters) == (recipe.encoder, recipe.outputs, ())
 
 
-def test_training_learns_a_label(tmp_path, monkeypatch):
+def test_training_learns_a_label(tmp_path):
     kinds = [("you are a fool", ("rude",)), ("lovely weather", ())]
     rows = [CorpusRow(str(n), *kinds[n % 2], LABELS, "en", "tiny") for n in range(1400)]
-    (tmp_path / "tiny.jsonl.gz").write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(rows)))
-    monkeypatch.setattr(corpus, "QUOTAS", {"tiny": 1200})
-    monkeypatch.setattr(recipes, "generate", list)
-    head = recipes.train(recipes.RECIPES["filter"], tmp_path, tmp_path)
+    head = recipes.train(recipes.RECIPES["filter"], [rows[:1200], [], rows[1200:]], tmp_path)
     states = cached_states(MINILM, [text for text, _ in kinds], tmp_path)
     rude, polite = (head.logits(each.astype(np.float32))[LABELS.index("rude")] for each in states)
     assert rude > 0 > polite

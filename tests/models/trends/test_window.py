@@ -7,14 +7,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from models.trends.embeddings import Space
-from models.trends.window import MIN_AUTHORS, Seen, SlidingWindow
+from models.trends.window import MIN_AUTHORS, Observation, SlidingWindow
 from tests.vectors import Traffic
 
 SPACE = Space("text", "test", 384)
 
 
 def seen(posts):
-    return [Seen(p.uri, zlib.crc32(p.did.encode()) << 24, p.seen_at, p.risk, p.embedding) for p in posts]
+    return [
+        Observation(p.uri, zlib.crc32(p.did.encode()) << 24, p.seen_at, p.risk, p.embedding) for p in posts
+    ]
 
 
 def bursts(posts, batch=100, window=None):
