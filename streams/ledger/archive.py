@@ -1,13 +1,13 @@
-"""Reading what the ledger has kept: cases with their decisions, and the posts themselves."""
+"""What the ledger has kept: cases with their decisions, and the version of each post that was decided."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from streams.events import Decision, Post
-from streams.ledger.case import Case
-from streams.storage.compression import unpacker
-from streams.storage.database import Database, select_among
+from streams.events import Claim, Post
+from streams.ledger.case import MACHINES, Case
+from streams.storage.compression import pack, unpacker
+from streams.storage.database import Database, delete_among, select_among, upsert
 from streams.storage.schema import archive, cases
 
 PAGE = 2000
@@ -42,22 +42,54 @@ class Archive:
             found = self.cases(page)
             yield from (found[uri] for uri in page if uri in found)
 
-    def decisions_from(self, origins: Iterable[str]) -> Iterator[Decision]:
-        """The current decisions of all posts that came from these sources."""
-        return (case.decision for case in self._stream(cases.c.origin.in_(list(origins))) if case.decision)
-
     def standing(self) -> Iterator[Case]:
         """The cases that have a label or a person's ruling."""
-        return self._stream(cases.c.expires_at.is_(None) & cases.c.record.is_not(None))
-
-    def _stream(self, condition: sa.ColumnElement[bool]) -> Iterator[Case]:
+        query = cases.select().where(cases.c.expires_at.is_(None), cases.c.record.is_not(None))
         with self._database.read() as connection:
-            rows = connection.execute(cases.select().where(condition), execution_options={"yield_per": PAGE})
-            yield from map(_case, rows)
+            yield from map(_case, connection.execute(query, execution_options={"yield_per": PAGE}))
 
 
 def load_cases(connection: sa.Connection, column: sa.Column[str], values: Iterable[str]) -> dict[str, Case]:
     return {row.uri: _case(row) for row in select_among(connection, column, values)}
+
+
+def store_posts(
+    connection: sa.Connection, claims: Sequence[Claim], before: Mapping[str, Case], after: Mapping[str, Case]
+) -> None:
+    """Archive, from the claims, the version of each post that its decision is about."""
+    moved = {
+        uri
+        for uri, old in before.items()
+        if old.decision and after[uri].decision and old.decided_cid != after[uri].decided_cid
+    }
+    delete_among(connection, archive.c.uri, moved)
+    candidates = [
+        claim
+        for claim in claims
+        # Other claims repeat the archived post, or have none of its content.
+        if claim.source in MACHINES or (claim.post.uri in moved and claim.post.embedding)
+        if claim.post.cid == after[claim.post.uri].decided_cid
+        if after[claim.post.uri].counts(claim.post.rev, claim.post.cid)
+    ]
+    failed = {claim.post.uri for claim in candidates if _is_incomplete(claim)}
+    posts = {row.uri: unpack_post(row.post) for row in select_among(connection, archive.c.uri, failed)}
+    for claim in candidates:
+        post, kept = claim.post, posts.get(claim.post.uri)
+        again = kept and (kept.rev, kept.cid) == (post.rev, post.cid)
+        if not (kept and again and _is_incomplete(claim) and _amount_read(kept) >= _amount_read(post)):
+            posts[post.uri] = post
+    records = zip(posts.values(), pack(list(posts.values())), strict=True)
+    upsert(
+        connection, archive, [{"uri": p.uri, "seen_at": p.seen_at, "post": packed} for p, packed in records]
+    )
+
+
+def _is_incomplete(claim: Claim) -> bool:
+    return claim.source == "failure" or bool(claim.post.errors())
+
+
+def _amount_read(post: Post) -> tuple[int, int, int]:
+    return sum(len(media.frames) for media in post.media), len(post.words()), len(post.embedding)
 
 
 def _case(row: sa.Row[tuple[object, ...]]) -> Case:

@@ -1,6 +1,7 @@
 """Reference counting for the blob store: a folder is deleted when the last post that uses it expires."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
@@ -8,7 +9,8 @@ from streams.storage.blobs import BlobStore
 from streams.storage.database import Database, among, upsert
 from streams.storage.schema import blob_uses
 
-SWEEP_AT_ONCE = 5000
+SWEEP_AT_ONCE = 1000
+DELETES_AT_ONCE = 16
 
 
 def keep(connection: sa.Connection, uses: Mapping[tuple[str, str], float]) -> None:
@@ -38,7 +40,7 @@ def sweep(database: Database, blobs: BlobStore, now: float) -> bool:
             return False
         these = blob_uses.c.folder.in_(folders)
         needed = set(connection.scalars(sa.select(blob_uses.c.folder).where(these, ~expired)))
-    for folder in folders - needed:
-        blobs.delete_folder(folder)
+    with ThreadPoolExecutor(DELETES_AT_ONCE) as threads:
+        list(threads.map(blobs.delete_folder, folders - needed))
     database.delete(blob_uses, these, expired)
     return True

@@ -1,32 +1,27 @@
 """Deciding, as pure functions. Any order or repetition of the same events gives the same decision."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
 
 from streams.atproto.syntax import tid
-from streams.events import (
-    Claim,
-    Decision,
-    Delete,
-    Edit,
-    Label,
-    StageName,
-    Verdict,
-    digest,
-)
-from streams.ledger.drafts import draft_of, merge
+from streams.events import Claim, Decision, Delete, Edit, Label, StageName, Verdict, digest
+from streams.ledger.drafts import draft_of, findings, merge, merge_versions
+from streams.revs import is_local
 from streams.times import timestamp
 
 MACHINES = ("failure", "filter", "actor")  # The pipeline's sources of claims, from the weakest up.
 HISTORY = 50
-# For a version whose place in its repo is unknown: any edit or delete that the firehose brings is later.
+VERSIONS_KEPT = 16
+# The rev of a version whose real one is unknown. Any edit or delete from the firehose is later.
 EARLIEST_REV = tid(0)
+
+Version = tuple[str, str]  # A rev and a CID.
 
 
 class StoredClaim(msgspec.Struct, frozen=True):
-    """A claim, as the decision that it would make alone."""
+    """A claim, stored as the decision that it would make alone."""
 
     rev: str
     source: str
@@ -36,6 +31,10 @@ class StoredClaim(msgspec.Struct, frozen=True):
     @property
     def attempt(self) -> int:
         return self.order
+
+    @property
+    def version(self) -> Version:
+        return self.rev, self.draft.cid
 
 
 class Step(msgspec.Struct, frozen=True, array_like=True):
@@ -53,8 +52,9 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
 
     uri: str
     did: str
-    rev: str = ""  # Of the newest version heard of,
-    cid: str = ""  # and its content.
+    # The newest version that is known. The decision may be about an earlier one.
+    rev: str = ""
+    cid: str = ""
     deleted_rev: str = ""
     origin: str = ""
     fingerprint: str = ""
@@ -63,24 +63,44 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     decision: Decision | None = None
     ever_labelled: bool = False
     history: tuple[Step, ...] = ()
+    carried: dict[str, str] = {}  # The CID of each standing label that is on another than the decision's.
 
     @property
     def deleted(self) -> bool:
-        """A case that has merely expired has no `rev` either."""
+        """False for a case that has only expired, which has no `rev` either."""
         return bool(self.deleted_rev) and self.deleted_rev >= self.rev
 
     @property
     def stands(self) -> bool:
-        """Whether it holds a label or a person's decision, which outlive the archive."""
-        ruled = not self.deleted and any(held.source == "human" for held in self.claims)
+        """Whether it has a label or a person's ruling, which are kept after the archive expires."""
+        ruled = not self.deleted and any(claim.source == "human" for claim in self.claims)
         return ruled or bool(standing(self.decision))
 
+    @property
+    def decided_cid(self) -> str:
+        """The version that the decision is about or, without a decision, the newest."""
+        return self.decision.cid if self.decision else self.cid
+
+    @property
+    def label_cids(self) -> dict[str, str]:
+        """For each standing label, the version that it was published on."""
+        return dict.fromkeys(standing(self.decision), self.decided_cid) | self.carried
+
     def without(self, *sources: str) -> "Case":
-        """As if these had made no claim."""
-        return replace(self, claims=tuple(held for held in self.claims if held.source not in sources))
+        """The case as if these sources had made no claim."""
+        return replace(self, claims=tuple(claim for claim in self.claims if claim.source not in sources))
+
+    def rev_of(self, cid: str) -> str:
+        """The rev of the newest version with this content."""
+        versions = [(self.rev, self.cid), *(claim.version for claim in self.claims)]
+        return max((rev for rev, each in versions if each == cid), default=EARLIEST_REV)
 
     def is_current(self, rev: str, cid: str) -> bool:
         return (rev, cid) == (self.rev, self.cid) and not self.deleted
+
+    def counts(self, rev: str, cid: str) -> bool:
+        """Whether claims on this version can affect the decision."""
+        return self.is_current(rev, cid) or (rev > self.deleted_rev and _outlasts_edits(self.uri, rev))
 
 
 def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
@@ -89,60 +109,82 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
     elif isinstance(event, Edit):
         case = _advance(case, event.rev, event.cid)
     else:
-        post = event.post
+        post, by_machine = event.post, event.source in MACHINES
         case = _advance(case, post.rev, post.cid)
-        if event.source in MACHINES and case.is_current(post.rev, post.cid):
+        if by_machine and case.counts(post.rev, post.cid) and (post.rev == case.rev or not case.origin):
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
-        held = StoredClaim(
-            post.rev, event.source, event.order, draft_of(event, by_machine=event.source in MACHINES)
-        )
-        if _key(held) not in map(_key, case.claims):
-            case = replace(case, claims=(*case.claims, held))
-    return replace(case, claims=tuple(held for held in case.claims if _may_matter(case, held)))
+        claim = StoredClaim(post.rev, event.source, event.order, draft_of(event, by_machine=by_machine))
+        if _key(claim) not in map(_key, case.claims):
+            case = replace(case, claims=(*case.claims, claim))
+    return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
 
 
 def decide(case: Case) -> Decision | None:
-    """A person's claim on this content, or else the latest machine's with the live trends' added.
+    """The most severe verdict on any version that counts, with the labels of all that have that verdict.
 
-    There is no decision for a deleted post, nor for an edit that is still being judged.
+    A deleted post has no decision. Nor has an edit that is still being judged, unless an earlier
+    version is flagged.
     """
-    claims = [held for held in case.claims if held.draft.cid == case.cid and not case.deleted]
-    if human := [held for held in claims if held.source == "human"]:
-        return max(human, key=_key).draft
-    machines = [held for held in claims if held.source in MACHINES]
-    if not machines:
-        return None
-    latest = max(machines, key=_authority)
-    trends = {held.source: held.draft for held in sorted(claims, key=_key) if held.source not in MACHINES}
-    return merge([latest.draft, *(trends[source] for source in sorted(trends))])
+    drafts = {version: merge(parts) for version, parts in drafts_in_force(case).items()}
+    flagged = [draft for draft in drafts.values() if draft.verdict != "approve"]
+    return merge_versions(flagged) if flagged else drafts.get((case.rev, case.cid))
+
+
+def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
+    """For each judged version that counts, newest first: the latest ruling by a person on its content, or
+    else the pipeline's best claim and each trend head's latest. A ruling settles earlier versions too."""
+    claims = sorted(case.claims, key=_key)
+    rulings = {claim.draft.cid: claim.draft for claim in claims if claim.source == "human"}
+    ruled = {_ruled_version(case, claim) for claim in claims if claim.source == "human"}
+    settled = max((rev for rev, _ in ruled), default="")
+    versions = {(case.rev, case.cid), *ruled, *(c.version for c in claims if c.source != "human")}
+    in_force = {}
+    for rev, cid in sorted(versions, reverse=True):
+        own = [claim for claim in claims if claim.version == (rev, cid)]
+        if rev < settled or not case.counts(rev, cid):
+            continue
+        if cid in rulings:
+            in_force[rev, cid] = [rulings[cid]]
+        elif machines := [claim for claim in own if claim.source in MACHINES]:
+            trends = {claim.source: claim.draft for claim in own if claim.source not in MACHINES}
+            in_force[rev, cid] = [
+                max(machines, key=_authority).draft,
+                *map(trends.__getitem__, sorted(trends)),
+            ]
+    return in_force
 
 
 def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
-    """Bring what is published in line with `decide`, and give the events that say so."""
+    """Bring what is published in line with `decide`, and return the events to publish."""
     old, draft = case.decision, decide(case)
     if draft == (old and replace(old, id="", revision=0)):
         return case, []
-    revision, applied = case.revision, set(standing(old))
+    revision, applied = case.revision, case.label_cids
     events: list[Decision | Label] = []
-    if old and applied and (draft is None or draft.cid != old.cid):
-        # Its own revision, as the new version may earn the same label under another CID.
+    if old and applied and not (draft and (draft.cid == old.cid or _outlasts_edits(case.uri, case.rev))):
+        # The withdrawal takes its own revision, since the new version may earn the same label.
         revision += 1
         events += _labels(replace(old, revision=revision), applied, neg=True, now=now)
-        applied = set()
-    new = None
+        applied = {}
+    new, carried = None, {}
     if draft:
         revision += 1
         new = replace(draft, id=digest(draft, revision), revision=revision)
+        values = standing(new)
         events.append(new)
-        events += _labels(new, applied - set(standing(new)), neg=True, now=now)
-        events += _labels(new, set(standing(new)) - applied, neg=False, now=now)
-    ever_labelled = case.ever_labelled or bool(standing(new))
-    verdict, stage = (new.verdict, new.stage) if new else (None, None)
-    step = Step(revision, now, verdict, stage, tuple(sorted(standing(new))))
-    history = (*case.history[1 - HISTORY :], step)
-    return replace(
-        case, revision=revision, decision=new, ever_labelled=ever_labelled, history=history
-    ), events
+        events += _labels(new, {val: applied[val] for val in applied if val not in values}, neg=True, now=now)
+        events += _labels(new, {val: new.cid for val in values if val not in applied}, neg=False, now=now)
+        carried = {val: cid for val, cid in applied.items() if val in values and cid != new.cid}
+    step = Step(revision, now, new and new.verdict, new and new.stage, tuple(sorted(standing(new))))
+    case = replace(
+        case,
+        revision=revision,
+        decision=new,
+        carried=carried,
+        ever_labelled=case.ever_labelled or bool(step.labels),
+        history=(*case.history[1 - HISTORY :], step),
+    )
+    return case, events
 
 
 def standing(decision: Decision | None) -> dict[str, float]:
@@ -152,38 +194,69 @@ def standing(decision: Decision | None) -> dict[str, float]:
     return {label.val: label.score for label in decision.labels}
 
 
+def _outlasts_edits(uri: str, rev: str) -> bool:
+    """Bluesky's app goes on showing the original of an edited post, so every version of one counts."""
+    return uri.startswith("at://") and "/app.bsky.feed.post/" in uri and not is_local(rev)
+
+
 def _advance(case: Case, rev: str, cid: str) -> Case:
     return replace(case, rev=rev, cid=cid) if (rev, cid) > (case.rev, case.cid) else case
 
 
-def _key(held: StoredClaim) -> tuple[int, str, str, str]:
-    return held.order, held.rev, held.draft.cid, held.source
+def _key(claim: StoredClaim) -> tuple[int, str, str, str]:
+    return claim.order, claim.rev, claim.draft.cid, claim.source
 
 
-def _authority(held: StoredClaim) -> tuple[bool, int, int]:
+def _authority(claim: StoredClaim) -> tuple[bool, int, int]:
     """A failure to judge, however late, does not undo a judgement."""
-    return held.draft.cause in (None, "unsure"), held.order, MACHINES.index(held.source)
+    return claim.draft.judged, claim.order, MACHINES.index(claim.source)
 
 
-def _may_matter(case: Case, held: StoredClaim) -> bool:
-    if held.source == "human":  # An edit may bring back the very text that a person ruled on.
-        # A version of unknown age may be as new as the ruling, whose `order` is its time.
-        latest = tid(held.order / 1000) if held.rev == EARLIEST_REV else held.rev
+def _ruled_version(case: Case, ruling: StoredClaim) -> Version:
+    """A ruling that was made before the ledger knew its version is on the first one with that content."""
+    if ruling.rev != EARLIEST_REV:
+        return ruling.version
+    same = (c.version for c in case.claims if c.draft.cid == ruling.draft.cid and c.rev != EARLIEST_REV)
+    return min(same, default=ruling.version)
+
+
+def _may_matter(case: Case, claim: StoredClaim) -> bool:
+    if claim.source == "human":  # An edit may bring back the very text that a person ruled on.
+        # A version whose rev is unknown may be as new as the ruling, whose `order` is its time.
+        latest = tid(claim.order / 1000) if claim.rev == EARLIEST_REV else claim.rev
         return latest > case.deleted_rev
-    return case.is_current(held.rev, held.draft.cid)
+    return case.counts(*claim.version)
 
 
-def _labels(decision: Decision, values: Iterable[str], *, neg: bool, now: float) -> list[Label]:
+def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
+    """Keep the newest versions and, for each finding, the newest version in force that has it.
+
+    So an author can neither grow a case without limit, nor push a label out of it with many edits.
+    """
+    versions = sorted({claim.version for claim in claims})
+    if len(versions) <= VERSIONS_KEPT:
+        return tuple(claims)
+    latest = {(claim.version, claim.source): claim for claim in sorted(claims, key=_key)}
+    newest = {
+        (source, finding): version
+        for (version, source), claim in sorted(latest.items())
+        for finding in findings(claim.draft)
+    }
+    kept = {*versions[-VERSIONS_KEPT:], *newest.values()}
+    return tuple(claim for claim in claims if claim.source == "human" or claim.version in kept)
+
+
+def _labels(decision: Decision, cids: Mapping[str, str], *, neg: bool, now: float) -> list[Label]:
     return [
         Label(
-            id=digest(decision.uri, decision.cid, val, neg, decision.revision),
+            id=digest(decision.uri, cid, val, neg, decision.revision),
             uri=decision.uri,
-            cid=decision.cid,
+            cid=cid,
             val=val,
             neg=neg,
             revision=decision.revision,
             time=timestamp(now),
             decision=decision.id,
         )
-        for val in sorted(values)
+        for val, cid in sorted(cids.items())
     ]

@@ -5,6 +5,8 @@ from msgspec.structs import replace
 
 from streams.events import Claim, Decision, Justification, MediaSummary, ScoredLabel
 
+_SEVERITY = ("approve", "review", "violation")
+
 
 def draft_of(claim: Claim, *, by_machine: bool) -> Decision:
     """The decision that the claim would make alone. It never approves what could not be read."""
@@ -37,15 +39,23 @@ def draft_of(claim: Claim, *, by_machine: bool) -> Decision:
     )
 
 
+def findings(draft: Decision) -> set[tuple[str, str | None]]:
+    """What a draft holds against a post: its verdict, paired with each label, its cause and its urgency."""
+    if draft.verdict == "approve":
+        return set()
+    reasons = (*(label.val for label in draft.labels), draft.cause, "urgent" if draft.urgent else None)
+    return {(draft.verdict, reason) for reason in reasons}
+
+
 def merge(drafts: list[Decision]) -> Decision:
-    """The most severe verdict wins, with the labels and reasons of every draft that has it."""
-    for verdict in ("violation", "review"):
-        if agreeing := [draft for draft in drafts if draft.verdict == verdict]:
-            break
-    else:
+    """The most severe verdict wins, with the labels and reasons of every draft that has it.
+
+    Evidence that makes a post urgent is kept from all the drafts.
+    """
+    verdict = max((draft.verdict for draft in drafts), key=_SEVERITY.index)
+    if len(drafts) == 1 or verdict == "approve":
         return drafts[0]
-    if len(agreeing) == 1:
-        return agreeing[0]
+    agreeing = [draft for draft in drafts if draft.verdict == verdict]
     labels: dict[str, ScoredLabel] = {}
     for label in (label for draft in agreeing for label in draft.labels):
         labels.setdefault(label.val, label)
@@ -53,7 +63,28 @@ def merge(drafts: list[Decision]) -> Decision:
     why = Justification(
         summary=" ".join(reason.summary for reason in reasons),
         rules=tuple(dict.fromkeys(rule for reason in reasons for rule in reason.rules)),
-        evidence=tuple(evidence for reason in reasons for evidence in reason.evidence),
+        evidence=tuple(
+            evidence
+            for draft in drafts
+            for evidence in draft.justification.evidence
+            if draft.verdict == verdict or evidence.kind == "urgent"
+        ),
     )
     models = {role: name for draft in reversed(agreeing) for role, name in draft.models.items()}
     return replace(agreeing[0], labels=tuple(labels.values()), justification=why, models=models)
+
+
+def merge_versions(drafts: list[Decision]) -> Decision:
+    """Merge the drafts of several versions, given newest first. The result is about the newest version with
+    the most severe verdict. Each other version adds its reasons only if it adds a finding."""
+    first = max(drafts, key=lambda draft: _SEVERITY.index(draft.verdict))
+    parts, found = [first], findings(first)
+    for draft in drafts:
+        if findings(draft) - found:
+            found |= findings(draft)
+            why = draft.justification
+            # Places in another version's media mean nothing in this one's.
+            evidence = tuple(replace(each, media=None, at_s=None) for each in why.evidence)
+            why = replace(why, summary=f"In an earlier version: {why.summary}", evidence=evidence)
+            parts.append(replace(draft, justification=why))
+    return merge(parts)

@@ -5,7 +5,7 @@ The ledger updates the table `reviews` in the transaction that changes a case, s
 
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -18,6 +18,7 @@ from streams.topics import VERDICTS
 
 APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
 APPEALS_SHOWN = 10
+URGENT = -2  # Added to the rank, which is otherwise the negated score. The lowest rank is first.
 
 State = Literal["open", "skipped", "ruled"]
 # How long each mark lasts. A "ruled" mark hides its post for as long as the ruling can wait on the bus,
@@ -55,21 +56,14 @@ def follow(
     """Bring the queue in line with the cases that changed."""
     rows, left = [], []
     for case in changed:
-        if decision := _in_review(case):
+        if decision := awaiting(case):
+            rank = (URGENT if decision.urgent else 0) - (decision.score or 0)
             names = {"uri": case.uri, "cid": decision.cid, "kind": _kind(decision)}
-            rows.append(
-                {**names, "rank": -(decision.score or 0), "at": case.history[-1].at, "expires_at": until}
-            )
-        elif _in_review(before.get(case.uri)):
+            rows.append({**names, "rank": rank, "at": case.history[-1].at, "expires_at": until})
+        elif awaiting(before.get(case.uri)):
             left.append(case.uri)
     upsert(connection, reviews, rows)
     delete_among(connection, _r.uri, left)
-
-
-def expire(connection: sa.Connection, now: float, limit: int) -> None:
-    due = _r.expires_at < now
-    connection.execute(reviews.delete().where(due, _r.uri.in_(sa.select(_r.uri).where(due).limit(limit))))
-    connection.execute(review_marks.delete().where(_m.until < now))
 
 
 class Queue:
@@ -79,27 +73,30 @@ class Queue:
     def waiting(
         self, kind: str, limit: int, offset: int = 0, *, free_for: str | None = None
     ) -> list[Waiting]:
-        """Appeals, the oldest first, then reviews, the likeliest violation first. An empty `kind` is any.
+        """Urgent reviews, then appeals from the oldest, then other reviews from the likeliest violation.
 
-        With `free_for`, without those that this reviewer skipped, or that another has open.
+        An empty `kind` is any. `free_for` leaves out what this reviewer skipped or another has open.
         """
-        now = time.time()
-        first = sa.func.min(_a.at)
-        appeals = (
-            sa.select(_a.uri, sa.literal(APPEAL), first).where(_OPEN_APPEAL).group_by(_a.uri).order_by(first)
-        )
-        others = sa.select(_r.uri, _r.kind, _r.at).where(~_ruled(now)).order_by(_r.rank, _r.at)
-        if kind:
-            others = others.where(_r.kind == kind)
-        else:
-            others = others.where(_r.uri.not_in(sa.select(_a.uri).where(_OPEN_APPEAL)))
+        now, first = time.time(), sa.func.min(_a.at)
+        appeals = sa.select(_a.uri, sa.literal(APPEAL), first).where(_OPEN_APPEAL)
+        appeals = appeals.group_by(_a.uri).order_by(first)
+        cases = sa.select(_r.uri, _r.kind, _r.at).where(~_ruled(now)).order_by(_r.rank, _r.at)
         if free_for:
             appeals = appeals.where(~_taken(_a.uri, free_for, now))
-            others = others.where(~_taken(_r.uri, free_for, now))
-        found: list[sa.Row[Any]] = []
-        for query in (appeals, others) if kind in ("", APPEAL) else (others,):
-            found += self._database.rows(query.limit(offset + limit - len(found)))
-        return list(map(Waiting._make, found[offset:]))
+            cases = cases.where(~_taken(_r.uri, free_for, now))
+        if kind:
+            queries = [appeals if kind == APPEAL else cases.where(_r.kind == kind)]
+        else:
+            urgent = sa.select(_r.uri).where(_r.rank <= URGENT, ~_ruled(now))
+            queries = [
+                cases.where(_r.rank <= URGENT),
+                appeals.where(_a.uri.not_in(urgent)),
+                cases.where(_r.rank > URGENT, _r.uri.not_in(sa.select(_a.uri).where(_OPEN_APPEAL))),
+            ]
+        found: list[Waiting] = []
+        for query in queries:
+            found += map(Waiting._make, self._database.rows(query.limit(offset + limit - len(found))))
+        return found[offset:]
 
     def counts(self) -> dict[str, int]:
         """The number of waiting posts for each kind that has any."""
@@ -148,12 +145,14 @@ def _taken(uri: sa.ColumnElement[str], reviewer: str, now: float) -> sa.Exists:
     return sa.exists().where(_m.uri == uri, _m.state == state, _m.until > now)
 
 
-def _in_review(case: Case | None) -> Decision | None:
-    return case.decision if case and case.decision and case.decision.verdict == "review" else None
+def awaiting(case: Case | None) -> Decision | None:
+    """The case's decision, if it needs a person. An urgent one does even if it also applies a label."""
+    decision = case.decision if case else None
+    return decision if decision and (decision.verdict == "review" or decision.urgent) else None
 
 
 def _kind(decision: Decision) -> str:
     """The suspected label with the highest score, or else the cause of the review."""
-    if decision.cause == "unsure" and decision.labels:
+    if decision.judged and decision.labels:
         return max(decision.labels, key=lambda label: label.score).val
     return decision.cause or "unsure"

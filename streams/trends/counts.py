@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from streams.events import digest
+from streams.ledger.archive import Archive
 from streams.storage.database import Database, insert_into
 from streams.storage.schema import counted, counted_authors, counts
 
@@ -25,7 +26,10 @@ class Sighting(NamedTuple):
 
 def count(database: Database, sightings: Iterable[Sighting]) -> dict[Subject, tuple[int, int]]:
     """Count the occurrences, and return the running totals of posts and authors for their keys."""
-    seen = {(subject, digest(uri)): digest(did) for subject, uri, did in sightings}
+    sightings = list(sightings)
+    known = Archive(database).cases({each.uri for each in sightings if each.subject.kind != "label"})
+    deleted = {uri for uri, case in known.items() if case.deleted}  # The ledger has already erased these.
+    seen = {(subject, digest(uri)): digest(did) for subject, uri, did in sightings if uri not in deleted}
     if not seen:
         return {}
     posts = [{**subject._asdict(), "post": post, "author": by} for (subject, post), by in seen.items()]

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from streams.events import Claim, Lifecycle
 from streams.ledger.case import MACHINES
-from streams.ledger.writer import LedgerWriter
+from streams.ledger.writer import RELEASED, LedgerWriter
 from streams.topics import JUSTIFICATIONS, Message
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
@@ -25,6 +26,9 @@ class LedgerStage(Stage[Claim | Lifecycle]):
         self._unsent: dict[int, Message] = {}
         self._arrivals: dict[str, float] = {}
         self._may_have_freed = False
+        # Labels must not wait for the blob store, so media is deleted on a thread of its own.
+        self._deleter = ThreadPoolExecutor(1, "blobs")
+        self._deletions: list[Future[None]] = []
 
     def __call__(self, events: Sequence[Claim | Lifecycle], now: Snapshot | None = None) -> list[Message]:
         self._unsent = self._writer.apply(events)
@@ -40,14 +44,23 @@ class LedgerStage(Stage[Claim | Lifecycle]):
         self._writer.acknowledge(self._unsent)
         self._measure()
         if self._may_have_freed:
-            self._writer.delete_blobs(time.time())
+            self._delete_blobs_soon(RELEASED)
 
     def maintain(self) -> None:
-        """Each task repeats while more is due, so that retention holds at any rate of posts."""
-        for task in (self._writer.expire, self._writer.delete_blobs):
-            deadline = time.monotonic() + TASK_S
-            while task(time.time()) and time.monotonic() < deadline:
-                pass
+        _repeat(lambda: self._writer.expire(time.time()))
+        _repeat(self._writer.database.compact)
+        self._delete_blobs_soon(time.time())
+
+    def close(self) -> None:
+        self._deleter.shutdown()
+
+    def _delete_blobs_soon(self, now: float) -> None:
+        for finished in [deletion for deletion in self._deletions if deletion.done()]:
+            self._deletions.remove(finished)
+            finished.result()
+        # One that has not started yet will find all that is released now.
+        if len(self._deletions) < (2 if now == RELEASED else 3):
+            self._deletions.append(self._deleter.submit(_repeat, lambda: self._writer.delete_blobs(now)))
 
     def _measure(self) -> None:
         now, made = time.time(), Counter[tuple[str, str]]()
@@ -60,6 +73,13 @@ class LedgerStage(Stage[Claim | Lifecycle]):
                     seconds("media" if decision.media else "text").observe(now - seen_at)
         for kind, count in made.items():
             metrics.DECISIONS.labels(*kind).inc(count)
+
+
+def _repeat(step: Callable[[], bool]) -> None:
+    """Repeat a step for a while if it says that more is due, so that retention holds at any rate of posts."""
+    deadline = time.monotonic() + TASK_S
+    while step() and time.monotonic() < deadline:
+        pass
 
 
 def build(resources: Resources) -> LedgerStage:

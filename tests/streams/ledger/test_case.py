@@ -4,15 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from streams.events import Decision, Delete, Edit, Label, Media
-from streams.ledger.case import Case, apply_event, reconcile
+from streams.events import Decision, Delete, Edit, Evidence, Label, Media
+from streams.ledger.case import EARLIEST_REV, VERSIONS_KEPT, Case, apply_event, reconcile
+from streams.revs import local_rev
 from tests.support import fold, make_claim, make_post
 
 URI, DID = "at://did:plc:a/app.bsky.feed.post/1", "did:plc:a"
-CIDS = {"1": "first", "3": "second", "5": "first", "7": "third"}  # The third version restores the first.
+ROW = "a-row-of-a-file"
+CIDS = {"3": "first", "4": "second", "6": "first", "7": "third"}  # The third version restores the first.
 
 
-def version(rev="1", **fields):
+def version(rev="3", **fields):
     return make_post(CIDS[rev], uri=URI, did=DID, rev=rev, cid=CIDS[rev], **fields)
 
 
@@ -24,9 +26,19 @@ def delete(rev):
     return Delete(uri=URI, did=DID, rev=rev)
 
 
-def play(*events):
-    case, published = Case(URI, DID), []
+def ruling(post, *labels, at=1):
+    return replace(make_claim(post, *labels, source="human"), ruled_at_ms=at)
+
+
+def with_evidence(claim, **evidence):
+    why = replace(claim.ruling.justification, evidence=(Evidence(**evidence),))
+    return replace(claim, ruling=replace(claim.ruling, justification=why))
+
+
+def play(*events, uri=URI):
+    case, published = Case(uri, DID), []
     for event in events:
+        event = replace(event, post=replace(event.post, uri=uri)) if hasattr(event, "post") else event
         case, outputs = reconcile(apply_event(case, event), now=0)
         published += outputs
     return case, published
@@ -36,8 +48,11 @@ def labels_of(published):
     return [event for event in published if isinstance(event, Label)]
 
 
-def standing(*events):
-    return {val for _, _, val in fold(labels_of(play(*events)[1]))}
+def standing(*events, uri=URI):
+    return {val for _, _, val in fold(labels_of(play(*events, uri=uri)[1]))}
+
+
+uris = st.sampled_from([URI, ROW])
 
 
 @st.composite
@@ -46,43 +61,96 @@ def histories(draw):
     revs = st.sampled_from(sorted(CIDS))
     sources = st.sampled_from(["failure", "filter", "actor", "human", "trend:a", "trend:b"])
     events = [edit(rev) for rev in draw(st.lists(revs, max_size=2))]
-    events += [delete(rev) for rev in draw(st.lists(st.sampled_from("248"), max_size=2))]
+    events += [delete(rev) for rev in draw(st.lists(st.sampled_from("258"), max_size=2))]
     for rev, source, attempt in draw(
         st.lists(st.tuples(revs, sources, st.integers(0, 2)), unique=True, max_size=8)
     ):
         verdict = draw(st.sampled_from(["approve", "violation", "review"]))
         labels = draw(st.lists(st.sampled_from(["rude", "threat", "porn"]), min_size=1, unique=True))
         labels = labels if verdict != "approve" else []
-        events.append(make_claim(version(rev, attempt=attempt), *labels, verdict=verdict, source=source))
+        post = version(rev, attempt=attempt)
+        if source == "human" and attempt == 2 and rev != "6":  # Made before the ledger knew the version.
+            post = replace(post, rev=EARLIEST_REV)
+        events.append(make_claim(post, *labels, verdict=verdict, source=source))
     repeats = draw(st.lists(st.sampled_from(events), max_size=8)) if events else []
     return events, draw(st.permutations(events + repeats))
 
 
-@given(histories())
-def test_any_order_and_repetition_ends_in_the_same_labels_and_decision(history):
-    (one, first), (other, second) = (play(*events) for events in history)
-    assert fold(labels_of(first)) == fold(labels_of(second))
+@given(histories(), uris)
+def test_any_order_and_repetition_ends_in_the_same_labels_and_decision(history, uri):
+    one, other = (play(*events, uri=uri)[0] for events in history)
+    assert standing(*history[0], uri=uri) == standing(*history[1], uri=uri)
     content = [case.decision and replace(case.decision, id="", revision=0) for case in (one, other)]
     assert content[0] == content[1]
 
 
-@given(histories(), st.randoms())
-def test_the_topic_folds_to_the_ledger_however_it_is_delivered(history, random):
-    case, published = play(*history[1])
+@given(histories(), uris, st.randoms())
+def test_the_topic_folds_to_the_ledger_however_it_is_delivered(history, uri, random):
+    case, published = play(*history[1], uri=uri)
     labels = labels_of(published)
     assert len({(label.val, label.revision) for label in labels}) == len(labels)
     assert len({event.id for event in published}) == len(published)
+    applied = {}
+    for label in labels:  # A negation names the version that its label was put on.
+        assert applied.pop(label.val, None) == (label.cid if label.neg else None)
+        applied |= {} if label.neg else {label.val: label.cid}
     delivered = random.sample(labels * 2, len(labels) * 2)
+    assert fold(delivered) == {(uri, cid, val) for val, cid in applied.items()}
     violation = case.decision and case.decision.verdict == "violation"
-    assert fold(delivered) == (
-        {(URI, case.cid, label.val) for label in case.decision.labels} if violation else set()
-    )
+    assert applied.keys() == {label.val for label in (case.decision.labels if violation else ())}
 
 
-@given(histories())
-def test_a_replay_publishes_nothing(history):
+@given(histories(), uris)
+def test_a_replay_publishes_nothing(history, uri):
     events, replay = history
-    assert play(*events, *replay)[1] == play(*events)[1]
+    assert play(*events, *replay, uri=uri)[1] == play(*events, uri=uri)[1]
+
+
+@given(st.lists(st.sets(st.sampled_from(["rude", "threat", "porn"])), min_size=1, max_size=40), st.randoms())
+def test_a_label_that_any_version_earned_stands_with_its_evidence_until_a_ruling_or_delete(earned, random):
+    posts = [make_post(f"words {n}", uri=URI, did=DID, rev=f"3{n:02}") for n in range(len(earned))]
+    events = [Edit(uri=URI, did=DID, rev=post.rev, cid=post.cid) for post in posts[1:]]
+    for post, labels in zip(posts, earned, strict=True):
+        events.append(with_evidence(make_claim(post, *sorted(labels)), kind="text", text=post.text))
+    events = random.sample(events * 2, len(events) * 2)
+
+    case, published = play(*events)
+    assert standing(*events) == set().union(*earned)
+    assert not any(label.neg for label in labels_of(published))
+    quoted = [int(evidence.text.split()[1]) for evidence in case.decision.justification.evidence]
+    assert set().union(*(earned[n] for n in quoted)) == set().union(*earned)
+    assert len(case.claims) <= VERSIONS_KEPT + 4
+
+    for end in (ruling(posts[-1]), delete("4")):
+        at = random.randrange(len(events))
+        assert standing(*events[:at], end, *events[at:]) == set()
+
+
+def test_a_harmless_edit_publishes_nothing_and_ends_no_review():
+    for verdict in ("violation", "review"):
+        first = make_claim(version(), "rude", verdict=verdict)
+        assert play(first, edit("4"), make_claim(version("4")))[1] == play(first)[1]
+
+
+def test_a_ruling_settles_earlier_versions_but_not_later_ones():
+    claims = [make_claim(version(rev), val) for rev, val in (("3", "rude"), ("4", "porn"), ("7", "threat"))]
+    assert standing(*claims, ruling(version("4"))) == {"threat"}
+    assert standing(*claims[:2], ruling(version("4"), "rude"), make_claim(version("7"))) == {"rude"}
+
+
+def test_a_post_stays_urgent_when_a_trend_or_another_version_outranks_its_review():
+    doubt = with_evidence(make_claim(version(), "self-harm", verdict="review"), kind="urgent", text="Help.")
+    for other in (make_claim(version(), "spam", source="trend:a"), make_claim(version("4"), "spam")):
+        decision = play(doubt, other)[0].decision
+        assert (decision.urgent, [label.val for label in decision.labels]) == (True, ["spam"])
+
+
+def test_rulings_and_trend_claims_are_ordered_by_their_own_fields_or_as_they_were_once_stored():
+    post, stored = version(attempt=99), make_claim(version(attempt=5), "porn", source="human")
+    assert standing(ruling(post, "rude", at=6), stored, ruling(post, at=4)) == {"rude"}
+    match = replace(make_claim(post, "spam", source="trend:a"), head_revision=1)
+    withdrawal = replace(make_claim(version(), source="trend:a"), head_revision=2)
+    assert standing(make_claim(post), withdrawal, match) == set()
 
 
 def test_the_first_claim_under_a_key_wins_and_a_new_attempt_replaces_it():
@@ -97,8 +165,8 @@ def test_only_a_violation_yields_labels():
 def test_a_person_outranks_every_machine_until_the_text_changes():
     cleared = [make_claim(version(), source="human"), make_claim(version(attempt=9), "rude")]
     assert standing(*cleared, make_claim(version(), "porn", source="trend:a")) == set()
-    assert standing(*cleared, make_claim(version("3"), "rude")) == {"rude"}
-    assert standing(*cleared, make_claim(version("5"), "rude")) == set()
+    assert standing(*cleared, make_claim(version("4"), "rude")) == {"rude"}
+    assert standing(*cleared, make_claim(version("6"), "rude")) == set()
 
 
 def test_a_trend_adds_its_label_until_it_is_retired():
@@ -113,19 +181,24 @@ def test_a_later_failure_does_not_displace_a_ruling():
     ) == {"rude"}
 
 
-def test_a_label_that_survives_an_edit_is_withdrawn_from_the_old_cid_first():
-    _, published = play(make_claim(version(), "rude"), make_claim(version("3"), "rude"))
+def test_a_rows_label_that_survives_an_edit_is_withdrawn_from_the_old_cid_first():
+    _, published = play(make_claim(version(), "rude"), make_claim(version("4"), "rude"), uri=ROW)
     steps = [(label.cid, label.neg, label.revision) for label in labels_of(published)]
     assert steps == [("first", False, 1), ("first", True, 2), ("second", False, 3)]
 
 
+def test_an_edit_of_a_row_withdraws_its_label_even_if_its_id_is_a_network_uri():
+    rows = [replace(version(rev), rev=local_rev()) for rev in "34"]
+    assert standing(make_claim(rows[0], "rude"), make_claim(rows[1])) == set()
+
+
 def test_a_delete_that_overtakes_the_verdict_leaves_nothing():
-    case, published = play(delete("2"), make_claim(version(), "threat"))
+    case, published = play(delete("5"), make_claim(version(), "threat"))
     assert (published, case.claims, case.decision) == ([], (), None)
 
 
 def test_a_post_made_again_after_its_delete_is_judged():
-    assert standing(make_claim(version(), "rude"), make_claim(version("5"), "threat"), delete("2")) == {
+    assert standing(make_claim(version(), "rude"), make_claim(version("6"), "threat"), delete("5")) == {
         "threat"
     }
 

@@ -5,8 +5,9 @@ import time
 
 import sqlalchemy as sa
 from alembic import command, config
+from msgspec.structs import replace
 
-from streams.events import Account, Delete, Edit
+from streams.events import Account, Delete, Edit, Evidence
 from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.review_queue import APPEAL, LASTS_S, Queue
@@ -61,6 +62,22 @@ def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(da
     assert names(queue.waiting("threat", 9)) == ["b"]
 
 
+def test_an_urgent_post_comes_before_appeals_even_if_it_has_a_label(database):
+    def urgent(claim, **changes):
+        why = replace(claim.ruling.justification, evidence=(Evidence(kind="urgent", text="self-harm"),))
+        return replace(claim, ruling=replace(claim.ruling, justification=why, **changes))
+
+    a, b, c, d = map(post, "abcd")
+    enter(database, doubt(a, "threat", score=0.99), make_claim(b, "rude"))
+    enter(database, urgent(doubt(c, "self-harm", score=0.2), cause="policy"), urgent(make_claim(d, "rude")))
+    for at, each in enumerate((b, c)):
+        file_report(database, Report(each.uri, each.cid, each.did, at, True, "No."), str(at))
+    assert names(Queue(database).waiting("", 9)) == list("dcba")
+    assert names(Queue(database).waiting("self-harm", 9)) == ["c"]
+    enter(database, make_claim(d, "rude", source="human"))
+    assert names(Queue(database).waiting("", 9)) == list("cba")
+
+
 def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry(database):
     chance, uris = random.Random(9), [post(str(name)).uri for name in range(40)]
 
@@ -99,7 +116,8 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
 
     LedgerWriter(database, 0, 0).expire(time.time() + 6 * DAY_S)
     assert len(rows(database)) == len(kept)
-    LedgerWriter(database, 0, 0).expire(time.time() + 31 * DAY_S)
+    for half_days in range(13, 63):
+        LedgerWriter(database, 0, 0).expire(time.time() + half_days * DAY_S / 2)
     assert rows(database) == []
 
     enter(database, doubt(last := post("last")))

@@ -11,18 +11,23 @@ from msgspec.structs import replace
 
 from streams.atproto.syntax import tid
 from streams.errors import Misconfigured, Unavailable
-from streams.events import Account, Delete, Label, Media
+from streams.events import Account, Delete, Edit, Evidence, Frame, Label, Media, digest
+from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import EARLIEST_REV
+from streams.ledger.review_queue import Queue
 from streams.ledger.writer import LedgerWriter
+from streams.revs import local_rev
 from streams.storage.blobs import BlobStore
+from streams.storage.compression import decompress
 from streams.storage.cursors import load_cursor, save_cursor
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
 from streams.storage.schema import metadata
 from streams.times import DAY_S
-from streams.topics import TOPICS
+from streams.topics import TOPICS, TRENDS
+from streams.trends.counts import Sighting, Subject, count
 from tests.services import free_port
 from tests.support import fold, make_claim, make_post
 
@@ -47,10 +52,20 @@ def delete(post):
 
 
 def everything(database):
-    with database.read() as connection:
-        return repr(
-            [list(map(tuple, connection.execute(table.select()))) for table in metadata.sorted_tables]
-        )
+    rows = [row for table in metadata.sorted_tables for row in database.rows(table.select())]
+    return repr([decompress(cell) if isinstance(cell, bytes) else cell for row in rows for cell in row])
+
+
+def picture(sha256="abc", **fields):
+    return Media(kind="image", sha256=sha256, frames=(Frame(key=f"media/{sha256}/0.jpg"),), **fields)
+
+
+@pytest.fixture
+def blobs(tmp_path):
+    store = BlobStore(tmp_path / "blobs")
+    for sha256 in ("abc", "def"):
+        store.put(f"media/{sha256}/0.jpg", b"frame")
+    return store
 
 
 def test_the_migrations_make_the_schema(database):
@@ -102,6 +117,112 @@ def test_only_deleting_an_account_withdraws_the_labels_of_its_earlier_posts(writ
     assert len(fold(labels(published))) == left
 
 
+@pytest.mark.parametrize("repeated", [False, True])
+def test_an_account_that_comes_back_is_judged_again_whatever_its_revs(writer, repeated):
+    old, backdated = make_post("old"), make_post("backdated", rev="2")
+    deletion = Account(did=old.did, rev="5", active=False, status="deleted")
+    published = enter(writer, make_claim(old, "rude")) + enter(writer, deletion)
+    assert not fold(labels(published))
+    enter(writer, Account(did=old.did, rev="6", active=True))
+    enter(writer, *[deletion] * repeated)
+    published += enter(writer, make_claim(old, "rude"), make_claim(backdated, "rude"))
+    assert len(fold(labels(published))) == 2
+    published += enter(writer, replace(deletion, rev="7"))
+    assert not fold(labels(published))
+
+
+def test_coming_back_undoes_neither_a_posts_own_delete_nor_forget(writer):
+    own, forgotten = make_post("own"), make_post("forgotten", did="did:plc:forgotten")
+    enter(writer, delete(own))
+    for post, rev in ((own, "5"), (forgotten, local_rev())):
+        enter(writer, Account(did=post.did, rev=rev, active=False, status="deleted"))
+        enter(writer, Account(did=post.did, rev="9", active=True))
+        assert enter(writer, make_claim(post, "rude")) == []
+
+
+def test_a_takedown_erases_the_accounts_media_even_if_it_is_judged_later(writer, database, blobs):
+    early, late = (make_post(sha256, media=(picture(sha256),)) for sha256 in ("abc", "def"))
+    enter(writer, make_claim(early, verdict="review"))
+    enter(writer, Account(did=early.did, rev="5", active=False, status="takendown"))
+    enter(writer, make_claim(late, "porn"))
+    sweep(database, blobs, time.time())
+    assert [blobs.get(post.media[0].frames[0].key) for post in (early, late)] == [None, None]
+
+    blobs.put("media/abc/0.jpg", b"frame")
+    enter(writer, Account(did=early.did, rev="6", active=True), make_claim(replace(early, attempt=1)))
+    sweep(database, blobs, time.time())
+    assert blobs.get("media/abc/0.jpg")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_archive_keeps_the_version_that_earned_the_label(writer, database, order):
+    abuse = make_post("abuse")
+    edited = replace(abuse, text="harmless", rev="2", cid="edited")
+    for claim in [make_claim(abuse, "rude"), make_claim(edited)][::order]:
+        enter(writer, claim)
+    assert Archive(database).post(abuse.uri) == abuse
+    enter(writer, make_claim(abuse, source="human"))
+    assert (Archive(database).case(abuse.uri).decision.cid, Archive(database).post(abuse.uri)) == (
+        "edited",
+        None,
+    )
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize("failure", ["unreadable", "unreadable violation", "dead letter"])
+def test_a_failed_rejudgement_leaves_the_archived_post_alone(writer, database, failure, together):
+    post = make_post(media=(picture(caption="A cat.", words=(Evidence(kind="ocr", text="meow"),)),))
+    unread = replace(post, attempt=1, media=(Media(kind="image", error="could not be fetched"),))
+    failed = {
+        "unreadable": make_claim(unread),
+        "unreadable violation": make_claim(unread, "rude"),
+        "dead letter": make_claim(
+            replace(unread, media=(Media(kind="image"),)), verdict="review", source="failure"
+        ),
+    }[failure]
+    for batch in [[make_claim(post), failed]] if together else [[make_claim(post)], [failed]]:
+        enter(writer, *batch)
+    assert Archive(database).post(post.uri) == post
+    enter(writer, make_claim(better := replace(post, attempt=2, media=(picture(caption="Cat."),))))
+    assert Archive(database).post(post.uri) == better
+
+
+def test_a_clock_that_jumps_ahead_erases_no_open_review(writer, database, blobs):
+    waiting, approved = make_post("waiting", media=(picture(),)), make_post("approved")
+    enter(writer, make_claim(waiting, verdict="review"), make_claim(approved))
+
+    def left_after(*days):
+        for day in days:
+            writer.expire(now := time.time() + day * DAY_S)
+            sweep(database, blobs, now)
+        kept = Archive(database).posts([waiting.uri, approved.uri]), Archive(database).cases([waiting.uri])
+        return (*map(len, kept), len(Queue(database).waiting("", 9)), bool(blobs.get("media/abc/0.jpg")))
+
+    assert left_after(0, 8) == (1, 1, 1, True)
+    assert left_after(*(half / 2 for half in range(17, 33))) == (0, 0, 0, False)
+
+
+def test_a_delete_erases_the_tags_and_domains_that_only_its_post_had(writer, database):
+    post, other = make_post(), make_post("other")
+    own, shared = Subject(0, "domain", "secret.example"), Subject(0, "tag", "cats")
+    sightings = [Sighting(subject, post.uri, post.did) for subject in (own, shared)]
+    count(database, [*sightings, Sighting(shared, other.uri, other.did)])
+    assert list(writer.apply([delete(post)]).values()) == [TRENDS.erasure(digest(*own))]
+    assert count(database, sightings) == {}
+    assert "secret" not in everything(database) and "cats" in everything(database)
+
+
+def test_a_post_outside_the_sample_gets_a_tombstone_only_if_it_is_known_or_reported(writer, database):
+    unknown, known, reported = posts = [make_post(text) for text in "abc"]
+    published = enter(writer, make_claim(known, "rude"))
+    file_report(database, Report(reported.uri, reported.cid, "did:plc:reporter", time.time(), False, ""), "t")
+    enter(writer, Edit(uri=unknown.uri, did=unknown.did, rev="2", cid="edited", sampled=False))
+    published += enter(writer, *(replace(delete(post), sampled=False) for post in posts))
+    published += enter(writer, make_claim(reported, "rude"))
+    assert Archive(database).cases(post.uri for post in posts).keys() == {known.uri, reported.uri}
+    assert not fold(labels(published))
+
+
 @pytest.mark.parametrize("ruling_first", [True, False])
 def test_a_ruling_that_overtakes_its_post_counts_though_the_account_was_once_deleted(writer, ruling_first):
     post = make_post(rev=tid(2000))
@@ -143,9 +264,7 @@ def test_an_accounts_delete_erases_a_precedent_whose_post_has_left_the_archive(w
     assert VersionedKV(database).under("") == {}
 
 
-def test_frames_go_with_the_last_post_that_uses_them(writer, database, tmp_path):
-    blobs = BlobStore(tmp_path / "blobs")
-    blobs.put("media/abc/0.jpg", b"frame")
+def test_frames_go_with_the_last_post_that_uses_them(writer, database, blobs):
     blobs.put("media/abcd/0.jpg", b"another's frame")
     one, two = (make_post(text, media=(Media(kind="image", sha256="abc"),)) for text in "12")
     enter(writer, make_claim(one), make_claim(two))

@@ -24,4 +24,5 @@ def upgrade() -> None:
     for name in ("takedown_rev", "active_rev"):
         op.add_column("deleted_accounts", sa.Column(name, sa.Text(), nullable=False, server_default=""))
     op.create_table("locks", sa.Column("name", sa.BigInteger(), primary_key=True, autoincrement=False))
+    op.execute("UPDATE reviews SET rank = rank - 2 WHERE kind = 'self-harm'")  # These are now urgent.
     op.create_index("ix_counted_post", "counted", ["post"])

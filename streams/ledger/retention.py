@@ -1,0 +1,99 @@
+"""Removing what the ledger may no longer keep: posts that were deleted, and whatever has expired."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from streams.events import Post, digest
+from streams.ledger import blob_uses
+from streams.ledger.accounts import load_accounts
+from streams.ledger.archive import load_cases
+from streams.storage import kv, schema
+from streams.storage.database import Database, among, delete_among, upsert
+from streams.storage.schema import archive, cases, counted, cursors, review_marks, reviews
+from streams.times import DAY_S
+from streams.topics import TRENDS, Message
+
+EXPIRE_AT_ONCE = 50_000
+LAST_EXPIRY = "last expiry"  # A row of `cursors`, in Unix seconds.
+
+
+def erase(connection: sa.Connection, uris: list[str]) -> list[Message]:
+    """Delete what is stored of these posts, apart from their cases. Return the erasures for the bus."""
+    for table in (archive, schema.dead_letters, schema.sketches):
+        delete_among(connection, table.c.uri, uris)
+    blob_uses.release(connection, uris)
+    kv.erase_made_from(connection, uris)
+    return _erase_counts(connection, uris)
+
+
+def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:
+    """Leave out the posts that were deleted on their way here, and release any media stored for them."""
+    with database.read() as connection:
+        known = load_cases(connection, cases.c.uri, {post.uri for post in posts})
+        accounts = load_accounts(connection, {post.did for post in posts})
+
+    def deleted(post: Post) -> bool:
+        case, account = known.get(post.uri), accounts.get(post.did)
+        revs = (case.deleted_rev if case else "", account.deleted_up_to if account else "")
+        return any(rev and post.rev <= rev for rev in revs)
+
+    kept = [post for post in posts if not deleted(post)]
+    # A URI may be in use again, for a later post.
+    live = {post.uri for post in kept} | {uri for uri, case in known.items() if not case.deleted}
+    if gone := {post.uri for post in posts} - live:
+        with database.write() as connection:
+            blob_uses.release(connection, gone)
+    return kept
+
+
+def expire(connection: sa.Connection, now: float, archive_s: float) -> bool:
+    """Delete a batch of what has expired, and return whether any is left.
+
+    A post that was ever labelled keeps its revision, since consumers would ignore a label with a lower one.
+    """
+    _renew_reviews_after_a_gap(connection, now, now + archive_s)
+    closed = sa.select(reviews.c.uri).where(reviews.c.expires_at < now).limit(EXPIRE_AT_ONCE)
+    connection.execute(reviews.delete().where(reviews.c.expires_at < now, reviews.c.uri.in_(closed)))
+    connection.execute(review_marks.delete().where(review_marks.c.until < now))
+
+    in_review = sa.exists().where(reviews.c.uri == archive.c.uri)
+    old_posts = sa.select(archive.c.uri).where(archive.c.seen_at < now - archive_s, ~in_review)
+    connection.execute(archive.delete().where(archive.c.uri.in_(old_posts.limit(EXPIRE_AT_ONCE))))
+
+    old_cases = sa.select(cases.c.uri).where(cases.c.expires_at < now)
+    due = cases.c.uri.in_(old_cases.limit(EXPIRE_AT_ONCE)) & (cases.c.expires_at < now)
+    connection.execute(cases.update().where(due, cases.c.ever_labelled).values(record=None, expires_at=None))
+    # Without its row, an account's delete could not find a precedent that was made from the post.
+    made_from = cases.c.uri.in_(sa.select(schema.shared.c.uri))
+    kept = {"record": None, "expires_at": now + archive_s}
+    connection.execute(cases.update().where(due, ~cases.c.ever_labelled, made_from).values(kept))
+    connection.execute(cases.delete().where(due, ~cases.c.ever_labelled))
+    return bool(connection.scalar(sa.select(old_posts.exists() | old_cases.exists() | closed.exists())))
+
+
+def _renew_reviews_after_a_gap(connection: sa.Connection, now: float, until: float) -> None:
+    """If over a day has passed since the last expiry, either the clock jumped or nothing was running.
+    Nobody had that time to review in, so each open review gets its full time again."""
+    last = connection.scalar(sa.select(cursors.c.position).where(cursors.c.name == LAST_EXPIRY))
+    if now - (last or connection.scalar(sa.select(sa.func.max(reviews.c.at))) or now) > DAY_S:
+        for table in (cases, schema.blob_uses, reviews):
+            waiting = table.c.uri.in_(sa.select(reviews.c.uri))
+            early = table.c.expires_at.between(1, until)  # At 0, the media was released on purpose.
+            connection.execute(table.update().where(waiting, early).values(expires_at=until))
+    upsert(connection, cursors, [{"name": LAST_EXPIRY, "position": int(now)}])
+
+
+def _erase_counts(connection: sa.Connection, uris: list[str]) -> list[Message]:
+    """Delete the counts of the tags and link domains that no other post had in the same window."""
+    columns, keys, erasures = ("window_start", "kind", "value"), set(), []
+    for condition in among(counted.c.post, map(digest, uris)):
+        delete = counted.delete().where(condition, counted.c.kind != "label")
+        keys |= {tuple(row) for row in connection.execute(delete.returning(*counted.c[columns]))}
+    for key in sorted(keys):
+        same = dict(zip(columns, key, strict=True))
+        if not connection.execute(counted.select().filter_by(**same).limit(1)).first():
+            for table in (schema.counted_authors, schema.counts):
+                connection.execute(table.delete().filter_by(**same))
+            erasures.append(TRENDS.erasure(digest(*key)))
+    return erasures
