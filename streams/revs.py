@@ -16,4 +16,4 @@ def local_rev(after: str = "") -> str:
 
 
 def is_local(rev: str) -> bool:
-    return len(rev) > _TID_LENGTH
+    return len(rev) == _TID_LENGTH + 12

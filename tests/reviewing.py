@@ -32,6 +32,7 @@ class Site:
         ledger = ledger_pool.build(self.resources)
         published = ledger(events)
         ledger.delivered()
+        ledger.close()
         return published
 
     def apply(self, count=1):

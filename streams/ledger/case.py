@@ -175,7 +175,8 @@ def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
         events += _labels(new, {val: applied[val] for val in applied if val not in values}, neg=True, now=now)
         events += _labels(new, {val: new.cid for val in values if val not in applied}, neg=False, now=now)
         carried = {val: cid for val, cid in applied.items() if val in values and cid != new.cid}
-    step = Step(revision, now, new and new.verdict, new and new.stage, tuple(sorted(standing(new))))
+    verdict, stage = (new.verdict, new.stage) if new else (None, None)
+    step = Step(revision, now, verdict, stage, tuple(sorted(standing(new))))
     case = replace(
         case,
         revision=revision,

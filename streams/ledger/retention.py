@@ -14,7 +14,6 @@ from streams.storage.schema import archive, cases, counted, cursors, review_mark
 from streams.times import DAY_S
 from streams.topics import TRENDS, Message
 
-EXPIRE_AT_ONCE = 50_000
 LAST_EXPIRY = "last expiry"  # A row of `cursors`, in Unix seconds.
 
 
@@ -47,22 +46,22 @@ def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:
     return kept
 
 
-def expire(connection: sa.Connection, now: float, archive_s: float) -> bool:
+def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) -> bool:
     """Delete a batch of what has expired, and return whether any is left.
 
     A post that was ever labelled keeps its revision, since consumers would ignore a label with a lower one.
     """
     _renew_reviews_after_a_gap(connection, now, now + archive_s)
-    closed = sa.select(reviews.c.uri).where(reviews.c.expires_at < now).limit(EXPIRE_AT_ONCE)
+    closed = sa.select(reviews.c.uri).where(reviews.c.expires_at < now).limit(limit)
     connection.execute(reviews.delete().where(reviews.c.expires_at < now, reviews.c.uri.in_(closed)))
     connection.execute(review_marks.delete().where(review_marks.c.until < now))
 
     in_review = sa.exists().where(reviews.c.uri == archive.c.uri)
     old_posts = sa.select(archive.c.uri).where(archive.c.seen_at < now - archive_s, ~in_review)
-    connection.execute(archive.delete().where(archive.c.uri.in_(old_posts.limit(EXPIRE_AT_ONCE))))
+    connection.execute(archive.delete().where(archive.c.uri.in_(old_posts.limit(limit))))
 
     old_cases = sa.select(cases.c.uri).where(cases.c.expires_at < now)
-    due = cases.c.uri.in_(old_cases.limit(EXPIRE_AT_ONCE)) & (cases.c.expires_at < now)
+    due = cases.c.uri.in_(old_cases.limit(limit)) & (cases.c.expires_at < now)
     connection.execute(cases.update().where(due, cases.c.ever_labelled).values(record=None, expires_at=None))
     # Without its row, an account's delete could not find a precedent that was made from the post.
     made_from = cases.c.uri.in_(sa.select(schema.shared.c.uri))

@@ -26,6 +26,7 @@ log = structlog.get_logger()
 
 TOMBSTONE_S = 30 * DAY_S  # Well past a relay's replay window and the topics' retention together.
 ABANDONED_S = 60  # Outbox rows this old are sent by whichever replica finds them.
+EXPIRE_AT_ONCE = 50_000
 RELEASED = 0  # The expiry time of media that is to be deleted at once.
 
 
@@ -98,7 +99,7 @@ class LedgerWriter:
     def expire(self, now: float) -> bool:
         """Delete some of the rows that have expired, and return whether to call again."""
         with self.database.write([retention.LAST_EXPIRY]) as connection:
-            return retention.expire(connection, now, self.archive_s)
+            return retention.expire(connection, now, self.archive_s, EXPIRE_AT_ONCE)
 
     def _row(self, case: Case, record: bytes, now: float) -> dict[str, object]:
         life_s = max(self.archive_s, TOMBSTONE_S) if case.deleted_rev else self.archive_s
@@ -116,7 +117,7 @@ class LedgerWriter:
         self, claims: list[Claim], after: Mapping[str, Case], now: float
     ) -> dict[tuple[str, str], float]:
         """When each folder of the judged posts' media expires."""
-        uses = {}
+        uses: dict[tuple[str, str], float] = {}
         for post in (claim.post for claim in claims if claim.source in MACHINES and claim.post.media):
             case = after[post.uri]
             life_s = max(self.media_s, self.archive_s) if review_queue.awaiting(case) else self.media_s

@@ -30,6 +30,8 @@ class Database:
     """Every call blocks, and raises `Unavailable` while the database cannot be reached."""
 
     def __init__(self, location: Path | str) -> None:
+        if isinstance(location, str) and location.startswith("sqlite:///"):
+            location = Path(location.removeprefix("sqlite:///"))
         self._file = location if isinstance(location, Path) else None
         if isinstance(location, Path):
             self.engine = _sqlite_engine(location)

@@ -9,7 +9,7 @@ from streams.errors import Misconfigured
 from streams.events import Account, Delete, Lifecycle
 from streams.ledger.archive import load_cases
 from streams.storage.schema import cases
-from streams.storage.sqlite import flush_erased
+from streams.storage.sqlite import compact
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
@@ -41,7 +41,8 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
 
     async with resources.open_bus() as bus:
         outputs = await resources.ledger.commit(events, bus)
-    flush_erased(resources.settings.state)
+    for file in resources.settings.state.glob("*.sqlite"):
+        compact(file)
     withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)
     posts = sum(bool(case.rev) and not case.deleted for case in found.values())
     return Forgotten(posts, withdrawn, _remains(on_kafka=bool(resources.settings.kafka)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from models.judges.ruling import apply_actions
 from models.trends.head import Match, TrendHead
 from streams.events import Claim, Justification, Post, Ruling, digest
 from streams.ledger.case import Case
@@ -39,7 +40,7 @@ def _claim(now: Snapshot, head: TrendHead, post: Post, ruling: Ruling) -> Claim:
     return Claim(
         post=post,
         source=_source(head),
-        ruling=ruling,
+        ruling=apply_actions(now.policy, ruling),
         policy=now.policy.version,
         models={_source(head): _model(head)},
         head_revision=head.revision,
