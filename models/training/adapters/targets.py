@@ -10,11 +10,11 @@ from models.heads.head import WEIGHTS, Head
 from models.hub import loading
 from models.policy import Policy, load_policy
 from models.training.adapters.label_fit import MIN_ROWS
-from models.training.adapters.rows import Keys, LabelledPost, Mask, Split
+from models.training.adapters.rows import LabelledPost, Mask, Split
+from models.training.near_duplicates import SHIPPED_ROWS, Keys
 from streams.events import Post
 
 MIN_HELD_OUT = 5
-SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key for each of the shipped heads' training rows.
 
 
 class Target(NamedTuple):

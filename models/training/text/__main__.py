@@ -7,7 +7,7 @@ from platformdirs import user_cache_path
 from safetensors.numpy import save_file
 
 from models.heads.head import WEIGHTS
-from models.training.adapters.targets import SHIPPED_ROWS
+from models.training.near_duplicates import SHIPPED_ROWS
 from models.training.text.recipes import RECIPES, rows_of, train, training_keys
 
 parser = argparse.ArgumentParser(description=__doc__)

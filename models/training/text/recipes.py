@@ -11,7 +11,7 @@ from models.heads.calibration import PlattScaler
 from models.heads.head import Head, HeadMeta, logsumexp
 from models.heads.scorer import ENGLISH
 from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec
-from models.training.adapters.rows import text_keys
+from models.training.near_duplicates import text_keys
 from models.training.text.corpus import CorpusRow, split
 from models.training.text.fit import fit
 from models.training.text.generate import LABELS, generate

@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from models.training.adapters import measures, probe
 from models.training.adapters.holdout import _falls_short
-from models.training.adapters.rows import LabelledPost, Split, text_keys
+from models.training.adapters.rows import LabelledPost, Split
+from models.training.near_duplicates import text_keys
 from streams.events import Frame, Media
 from tests.support import make_post
 
