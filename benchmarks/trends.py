@@ -35,7 +35,7 @@ from streams.storage.schema import archive
 from streams.topics import EMBEDDINGS
 from streams.trends.detected import find_detected
 from streams.trends.vectors import VectorLog
-from workers.offline.few_shot import teach_head
+from tests.support import teach_from
 from workers.offline.sweep import sweep
 from workers.pools import discovery
 from workers.pools.trend import vectors_of
@@ -294,7 +294,7 @@ def archived():
     store(resources, words + clips)
     for medium, examples in (("text", words), ("media", clips)):
         uris = [each.uri for each in examples]
-        _, seconds = timed(lambda: teach_head(resources, medium, uris, medium=medium))  # noqa: B023
+        _, seconds = timed(lambda: teach_from(resources, medium, uris, medium=medium))  # noqa: B023
         swept, swept_s = timed(asyncio.run, sweep(resources, medium))
         rate = swept.posts / swept_s
         print(f"{medium}: taught in {seconds:.1f} s; {swept} at {rate:,.0f}/s")

@@ -45,6 +45,16 @@ def build_judge(resources):
         return stage.load(resources.snapshot())
 
 
+def teach_from(resources, label, sources, unlike=(), medium=None, **options):
+    """Teach a trend head from archived posts or trends, as `trend teach` does."""
+    from workers.offline.few_shot import gather_examples, medium_of_trends, teach_head
+
+    database = resources.database
+    posts, others = (gather_examples(database, each, list) for each in (sources, unlike))
+    medium = medium or medium_of_trends(database, sources)
+    return teach_head(database, resources.registry, label, posts, others, medium=medium, **options)
+
+
 def fold(labels):
     """What a consumer of the `labels` topic holds, by the documented rule."""
     newest = {(label.uri, label.val): label for label in sorted(labels, key=lambda label: label.revision)}

@@ -51,7 +51,13 @@ class Traffic:
             uri, labels, options = await self._rulings.get()
 
             async def enter(uri=uri, labels=labels, options=options):
-                await self._bus.send([await asyncio.to_thread(rule, self._resources, uri, labels, **options)])
+                await self._bus.send(
+                    [
+                        await asyncio.to_thread(
+                            rule, self._resources.database, self._resources.registry, uri, labels, **options
+                        )
+                    ]
+                )
 
             await Stop().persist(enter)
             self._rulings.task_done()

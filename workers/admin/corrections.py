@@ -9,10 +9,12 @@ import msgspec
 from streams.errors import Misconfigured
 from streams.events import Post, digest
 from streams.ledger import blob_uses
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database
+from streams.storage.kv import VersionedKV
 from workers.admin.review import erase_if_deleted
-from workers.resources import Resources
 
-CORRECTIONS = "correction/"  # Their keys in `resources.kv`, and their folders in the blob store.
+CORRECTIONS = "correction/"  # The prefix of their keys, and of their folders in the blob store.
 
 
 class Correction(msgspec.Struct, frozen=True, kw_only=True):
@@ -28,13 +30,15 @@ class Correction(msgspec.Struct, frozen=True, kw_only=True):
 _decode = msgspec.msgpack.Decoder(Correction).decode
 
 
-def store_correction(resources: Resources, post: Post, index: int, caption: str) -> Correction:
-    """Keep it, in place of an earlier one of the same media, until its post is deleted.
+def store_correction(
+    database: Database, blobs: BlobStore, post: Post, index: int, caption: str
+) -> Correction:
+    """Keep a correction until its post is deleted. It replaces an earlier one of the same media.
 
-    The frames are copied, since the post's own have a shorter life, which each new judgement sets anew.
+    The frames are copied, because the post's own expire sooner.
     """
-    media, database = post.media[index], resources.database
-    pictures = [picture for frame in media.frames if (picture := resources.blobs.get(frame.key))]
+    media = post.media[index]
+    pictures = [picture for frame in media.frames if (picture := blobs.get(frame.key))]
     if not pictures or len(pictures) < len(media.frames):
         raise Misconfigured(f"the frames of {media.kind} {index + 1} are no longer kept")
     key = _key(post, index)
@@ -50,22 +54,22 @@ def store_correction(resources: Resources, post: Post, index: int, caption: str)
     with database.write() as connection:  # First, so that no crash leaves frames that a delete would miss.
         blob_uses.keep(connection, {(key, post.uri): math.inf})
     for name, picture in zip(correction.frames, pictures, strict=True):
-        resources.blobs.put(name, picture)
-    resources.kv.put(key, msgspec.msgpack.encode(correction), post.uri)
-    erase_if_deleted(resources, post, folder=key)
+        blobs.put(name, picture)
+    VersionedKV(database).put(key, msgspec.msgpack.encode(correction), post.uri)
+    erase_if_deleted(database, post, folder=key)
     return correction
 
 
-def corrected_caption(resources: Resources, post: Post, index: int) -> str | None:
-    value = resources.kv.get(_key(post, index))
+def corrected_caption(database: Database, post: Post, index: int) -> str | None:
+    value = VersionedKV(database).get(_key(post, index))
     return _decode(value).caption if value else None
 
 
-def corrections(resources: Resources) -> Iterator[Correction]:
+def corrections(database: Database) -> Iterator[Correction]:
     """All that are kept, in a stable order. A frame may be gone if its post is deleted meanwhile."""
-    return map(_decode, resources.kv.under(CORRECTIONS).values())
+    return map(_decode, VersionedKV(database).under(CORRECTIONS).values())
 
 
 def _key(post: Post, index: int) -> str:
-    """By the bytes, since an edit may move or replace the media."""
+    """The key holds the media's hash rather than its index, because an edit may move or replace it."""
     return CORRECTIONS + digest(post.uri, post.media[index].sha256 or index)

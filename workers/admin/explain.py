@@ -10,8 +10,9 @@ from streams.errors import Misconfigured
 from streams.events import Decision, Post
 from streams.labeler.log import published_for
 from streams.ledger import dead_letters
+from streams.ledger.archive import Archive
 from streams.ledger.case import StoredClaim
-from workers.resources import Resources
+from streams.storage.database import Database
 
 
 class Explanation(msgspec.Struct):
@@ -30,26 +31,24 @@ def spellings(uri: str) -> list[str]:
     return [uri, str(Path(uri).resolve())] if uri and "://" not in uri else [uri]
 
 
-def explain_post(resources: Resources, uri: str) -> Explanation:
-    case = next(resources.archive.walk(spellings(uri)), None)
+def explain_post(database: Database, uri: str) -> Explanation:
+    case = next(Archive(database).walk(spellings(uri)), None)
     if not case:
         raise Misconfigured(
             f"nothing is kept of {uri}: it is still on its way, too old, or in another --state"
         )
-    post = resources.archive.post(case.uri)
+    post = Archive(database).post(case.uri)
     return Explanation(
         uri=case.uri,
         deleted=case.deleted,
         post=post and _without_embeddings(post),
         claims=case.claims,
-        dead_letters={
-            id: each.cause for id, each in dead_letters.newest(resources.database, 20, uri=case.uri).items()
-        },
+        dead_letters={id: each.cause for id, each in dead_letters.newest(database, 20, uri=case.uri).items()},
         revisions=list(map(asdict, case.history)),
         decision=case.decision,
         published=[
             {"seq": label.seq, "val": label.val, "neg": label.neg, "cts": label.cts}
-            for label in published_for(resources.database, case.uri)
+            for label in published_for(database, case.uri)
         ],
     )
 

@@ -9,9 +9,10 @@ from streams.labeler.entry import NEGATIONS
 from streams.labeler.log import sent_since
 from streams.labeler.outbox import backlog
 from streams.labeler.reports import open_appeals
+from streams.storage.database import Database
 from streams.times import DAY_S
-from workers.resources import Resources
 from workers.runtime import metrics
+from workers.settings import Settings
 
 
 class LabelBudget(msgspec.Struct):
@@ -20,33 +21,31 @@ class LabelBudget(msgspec.Struct):
     left_this_day: int
 
 
-def label_budget(resources: Resources) -> LabelBudget:
-    settings, (hour, day) = resources.settings, _sent(resources)
-    waiting = sum(lane.waiting for lane in backlog(resources.database))
+def label_budget(database: Database, settings: Settings) -> LabelBudget:
+    hour, day = _sent(database)
+    waiting = sum(lane.waiting for lane in backlog(database))
     return LabelBudget(
         waiting, max(settings.labels_per_hour - hour, 0), max(settings.labels_per_day - day, 0)
     )
 
 
-def held_labels(resources: Resources) -> list[str]:
-    return sorted(state_store.read(resources.database, state_store.State).holds)
+def held_labels(database: Database) -> list[str]:
+    return sorted(state_store.read(database, state_store.State).holds)
 
 
-def measure_labels(resources: Resources) -> None:
-    settings, (hour, day) = resources.settings, _sent(resources)
+def measure_labels(database: Database, settings: Settings) -> None:
+    hour, day = _sent(database)
     used = {"hour": hour / settings.labels_per_hour, "day": day / settings.labels_per_day}
-    lanes = {
-        "negations" if each.name == NEGATIONS else each.name: each for each in backlog(resources.database)
-    }
+    lanes = {"negations" if each.name == NEGATIONS else each.name: each for each in backlog(database)}
     metrics.set_all(metrics.LABEL_BUDGET, used)
     metrics.set_all(metrics.LABELS_WAITING, {val: lane.waiting for val, lane in lanes.items()})
     metrics.set_all(metrics.LABEL_WAIT, {val: time.time() - lane.since for val, lane in lanes.items()})
-    metrics.set_all(metrics.BREAKER, dict.fromkeys(held_labels(resources), 1))
-    metrics.APPEALS.set(len(open_appeals(resources.database)))
+    metrics.set_all(metrics.BREAKER, dict.fromkeys(held_labels(database), 1))
+    metrics.APPEALS.set(len(open_appeals(database)))
 
 
-def _sent(resources: Resources) -> tuple[int, int]:
-    """In the last hour, and the last day."""
+def _sent(database: Database) -> tuple[int, int]:
+    """How many labels were sent in the last hour, and in the last day."""
     now = time.time()
-    with resources.database.read() as connection:
+    with database.read() as connection:
         return sent_since(connection, now - 3600), sent_since(connection, now - DAY_S)

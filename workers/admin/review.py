@@ -10,22 +10,24 @@ from models.judges.precedents import Precedent
 from streams.atproto.record_types import parse_uri
 from streams.errors import Misconfigured
 from streams.events import Claim, Justification, Media, Post, Ruling, ScoredLabel
-from streams.labeler.reports import close_appeals
 from streams.ledger import blob_uses
-from streams.ledger.archive import load_cases
+from streams.ledger.archive import Archive, load_cases
 from streams.ledger.case import EARLIEST_REV, MACHINES, Case, standing
 from streams.ledger.queries import ruled_at
 from streams.storage import kv
+from streams.storage.database import Database
+from streams.storage.kv import VersionedKV
 from streams.storage.schema import cases
 from streams.topics import VERDICTS, Message, admit
 from workers.registry.precedents import store_precedents
-from workers.resources import Resources
+from workers.registry.snapshot import Registry
 
 REVIEWER = "reviewer"
 
 
 def rule(
-    resources: Resources,
+    database: Database,
+    registry: Registry,
     uri: str,
     labels: Collection[str],
     *,
@@ -35,24 +37,25 @@ def rule(
     at: float | None = None,
     teach: bool = True,
 ) -> Message:
-    """Give the claim that these labels, and no others, apply. Send it, then call `ruled`.
+    """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
 
     `cid` is the version that the person saw, by default the current one. Of two rulings on one version,
-    that with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the
-    reason quotes is cited. The `reviewer` stands in the decision's `models`, which no labeler publishes.
+    the one with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the
+    reason quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
     """
-    case, archived = resources.archive.case(uri), resources.archive.post(uri)
-    # A person's label outlives the head that it came from.
-    if unknown := set(labels) - {*resources.snapshot().labels, *standing(case.decision if case else None)}:
+    now = registry.snapshot()
+    case, archived = Archive(database).case(uri), Archive(database).post(uri)
+    # A label that already stands may be kept, even if the trend head that it came from is retired.
+    if unknown := set(labels) - {*now.labels, *standing(case.decision if case else None)}:
         raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
     if not (cid := cid or (case.cid if case else None)):
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
     post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
-    # A label may be for the part that could not be read, and must not be taught of the words that could.
+    # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
-        store_precedents(resources.kv, [Precedent.of(post, labels)])
-        erase_if_deleted(resources, post)
-    quoted = tuple(id for id, each in resources.policy.rules.items() if each.text in reason)
+        store_precedents(VersionedKV(database), [Precedent.of(post, labels)])
+        erase_if_deleted(database, post)
+    quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
     found = f"labelled this post {', '.join(sorted(labels))}" if labels else "approved this post"
     ruling = Ruling(
         verdict="violation" if labels else "approve",
@@ -63,22 +66,17 @@ def rule(
     post = replace(post, attempt=round((at or time.time()) * 1000))
     models = {REVIEWER: reviewer} if reviewer else {}
     return VERDICTS.message(
-        Claim(post=post, source="human", ruling=ruling, policy=resources.policy.version, models=models)
+        Claim(post=post, source="human", ruling=ruling, policy=now.policy.version, models=models)
     )
 
 
-def ruled(resources: Resources, uri: str) -> None:
-    """The ruling is safely on the bus, so the post's appeals are answered."""
-    close_appeals(resources.database, [uri])
-
-
-def judge_again(resources: Resources, uri: str, fetched: Post | None = None) -> Message | None:
+def judge_again(database: Database, uri: str, fetched: Post | None = None) -> Message | None:
     """Give the message that sends a post to the actor, or None where that could change nothing.
 
     `fetched` is the post from its PDS, for one that the archive does not hold.
     """
-    case = resources.archive.case(uri)
-    post = resources.archive.post(uri) or fetched
+    case = Archive(database).case(uri)
+    post = Archive(database).post(uri) or fetched
     if not post or (case and (case.deleted or ruled_at(case, post.cid))):
         return None
     if case and case.cid not in ("", post.cid):  # An edit is on its way, and will be judged anyway.
@@ -88,9 +86,9 @@ def judge_again(resources: Resources, uri: str, fetched: Post | None = None) -> 
     return admit(replace(post, rev=rev, attempt=max(attempts, default=0) + 1, retries=0, retry_at=0))
 
 
-def erase_if_deleted(resources: Resources, post: Post, folder: str | None = None) -> None:
-    """Call this after storing anything made from a post: a delete just before could not erase it."""
-    with resources.database.write([post.did]) as connection:
+def erase_if_deleted(database: Database, post: Post, folder: str | None = None) -> None:
+    """Call this after storing anything made from a post, in case the post was deleted a moment earlier."""
+    with database.write([post.did]) as connection:
         case = load_cases(connection, cases.c.uri, [post.uri]).get(post.uri)
         if case and case.deleted:
             kv.erase_made_from(connection, [post.uri])
@@ -98,7 +96,7 @@ def erase_if_deleted(resources: Resources, post: Post, folder: str | None = None
 
 
 def _bare(uri: str, cid: str, case: Case | None) -> Post:
-    """A post that the archive does not hold, as far as its case tells of it."""
+    """Rebuild, from its case, as much as is known of a post that the archive does not hold."""
     if case and case.cid == cid:
         summaries = case.decision.media if case.decision else ()
         media = tuple(msgspec.convert(summary, Media, from_attributes=True) for summary in summaries)

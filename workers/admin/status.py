@@ -9,16 +9,18 @@ import msgspec
 
 from streams.bus import Bus
 from streams.ledger import dead_letters
+from streams.storage.database import Database
 from streams.storage.health import ReplicaHeartbeat, reports
+from streams.storage.kv import VersionedKV
 from streams.times import to_the_second
 from streams.topics import MEDIA_POOLS, READERS
 from workers.admin.label_budget import LabelBudget, held_labels, label_budget
 from workers.registry.shedding import shed_loads
-from workers.resources import Resources
+from workers.settings import Settings
 
 BUSY_AT_MOST = 0.8
 CATCH_UP_S = 300
-BEHIND_S = 5  # Less than this is batches in flight.
+BEHIND_S = 5  # A shorter wait only means that a batch is in flight.
 
 
 class PoolStatus(msgspec.Struct):
@@ -28,7 +30,7 @@ class PoolStatus(msgspec.Struct):
     in_per_s: float
     out_per_s: float
     replicas: int
-    drain_s: float | None  # None while it is not gaining.
+    drain_s: float | None  # None while the backlog is not shrinking.
     replicas_needed: int | None  # None until a replica has shown what it can do.
 
 
@@ -40,26 +42,26 @@ class Status(msgspec.Struct):
     label_budget: LabelBudget
     shed: list[str]
     losses: list[dict[str, object]]
-    held_labels: list[str] = []  # By the breaker.
+    held_labels: list[str] = []  # The label values that the breaker holds.
 
 
-async def gather_status(resources: Resources, bus: Bus) -> Status:
+async def gather_status(database: Database, settings: Settings, bus: Bus) -> Status:
     lag, oldest = await bus.lag(), await bus.oldest()
-    beats, losses = await asyncio.to_thread(reports, resources.database)
+    beats, losses = await asyncio.to_thread(reports, database)
     ages = {name: max(time.time() - sent_at, 0) for name, sent_at in oldest.items()}
     pools = [pool_status(name, lag.get(name, 0), ages.get(name), beats) for name in ("ingest", *READERS)]
-    shed = await asyncio.to_thread(shed_loads, resources.kv)
+    shed = await asyncio.to_thread(shed_loads, VersionedKV(database))
     return Status(
         pools=pools,
         bottleneck=bottleneck(ages, shed),
         firehose_delay_s=max(
             (round(beat.delay_s, 1) for beat in beats if beat.delay_s is not None), default=None
         ),
-        dead_letters=await asyncio.to_thread(dead_letters.count, resources.database),
-        label_budget=await asyncio.to_thread(label_budget, resources),
+        dead_letters=await asyncio.to_thread(dead_letters.count, database),
+        label_budget=await asyncio.to_thread(label_budget, database, settings),
         shed=shed,
         losses=[{**loss._asdict(), "at": to_the_second(loss.at)} for loss in losses],
-        held_labels=await asyncio.to_thread(held_labels, resources),
+        held_labels=await asyncio.to_thread(held_labels, database),
     )
 
 

@@ -8,16 +8,19 @@ import inspect
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 if TYPE_CHECKING:
+    from streams.bus import Bus
     from workers.resources import Resources
     from workers.services.uploads import UploadService
+
+T = TypeVar("T")
 
 PLAIN_PROGRESS_EVERY_S = 10
 
@@ -66,6 +69,16 @@ def upload_service(resources: "Resources") -> "UploadService | None":
     from workers.services.uploads import UploadService
 
     return UploadService(resources)
+
+
+def on_bus(resources: "Resources", work: "Callable[[Bus], Awaitable[T]]") -> T:
+    import asyncio
+
+    async def run() -> T:
+        async with resources.open_bus() as bus:
+            return await work(bus)
+
+    return asyncio.run(run())
 
 
 def since(hours: float | None) -> float:

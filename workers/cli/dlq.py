@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workers.cli.common import Json, print_json, print_table, with_resources
+from workers.cli.common import Json, on_bus, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
     from workers.resources import Resources
@@ -48,7 +48,7 @@ def show(resources: "Resources", id: str, json: Json = False) -> None:
     from streams.ledger.dead_letters import event_in
     from workers.admin.dlq import find
 
-    (letter,) = find(resources, [id]).values()
+    (letter,) = find(resources.database, [id]).values()
     whole = msgspec.structs.asdict(letter) | {"event": event_in(letter.topic, letter.payload)}
     if whole["event"]:
         del whole["payload"]
@@ -64,15 +64,15 @@ def retry(
     json: Json = False,
 ) -> None:
     """Put dead letters back on their topics, for the running pools."""
-    import asyncio
-
     from streams.errors import Misconfigured
     from streams.ledger.dead_letters import every_id
     from workers.admin.dlq import retry_letters
 
     if bool(ids) == every:
         raise Misconfigured("name the dead letters to retry, or say --all")
-    retried, kept = asyncio.run(retry_letters(resources, ids or every_id(resources.database)))
+    ids = ids or every_id(resources.database)
+    retried = on_bus(resources, lambda bus: retry_letters(resources.database, bus, ids))
+    kept = len(set(ids)) - retried
     if json:
         print_json({"retried": retried, "kept": kept})
     else:

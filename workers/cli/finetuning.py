@@ -91,7 +91,7 @@ def captioner(
 
     if not (pairs or synthetic or refined or reviewed):
         raise Misconfigured("give at least one of --pairs, --synthetic, --refined and --reviewed")
-    corrected = list(with_frames(corrections(resources), resources.blobs)) if reviewed else []
+    corrected = list(with_frames(corrections(resources.database), resources.blobs)) if reviewed else []
     if reviewed and not corrected:
         raise Misconfigured("--reviewed: no caption has been corrected in the review console")
     options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 1e-3), seed, full)

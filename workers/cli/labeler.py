@@ -13,7 +13,7 @@ import typer
 
 from streams.errors import Misconfigured
 from streams.times import timestamp
-from workers.cli.common import Json, print_json, printable, with_resources
+from workers.cli.common import Json, on_bus, print_json, printable, with_resources
 
 if TYPE_CHECKING:
     from streams.atproto.identity import Identity
@@ -209,18 +209,15 @@ def rule(
     reason: Annotated[str, typer.Option(help="Goes into the decision's justification.")] = "",
 ) -> None:
     """Decide a post as a person, which answers its appeals and outranks every model."""
-    from streams.labeler.reports import open_appeals
+    from streams.labeler.reports import close_appeals, open_appeals
     from workers.admin import review
-
-    async def send() -> None:
-        async with resources.open_bus() as bus:
-            await bus.send([review.rule(resources, uri, given, cid=cid, reason=reason)])
 
     given, case = [] if labels == ["safe"] else labels, resources.archive.case(uri)
     appealed = (appeal.cid for appeal in open_appeals(resources.database) if appeal.uri == uri)
     cid = (case and case.cid) or next(appealed, None)
-    asyncio.run(send())
-    review.ruled(resources, uri)
+    claim = review.rule(resources.database, resources.registry, uri, given, cid=cid, reason=reason)
+    on_bus(resources, lambda bus: bus.send([claim]))
+    close_appeals(resources.database, [uri])
     print("The ruling takes effect when the ledger reads it.")
 
 

@@ -16,7 +16,7 @@ def explain(resources: "Resources", uri: str, json: Json = False) -> None:
     """Show a post's way through each stage."""
     from workers.admin.explain import explain_post
 
-    found = explain_post(resources, uri)
+    found = explain_post(resources.database, uri)
     print_json(found) if json else _show(found)
 
 

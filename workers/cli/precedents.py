@@ -47,7 +47,7 @@ def add(
     precedents = [Precedent.of(post, labels or ()) for post, labels in cases if post.passages()]
     store_precedents(resources.kv, precedents)
     for post in archived.values():
-        erase_if_deleted(resources, post)
+        erase_if_deleted(resources.database, post)
 
     added = len({precedent.id for precedent in precedents})
     if as_json:
@@ -125,14 +125,9 @@ def follow(
 
 def _rows(source: str, need_labels: bool) -> list[Row]:
     from streams.errors import Misconfigured
-    from streams.sources.files import read_files
+    from workers.offline.featurize import whole_rows
 
-    if "://" in source:
-        raise Misconfigured(f"{source} is not in the archive")
-    rows = list(read_files(source))
-    for row in rows:
-        if row.error:
-            raise Misconfigured(f"{row.place}: {row.error}")
+    rows = list(whole_rows(source))
     if not need_labels:
         return rows
     # Without this, a file of unlabelled posts would teach that all of them are safe.

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from workers.cli.common import Json, print_json, print_table, with_resources
+from workers.cli.common import Json, on_bus, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
+    from streams.bus import Bus
     from workers.admin.status import Status
     from workers.resources import Resources
 
@@ -21,25 +22,19 @@ def status(
     json: Json = False,
 ) -> None:
     """Show each pool's backlog and speed, and name the bottleneck."""
-    import asyncio
-
     from workers.admin.status import gather_status
     from workers.runtime.shutdown import Stop
 
-    async def report() -> None:
+    async def report(bus: "Bus") -> None:
         stop = Stop()
         stop.on_signals(quietly=True)
-        async with resources.open_bus() as bus:
-            while True:
-                found = await gather_status(resources, bus)
-                if json:
-                    print_json(found)
-                else:
-                    _show(found, afresh=watch)
-                if not watch or await stop.sleep(WATCH_EVERY_S):
-                    return
+        while True:
+            found = await gather_status(resources.database, resources.settings, bus)
+            print_json(found) if json else _show(found, afresh=watch)
+            if not watch or await stop.sleep(WATCH_EVERY_S):
+                return
 
-    asyncio.run(report())
+    on_bus(resources, report)
 
 
 @with_resources

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -117,31 +118,35 @@ def teach(
 ) -> None:
     """Learn a label from 5 or more examples. Its matches go to review until it is promoted."""
     from streams.trends.matches import count_matches
-    from workers.offline.few_shot import teach_head
+    from workers.offline.featurize import read_rows
+    from workers.offline.few_shot import gather_examples, medium_of_trends, teach_head
 
-    lesson = teach_head(resources, label, examples, unlike or (), medium=medium, name=name)
-    head, quality = lesson.head, lesson.head.quality
-    shown = lesson.shown(SHOWN)
+    database, featurize = resources.database, partial(read_rows, resources)
+    posts, others = (gather_examples(database, sources, featurize) for sources in (examples, unlike or ()))
+    medium = medium or medium_of_trends(database, examples)
+    result = teach_head(database, resources.registry, label, posts, others, medium=medium, name=name)
+    head, quality = result.head, result.head.quality
+    shown = result.shown(SHOWN)
     if json:
         lately = {
-            "posts": lesson.looked_at,
-            "matched": len(lesson.matches),
+            "posts": result.looked_at,
+            "matched": len(result.matches),
             "examples": [{"uri": match.post.uri, "score": match.score} for match in shown],
         }
-        extra = {"replaced": lesson.replaced, "left_out": lesson.left_out, "lately": lately}
+        extra = {"replaced": result.replaced, "left_out": result.left_out, "lately": lately}
         print_json(_facts(head, count_matches(resources.database)) | extra)
         return
     print(f"Taught {head.label} from the {head.space.medium} of {quality.examples} examples.")
-    if lesson.left_out:
-        print(f"Left out {lesson.left_out} that had no {head.space.medium}.")
-    if lesson.replaced:
+    if result.left_out:
+        print(f"Left out {result.left_out} that had no {head.space.medium}.")
+    if result.replaced:
         print(f"This replaces the head {head.name}, whose decisions stand until a sweep; --name keeps both.")
     figures = f"precision {quality.precision:.2f}, recall {quality.recall:.2f}"
     print(f"Cross-validated against {quality.negatives:,} negatives that it chose itself: {figures}.")
     if min(quality.precision, quality.recall) < 0.5:
         print("That is poor. Give more examples, or teach each kind among them under its own --name.")
-    if lesson.looked_at:
-        print(f"Of the last {lesson.looked_at:,} other posts, it would have matched {len(lesson.matches):,}.")
+    if result.looked_at:
+        print(f"Of the last {result.looked_at:,} other posts, it would have matched {len(result.matches):,}.")
     else:
         print("There is no traffic to try it on yet, so its precision on real posts is unknown.")
     for match in shown:

@@ -1,19 +1,30 @@
 """Captions and embeds example rows with the pipeline's own stages, but judges and publishes nothing."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
 from streams.errors import Misconfigured
 from streams.events import Post
-from streams.sources.files import Row
+from streams.sources.files import Row, check_source, read_files
 from streams.topics import EMBEDDINGS, Routed, first_topic
 from workers.pools import build_stage
 from workers.pools.ingest.rows import post_of
 from workers.resources import Resources
 from workers.runtime.runner import Runner
+
+
+def whole_rows(source: str) -> Iterator[Row]:
+    """The rows of a file or folder of examples, of which none may be faulty."""
+    if "://" in source:
+        raise Misconfigured(f"{source} is not in the archive")
+    check_source(source)
+    for row in read_files(source):
+        if row.error:
+            raise Misconfigured(f"{row.place}: {row.error}")
+        yield row
 
 
 def read_rows(resources: Resources, rows: Sequence[Row], *, whole: bool = True) -> list[Post]:

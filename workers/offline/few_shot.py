@@ -1,7 +1,7 @@
 """Teaching a head: gathering its examples and recent traffic, and making it live."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -15,16 +15,20 @@ from models.trends.embeddings import Space, embeddings, matrix, vectors_in
 from models.trends.head import Match, TrendExample, TrendHead
 from streams.errors import Misconfigured
 from streams.events import Medium, Post
+from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
-from streams.sources.files import Row, check_source, read_files
+from streams.sources.files import Row
+from streams.storage.database import Database
+from streams.storage.kv import VersionedKV
 from streams.trends.detected import find_detected
-from workers.offline.featurize import read_rows
+from workers.offline.featurize import whole_rows
+from workers.pools.detected_trends import members_of
+from workers.registry.snapshot import Registry
 from workers.registry.trend_heads import save_trend_head
-from workers.resources import Resources
 
 FEWEST, MOST = 5, 200
 FROM_A_TREND = 50
-LATELY = 50_000  # Posts, in which negatives are sought and the head is tried.
+RECENT = 50_000  # The number of archived posts that supply negatives, and that the head is tried on.
 
 
 @dataclass(frozen=True)
@@ -42,21 +46,24 @@ class FewShotResult:
 
 
 def teach_head(
-    resources: Resources,
+    database: Database,
+    registry: Registry,
     label: str,
-    sources: Sequence[str],
-    unlike: Sequence[str] = (),
+    posts: Sequence[Post],
+    others: Sequence[Post] = (),
     *,
     medium: Medium | None = None,
     name: str | None = None,
 ) -> FewShotResult:
+    """Train a head to match `posts` and not `others`, and make it live on trial."""
     label, name = _checked("label", label), _checked("name", name or label)
-    posts, others = _gather(resources, sources, FEWEST), _gather(resources, unlike, 0)
+    if not FEWEST <= len(posts) <= MOST:
+        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given {len(posts)}")
     if both := {post.uri for post in posts} & {post.uri for post in others}:
         raise Misconfigured(f"{min(both)!r} is both an example and in --unlike")
-    choices = _choices(posts, medium or _medium_of_trends(resources, sources))
+    choices = _choices(posts, medium)
     given = {post.uri for post in (*posts, *others)}
-    recent = islice(chain.from_iterable(scan(resources.database)), LATELY)
+    recent = islice(chain.from_iterable(scan(database)), RECENT)
     traffic = [post for post in recent if post.uri not in given]
 
     def trained(space: Space) -> TrendHead:
@@ -68,15 +75,15 @@ def teach_head(
         )  # fmt: skip
 
     head = max(map(trained, choices), key=_merit)
-    replaced = name in {each.name for each in resources.snapshot().trend_heads.live}
-    head = save_trend_head(resources.kv, head, choices[head.space])
+    replaced = name in {each.name for each in registry.snapshot().trend_heads.live}
+    head = save_trend_head(VersionedKV(database), head, choices[head.space])
     return FewShotResult(
         head, replaced, len(posts) - head.quality.examples, len(traffic), head.match(traffic)[0]
     )
 
 
 def _merit(head: TrendHead) -> float:
-    """Pictures get the benefit of the doubt: the words beside them are often alike by accident."""
+    """A picture head is preferred, because the words beside similar pictures are often alike by accident."""
     quality = head.quality
     return quality.precision * quality.recall * quality.examples * (2 if head.space.medium == "media" else 1)
 
@@ -88,44 +95,38 @@ def _checked(what: str, name: str) -> str:
         raise Misconfigured(f"{what} {name!r}: use lower-case words of a to z, joined by dashes") from None
 
 
-def _gather(resources: Resources, sources: Sequence[str], fewest: int) -> list[Post]:
-    """Only what the archive does not hold is decoded, captioned and embedded."""
-    given = (each for source in sources for each in _resolve(resources, source))
+def gather_examples(
+    database: Database, sources: Sequence[str], featurize: Callable[[Sequence[Row]], list[Post]]
+) -> list[Post]:
+    """The posts of files, trends and URIs. Only rows that the archive does not hold are featurized."""
+    given = (each for source in sources for each in _resolve(database, source))
     found = list({each.uri: each for each in islice(given, 2 * MOST)}.values())
-    if not fewest <= len(found) <= MOST:
-        count = len(found) if len(found) < fewest else "more"
-        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given {count}")
-    kept = resources.archive.posts(each.uri for each in found)
+    if len(found) > MOST:
+        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given more")
+    kept = Archive(database).posts(each.uri for each in found)
     cached = {(post.uri, post.cid): post for post in kept.values() if post.embedding and not post.errors()}
     known = [cached.get((each.uri, each.cid), each) for each in found]
     rows = [each for each in known if isinstance(each, Row)]
-    return [each for each in known if isinstance(each, Post)] + (read_rows(resources, rows) if rows else [])
+    return [each for each in known if isinstance(each, Post)] + featurize(rows)
 
 
-def _resolve(resources: Resources, source: str) -> Iterator[Post | Row]:
-    if trend := find_detected(resources.database, source):
-        kept = resources.archive.posts(trend.members)
-        yield from [kept[uri] for uri in trend.members if uri in kept][:FROM_A_TREND]
-    elif not Path(source).exists() and (post := resources.archive.post(source)):
+def medium_of_trends(database: Database, sources: Sequence[str]) -> Medium | None:
+    return next((trend.medium for source in sources if (trend := find_detected(database, source))), None)
+
+
+def _resolve(database: Database, source: str) -> Iterator[Post | Row]:
+    if trend := find_detected(database, source):
+        yield from members_of(database, trend)[:FROM_A_TREND]
+    elif not Path(source).exists() and (post := Archive(database).post(source)):
         yield post
-    elif "://" in source:
-        raise Misconfigured(f"{source} is not in the archive")
     else:
-        check_source(Path(source) if source else source)
-        for row in read_files(source):
-            if row.error:
-                raise Misconfigured(f"{row.place}: {row.error}")
-            yield row
+        yield from whole_rows(source)
 
 
-def _medium_of_trends(resources: Resources, sources: Sequence[str]) -> Medium | None:
-    return next((t.medium for source in sources if (t := find_detected(resources.database, source))), None)
-
-
-def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[TrendExample]]:
+def _choices(posts: Sequence[Post], wanted: Medium | None) -> dict[Space, list[TrendExample]]:
     """The examples in each space that has enough.
 
-    Captions alone do not make a lesson in words: a head taught snakes would match whoever wrote of one.
+    Captions alone do not train a text head, or one taught pictures of snakes would match posts about them.
     """
     pictures = _examples(posts, "media")
     typed = [post for post in posts if post.text.strip() or post.attached]
@@ -140,7 +141,7 @@ def _choices(posts: list[Post], wanted: Medium | None) -> dict[Space, list[Trend
     )
 
 
-def _examples(posts: list[Post], medium: Medium) -> dict[Space, list[TrendExample]]:
+def _examples(posts: Sequence[Post], medium: Medium) -> dict[Space, list[TrendExample]]:
     found: dict[Space, list[TrendExample]] = {}
     for post in posts:
         if own := embeddings(post, medium):

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 from models.trends.window import WINDOW_S, Burst
 from models.trends.words import telling_words, word_shares
-from streams.events import Medium, Trend, digest
+from streams.events import Medium, Post, Trend, digest
 from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
 from streams.storage.database import Database
@@ -38,6 +38,12 @@ def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> lis
             known[trend.id] = changed[trend.id] = trend
     save_raised(database, changed.values())
     return list(changed.values())
+
+
+def members_of(database: Database, trend: DetectedTrend) -> list[Post]:
+    """The trend's posts that the archive still holds."""
+    kept = Archive(database).posts(trend.members)
+    return [kept[uri] for uri in trend.members if uri in kept]
 
 
 def _overlap(trend: DetectedTrend, uris: set[str]) -> float:

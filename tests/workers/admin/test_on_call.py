@@ -158,7 +158,9 @@ async def test_events_lost_to_a_replay_window_are_reported(site):
             stop.together(ingest.run(site.bus, stop), monitor.report(site.bus, stop))
         )
         async with asyncio.timeout(60):
-            while not (status := await gather_status(site.resources, site.bus)).losses:
+            while not (
+                status := await gather_status(site.resources.database, site.resources.settings, site.bus)
+            ).losses:
                 await asyncio.sleep(0.1)
         stop.request()
         await running

@@ -29,53 +29,61 @@ def precedents(resources):
 
 def test_a_ruling_outranks_the_machine_and_becomes_a_precedent(resources):
     flag(resources.database, [POST], "threat")
-    assert deliver(resources, rule(resources, POST.uri, ["rude"])) == [("threat", True), ("rude", False)]
+    assert deliver(resources, rule(resources.database, resources.registry, POST.uri, ["rude"])) == [
+        ("threat", True),
+        ("rude", False),
+    ]
     assert precedents(resources) == [("rude",)]
     assert flag(resources.database, [network_post("a", attempt=1)], "threat") == []
-    assert judge_again(resources, POST.uri) is None
+    assert judge_again(resources.database, POST.uri) is None
 
 
 def test_of_two_rulings_made_before_the_ledger_reads_either_the_later_counts(resources):
     flag(resources.database, [POST])
-    first, second = rule(resources, POST.uri, ["threat"], at=100), rule(resources, POST.uri, ["rude"], at=101)
+    first, second = (
+        rule(resources.database, resources.registry, POST.uri, ["threat"], at=100),
+        rule(resources.database, resources.registry, POST.uri, ["rude"], at=101),
+    )
     assert deliver(resources, second, first) == [("rude", False)]
 
 
 def test_a_label_can_be_overturned_after_its_post_has_left_the_archive(resources):
     flag(resources.database, [POST], "threat")
     LedgerWriter(resources.database, 0, 0).expire(time.time() + 10**7)
-    assert deliver(resources, rule(resources, POST.uri, [])) == [("threat", True)]
+    assert deliver(resources, rule(resources.database, resources.registry, POST.uri, [])) == [
+        ("threat", True)
+    ]
     assert precedents(resources) == []
 
 
 def test_a_ruling_on_an_old_version_leaves_the_edit_alone(resources):
     flag(resources.database, [POST, network_post("a", cid="edited", rev="3b")], "threat")
-    assert deliver(resources, rule(resources, POST.uri, [], cid=POST.cid)) == []
+    assert deliver(resources, rule(resources.database, resources.registry, POST.uri, [], cid=POST.cid)) == []
 
 
 def test_a_ruling_needs_a_known_post_and_known_labels(resources):
     with pytest.raises(Misconfigured, match="no post"):
-        rule(resources, POST.uri, [])
+        rule(resources.database, resources.registry, POST.uri, [])
     flag(resources.database, [POST])
     with pytest.raises(Misconfigured, match="no label 'rdue'"):
-        rule(resources, POST.uri, ["rdue"])
+        rule(resources.database, resources.registry, POST.uri, ["rdue"])
 
 
 def test_judging_again_raises_the_attempt_and_fetches_media_anew(resources):
     flag(resources.database, [network_post("a", attempt=2, media=(Media(kind="image", cid="x"),), retries=4)])
-    message = judge_again(resources, POST.uri)
+    message = judge_again(resources.database, POST.uri)
     (post,) = decoded([message])
     assert (message.topic, post.attempt, post.retries, post.rev) == (MEDIA.name, 3, 0, POST.rev)
 
 
 def test_a_fetched_post_is_judged_but_never_outlives_an_edit_or_a_delete(resources):
     fetched = network_post("a", rev="")
-    assert judge_again(resources, POST.uri) is None
-    message = judge_again(resources, POST.uri, fetched)
+    assert judge_again(resources.database, POST.uri) is None
+    message = judge_again(resources.database, POST.uri, fetched)
     assert message.topic == POSTS.name
     assert labels_in(enter(resources.database, make_claim(*decoded([message]), "rude")))
     names = {"uri": POST.uri, "did": POST.did}
     assert labels_in(enter(resources.database, Edit(**names, rev=POST.rev, cid="edited")))[0].neg
-    assert judge_again(resources, POST.uri, fetched) is None
+    assert judge_again(resources.database, POST.uri, fetched) is None
     enter(resources.database, Delete(**names, rev="3z"))
-    assert judge_again(resources, POST.uri, network_post("a", cid="edited")) is None
+    assert judge_again(resources.database, POST.uri, network_post("a", cid="edited")) is None

@@ -15,10 +15,9 @@ from streams.topics import LABELS, SKETCHES, VERDICTS
 from streams.trends.detected import find_detected
 from streams.trends.matches import count_matches, forget_matches
 from streams.trends.vectors import VectorLog
-from tests.support import ROOT, fold, make_claim, make_resources, read_events
+from tests.support import ROOT, fold, make_claim, make_resources, read_events, teach_from
 from tests.vectors import Traffic, vector
 from workers.cli import app
-from workers.offline.few_shot import teach_head
 from workers.offline.sweep import promote, retire, sweep
 from workers.pools import discovery, trend
 from workers.pools import ledger as ledger_pool
@@ -54,7 +53,7 @@ class Site(Traffic):
 
     def teach(self, label="scam", topic="scam", **options):
         examples = self.archived([self.post(topic) for _ in range(6)])
-        return teach_head(self.resources, label, [post.uri for post in examples], **options)
+        return teach_from(self.resources, label, [post.uri for post in examples], **options)
 
     def decision(self, post):
         return self.resources.archive.cases([post.uri])[post.uri].decision
@@ -194,7 +193,7 @@ async def test_teaching_again_replaces_a_head_and_a_name_keeps_both(site):
 async def test_a_video_head_points_at_the_frame_and_refuses_another_embedder(site):
     shots = [["title", None, "stunt"], *[[None, "stunt"]] * 5]
     examples = site.archived([replace(site.post(shows=each), text="") for each in shots])
-    lesson = teach_head(site.resources, "stunt", [post.uri for post in examples])
+    lesson = teach_from(site.resources, "stunt", [post.uri for post in examples])
     assert (lesson.head.space.medium, lesson.head.quality.recall) == ("media", 1)
     match = site.post(shows=[None, None, "stunt"])
     (claim,) = site.passed_on([match, site.post("stunt"), site.post(shows=["title"])], VERDICTS)
@@ -225,7 +224,7 @@ def test_unlike_examples_stop_a_mistake(site):
 async def test_a_deleted_posts_words_are_kept_nowhere(site):
     posts = site.archived(site.minutes(4) + site.minutes(2, xylophone=10))
     (*_, event) = site.discover(posts)
-    teach_head(site.resources, "scam", [event.id])
+    teach_from(site.resources, "scam", [event.id])
     (other,) = site.archived([site.post("noise", embedding=vector("other", "xylophone"))])
     await sweep(site.resources, "scam")
     assert (event.words, site.decision(other).stage) == (("xylophone",), "trend")
@@ -260,7 +259,7 @@ async def test_a_deleted_posts_words_are_kept_nowhere(site):
 def test_a_lesson_that_cannot_work_is_refused(site, label, count, options, message):
     uris = [post.uri for post in site.archived([site.post("scam") for _ in range(count)])]
     with pytest.raises(Misconfigured, match=message):
-        teach_head(site.resources, label, uris + uris[:1], **options)
+        teach_from(site.resources, label, uris + uris[:1], **options)
     assert not site.resources.snapshot().trend_heads.by_name
 
 

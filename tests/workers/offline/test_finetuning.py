@@ -107,7 +107,7 @@ def test_the_three_stages_run_in_turn_and_the_last_reads_reviewers_corrections(
     resources = make_resources(state=tmp_path / "state")
     resources.blobs.put("frames/1.jpg", media.encoded(media.scenery(4), "JPEG"))
     post = make_post(media=(Media(kind="image", frames=(Frame(key="frames/1.jpg"),)),))
-    store_correction(resources, post, 0, "reviewed.")
+    store_correction(resources.database, resources.blobs, post, 0, "reviewed.")
     base = saved(families.smolvlm, tmp_path)
     sets = ("--pairs", "pairs.jsonl", "--synthetic", "synthetic.jsonl", "--refined", "refined.jsonl")
     said = train("captioner", *sets, "--reviewed", "--model", base, "--output", "out")

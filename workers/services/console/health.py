@@ -12,10 +12,11 @@ from aiohttp import web
 
 from streams.bus import Bus
 from streams.errors import Unavailable
+from streams.storage.database import Database
 from workers.admin.status import PoolStatus, Status, gather_status
-from workers.resources import Resources
 from workers.runtime.stats import PoolStats
 from workers.services.console.request import RequestContext
+from workers.settings import Settings
 
 EVERY_S = 5
 KEPT_S = 3600
@@ -52,10 +53,10 @@ class Health:
         self._fault = ""
         self.stats = PoolStats("console")
 
-    async def watch(self, resources: Resources, bus: Bus) -> None:
+    async def watch(self, database: Database, settings: Settings, bus: Bus) -> None:
         while True:
             try:
-                status, self._fault = await gather_status(resources, bus), ""
+                status, self._fault = await gather_status(database, settings, bus), ""
                 self.stats.progress()
             except Unavailable as error:
                 status, self._fault = None, str(error)
@@ -63,7 +64,7 @@ class Health:
             self._samples.append((time.time(), status))
             await asyncio.sleep(EVERY_S)
 
-    def show(self, visit: RequestContext) -> web.Response:
+    def show(self, request: RequestContext) -> web.Response:
         samples, now = list(self._samples), time.time()
         start = min([now - NARROWEST_S, *(at for at, _ in samples[:1])])
         at, status = next((each for each in reversed(samples) if each[1]), (now, None))
@@ -84,7 +85,7 @@ class Health:
             (pool, of_pool(pool.name, "lag"), of_pool(pool.name, "out_per_s"))
             for pool in (status.pools if status else ())
         ]
-        return visit.page(
+        return request.page(
             "health", status=status, at=at, fault=self._fault, charts=charts, pools=pools, width_s=now - start
         )
 

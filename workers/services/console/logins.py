@@ -32,7 +32,7 @@ class Logins:
             return sorted(connection.scalars(sa.select(reviewers.c.name)))
 
     def start(self, password: str | None) -> str | None:
-        """See that someone can log in. Give the first reviewer's password if it had to be made up."""
+        """Make sure that someone can log in. Give the first reviewer's password if it had to be made up."""
         if password and not self._knows(FIRST, password):
             self.add(FIRST, password)
         with self._database.write(["reviewers"]) as connection:
@@ -41,7 +41,7 @@ class Logins:
             )
 
     def add(self, name: str, password: str | None = None) -> str:
-        """Give the password. One who was there already loses the old one, and is logged out."""
+        """Give the password. An existing reviewer gets a new one, and is logged out."""
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
             raise Misconfigured(f"reviewer {name!r}: use up to 64 letters, digits, dots, dashes and @")
         with self._database.write(["reviewers"]) as connection:
@@ -78,7 +78,7 @@ class Logins:
             return name
 
     def _knows(self, name: str, password: str) -> bool:
-        """Takes as long for a name that is nobody's."""
+        """Takes as long for an unknown name, so that timing does not reveal which names exist."""
         with self._database.read() as connection:
             known = connection.execute(reviewers.select().where(reviewers.c.name == name)).first()
         salt, right = (known.salt, known.hash) if known else (b"", b"")
@@ -93,7 +93,7 @@ def _set(connection: sa.Connection, name: str, password: str | None = None) -> s
 
 
 def _hash(password: str, salt: bytes) -> bytes:
-    """Space at either end comes from pasting, or from a secret's file."""
+    """Surrounding whitespace is ignored, because pasting and secret files often add it."""
     with _hashing:
         return hashlib.scrypt(password.strip().encode(), salt=salt, n=2**14, r=8, p=1)
 

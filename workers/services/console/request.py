@@ -10,19 +10,28 @@ import jinja2
 from aiohttp import web
 from multidict import MultiDict
 
+from streams.ledger.archive import Archive
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database
 from streams.times import DAY_S, to_the_second
 from streams.topics import Message
-from workers.resources import Resources
+from workers.registry.snapshot import Registry
 
 
 @dataclass(frozen=True)
 class RequestContext:
-    resources: Resources
+    database: Database
+    blobs: BlobStore
+    registry: Registry
     send: Callable[[Message], None]  # Returns once it is safely on the bus.
     path: str
     fields: MultiDict[str]  # Of the query, then of the form.
     csrf: str
     reviewer: str = ""
+
+    @property
+    def archive(self) -> Archive:
+        return Archive(self.database)
 
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")
@@ -31,7 +40,7 @@ class RequestContext:
         return int(self[name]) if re.fullmatch(r"[0-9]{1,15}", self[name]) else 0
 
     def page(self, template: str, code: int = 200, **values: object) -> web.Response:
-        return page(template, code, visit=self, **values)
+        return page(template, code, request=self, **values)
 
     def refusal(self, code: int, message: str) -> web.Response:
         return self.page("refusal", code, message=message)
@@ -73,7 +82,7 @@ def clock(seconds: float) -> str:
 
 
 def split_at(text: str, quotes: Iterable[str]) -> list[str]:
-    """The text in pieces, of which every second is one of the quotes. A quote of it all points at nothing."""
+    """Split the text so that every second piece is a quote. A quote of the whole text is ignored."""
     parts = sorted(
         {quote for quote in quotes if quote.strip() not in ("", text.strip())}, key=len, reverse=True
     )

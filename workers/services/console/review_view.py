@@ -13,7 +13,7 @@ from streams.events import Decision, Evidence, Media, Post
 from streams.ledger.case import decide, standing
 from streams.ledger.review_queue import Queue
 from workers.admin.corrections import corrected_caption
-from workers.resources import Resources
+from workers.services.console.request import RequestContext
 
 SLACK_S = 0.01  # Times are rounded on their way into evidence.
 
@@ -75,21 +75,23 @@ class Choice(NamedTuple):
     val: str
     definition: str
     suspected: bool
-    reason: str  # To begin with.
+    reason: str  # The text that the form suggests.
 
 
 class ReviewView:
-    def __init__(self, resources: Resources, uri: str) -> None:
-        self._resources, self.uri, self.policy = resources, uri, resources.policy
-        self.case = case = resources.archive.case(uri)
+    def __init__(self, request: RequestContext) -> None:
+        self._request, self._now = request, request.registry.snapshot()
+        self.uri = uri = request["uri"].strip()
+        self.policy = self._now.policy
+        self.case = case = request.archive.case(uri)
         self.deleted = bool(case and case.deleted)
         self.decision = case.decision if case else None
-        post = resources.archive.post(uri)
+        post = request.archive.post(uri)
         # After an edit the archive holds the old words, until the new ones are judged.
         self.post = post if post and self.decision and post.cid == self.decision.cid else None
         self.standing = standing(self.decision)
-        self.appeals = Queue(resources.database).appeals(uri)
-        self.marks = Queue(resources.database).marks(uri)
+        self.appeals = Queue(request.database).appeals(uri)
+        self.marks = Queue(request.database).marks(uri)
 
     @cached_property
     def reasons(self) -> list[Reasons]:
@@ -105,18 +107,20 @@ class ReviewView:
 
     @property
     def exceptions(self) -> list[Rule]:
-        """To the labels in question, in the policy that the reviewer decides by."""
+        """The exceptions to the suspected labels, in the policy that is in force."""
         labels = {label.val for reasons in self.reasons for label in reasons.decision.labels}
         return [r for r in self.policy.rules.values() if r.kind == "exception" and r.label in labels]
 
     @cached_property
-    def reels(self) -> list[MediaView]:
-        return [self._reel(self.post, index) for index in range(len(self.post.media))] if self.post else []
+    def media_views(self) -> list[MediaView]:
+        return (
+            [self._media_view(self.post, index) for index in range(len(self.post.media))] if self.post else []
+        )
 
     @property
     def context(self) -> list[tuple[str, str, Post | None]]:
         named = {"In reply to": self.post.parent, "Quoting": self.post.quote} if self.post else {}
-        kept = self._resources.archive.posts(filter(None, named.values()))
+        kept = self._request.archive.posts(filter(None, named.values()))
         return [(relation, uri, kept.get(uri)) for relation, uri in named.items() if uri]
 
     @property
@@ -129,7 +133,7 @@ class ReviewView:
         """In the policy's order, so that a label keeps its key from post to post."""
         suspected = {label.val for reasons in self.reasons[:1] for label in reasons.decision.labels}
         cited = {c.now.label: c.now.text for reasons in self.reasons for c in reasons.rules if c.now}
-        definitions = {val: label.definition for val, label in self._resources.snapshot().labels.items()}
+        definitions = {val: label.definition for val, label in self._now.labels.items()}
         definitions |= {val: "No longer in the policy." for val in self.standing if val not in definitions}
         return [
             Choice(val, text, val in suspected, cited.get(val, text)) for val, text in definitions.items()
@@ -147,13 +151,13 @@ class ReviewView:
     def _policy_of(self, decision: Decision) -> Policy | None:
         if decision.policy == self.policy.version:
             return self.policy
-        return self._resources.registry.policies.get(decision.policy)
+        return self._request.registry.policies.get(decision.policy)
 
-    def _reel(self, post: Post, index: int) -> MediaView:
+    def _media_view(self, post: Post, index: int) -> MediaView:
         media, kept = post.media[index], False
         with suppress(Unavailable):  # The words can still be read.
-            kept = bool(media.frames and self._resources.blobs.get(media.frames[0].key))
-        caption = corrected_caption(self._resources, post, index) or media.caption or ""
+            kept = bool(media.frames and self._request.blobs.get(media.frames[0].key))
+        caption = corrected_caption(self._request.database, post, index) or media.caption or ""
         return MediaView(index, media, [each for each in self.evidence if each.media == index], caption, kept)
 
 

@@ -52,7 +52,7 @@ class Console:
         self.stats = self._health.stats
         self._host, self._port = address("--listen", listen)
         self._names = {"localhost", *map(_hostname, (self._host, *resources.settings.console_hosts))} - {""}
-        # Not the loop's own threads: a view waits for the bus, which needs those to resolve names.
+        # Views wait for the bus, which needs the loop's default executor to resolve names.
         self._threads = ThreadPoolExecutor(THREADS, "console")
         self._views: dict[tuple[str, str], View] = {
             ("GET", "/"): reviewing.show_queue,
@@ -84,7 +84,7 @@ class Console:
             password = self._logins.start(secret.get_secret_value() if secret else None)
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
             announce(f"http://{f'[{host}]' if ':' in host else host}:{port}", password)
-            await stop.cancelling(self._health.watch(self._resources, bus))
+            await stop.cancelling(self._health.watch(self._resources.database, self._resources.settings, bus))
 
     async def _handle(self, request: web.Request) -> web.Response:
         if not self._answers_to(_hostname(request.headers.get("Host", ""))):
@@ -96,44 +96,49 @@ class Console:
         cookie = storable(request.cookies.get(COOKIE, ""))
         token = cookie or new_token()
         csrf = hashlib.sha256(f"csrf {token}".encode()).hexdigest()
-        visit = RequestContext(self._resources, self._send, request.path, fields, csrf)
+        resources = self._resources
+        context = RequestContext(
+            resources.database, resources.blobs, resources.registry, self._send, request.path, fields, csrf
+        )
         response = await asyncio.get_running_loop().run_in_executor(
-            self._threads, self._answer, request, visit, token
+            self._threads, self._answer, request, context, token
         )
         if not cookie and request.method == "GET":
             _set_cookie(request, response, token)
         return response
 
-    def _answer(self, request: web.Request, visit: RequestContext, token: str) -> web.Response:
+    def _answer(self, request: web.Request, context: RequestContext, token: str) -> web.Response:
         route = request.method, request.path
-        if request.method != "GET" and not _from_our_page(request, visit):
-            return visit.refusal(
+        if request.method != "GET" and not _from_our_page(request, context):
+            return context.refusal(
                 403, "That form is from another site, or an earlier login. Nothing was done."
             )
         try:
             if route == ("POST", "/login"):
-                return self._log_in(request, visit)
+                return self._log_in(request, context)
             if not (reviewer := self._logins.reviewer(token)):
                 then = request.raw_path if route in self._views and request.method == "GET" else "/"
-                return visit.page("login", 401, then=then, first=FIRST, failed=False)
-            visit = replace(visit, reviewer=reviewer)
+                return context.page("login", 401, then=then, first=FIRST, failed=False)
+            context = replace(context, reviewer=reviewer)
             if route == ("POST", "/logout"):
                 self._logins.log_out(token)
                 return redirect("/")
-            return view(visit) if (view := self._views.get(route)) else visit.refusal(404, "No such page.")
+            return (
+                view(context) if (view := self._views.get(route)) else context.refusal(404, "No such page.")
+            )
         except Unavailable as error:
             log.warning("the console is failing", cause=str(error))
-            return visit.refusal(503, f"Something is away ({error}). Reload this page to try again.")
+            return context.refusal(503, f"Something is away ({error}). Reload this page to try again.")
 
-    def _log_in(self, request: web.Request, visit: RequestContext) -> web.Response:
-        then = visit["then"] if OWN_PAGE.fullmatch(visit["then"]) else "/"
-        if not (token := self._logins.log_in(visit["name"], visit["password"])):
+    def _log_in(self, request: web.Request, context: RequestContext) -> web.Response:
+        then = context["then"] if OWN_PAGE.fullmatch(context["then"]) else "/"
+        if not (token := self._logins.log_in(context["name"], context["password"])):
             log.warning("a login failed", address=request.remote)
-            return visit.page("login", 401, then=then, first=FIRST, failed=True)
+            return context.page("login", 401, then=then, first=FIRST, failed=True)
         return _set_cookie(request, redirect(then), token)
 
     def _answers_to(self, name: str) -> bool:
-        """Another site can point its own name at this machine, but an address is nobody's name."""
+        """Guards against DNS rebinding, which needs a host name. So any IP address is accepted."""
         with suppress(ValueError):
             return bool(ipaddress.ip_address(name))
         return name in self._names
@@ -145,10 +150,10 @@ def _hostname(text: str) -> str:
     return ""
 
 
-def _from_our_page(request: web.Request, visit: RequestContext) -> bool:
-    """Cookies cross ports and subdomains, so the browser's own word is heeded beside the token."""
+def _from_our_page(request: web.Request, context: RequestContext) -> bool:
+    """Cookies cross ports and subdomains, so Sec-Fetch-Site is checked as well as the CSRF token."""
     own_site = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
-    return own_site and hmac.compare_digest(visit["csrf"].encode(), visit.csrf.encode())
+    return own_site and hmac.compare_digest(context["csrf"].encode(), context.csrf.encode())
 
 
 def _set_cookie(request: web.Request, response: web.Response, token: str) -> web.Response:

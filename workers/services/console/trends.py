@@ -6,11 +6,10 @@ import time
 from aiohttp import web
 
 from streams.errors import Misconfigured
-from streams.events import Post
 from streams.times import DAY_S
-from streams.trends.detected import DetectedTrend, find_detected, raised_since
+from streams.trends.detected import find_detected, raised_since
 from streams.trends.matches import count_matches
-from workers.pools.detected_trends import Describer
+from workers.pools.detected_trends import Describer, members_of
 from workers.services.console.request import RequestContext
 
 LISTED, MEMBERS, MATCHES = 200, 50, 20
@@ -19,56 +18,51 @@ NO_TREND = "There is no such trend, or it has expired."
 _teaching = threading.Lock()
 
 
-def show_trends(visit: RequestContext) -> web.Response:
-    database = visit.resources.database
-    return visit.page(
+def show_trends(request: RequestContext) -> web.Response:
+    database = request.database
+    return request.page(
         "trends",
         trends=Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED)),
-        heads=[head for _, head in sorted(visit.resources.snapshot().trend_heads.by_name.items())],
+        heads=[head for _, head in sorted(request.registry.snapshot().trend_heads.by_name.items())],
         matches=count_matches(database),
     )
 
 
-def show_trend(visit: RequestContext, code: int = 200, problem: str = "") -> web.Response:
-    resources = visit.resources
-    if not (raised := find_detected(resources.database, visit["id"])):
-        return visit.refusal(404, NO_TREND)
-    return visit.page(
+def show_trend(request: RequestContext, code: int = 200, problem: str = "") -> web.Response:
+    if not (raised := find_detected(request.database, request["id"])):
+        return request.refusal(404, NO_TREND)
+    return request.page(
         "trend",
         code,
-        trend=Describer(resources.database).describe(raised),
-        posts=_members(visit, raised)[:MEMBERS],
-        labels=resources.snapshot().labels,
+        trend=Describer(request.database).describe(raised),
+        posts=members_of(request.database, raised)[:MEMBERS],
+        labels=request.registry.snapshot().labels,
         problem=problem,
     )
 
 
-def teach(visit: RequestContext) -> web.Response:
+def teach(request: RequestContext) -> web.Response:
     from workers.offline.few_shot import teach_head  # Slow to import, and seldom needed.
 
-    resources, label = visit.resources, visit["label"].strip()
-    if not (raised := find_detected(resources.database, visit["id"])):
-        return visit.refusal(404, NO_TREND)
-    # Only the trend's own posts: `teach_head` would also read any file that it is given.
-    ticked = set(visit.fields.getall("example", []))
-    examples = [post.uri for post in _members(visit, raised) if post.uri in ticked]
+    label = request["label"].strip()
+    if not (raised := find_detected(request.database, request["id"])):
+        return request.refusal(404, NO_TREND)
+    ticked = set(request.fields.getall("example", []))
+    examples = [post for post in members_of(request.database, raised) if post.uri in ticked]
     try:
         with _teaching:
-            name = _free_name(visit, label)
-            lesson = teach_head(resources, label, examples, medium=raised.medium, name=name)
+            name = _free_name(request, label)
+            result = teach_head(
+                request.database, request.registry, label, examples, medium=raised.medium, name=name
+            )
     except Misconfigured as error:
-        return show_trend(visit, 409, f"Not taught: {error}.")
-    return visit.page("lesson", lesson=lesson, shown=lesson.shown(MATCHES))
+        return show_trend(request, 409, f"Not taught: {error}.")
+    return request.page("taught", result=result, shown=result.shown(MATCHES))
 
 
-def _members(visit: RequestContext, raised: DetectedTrend) -> list[Post]:
-    kept = visit.resources.archive.posts(raised.members)
-    return [kept[uri] for uri in raised.members if uri in kept]
-
-
-def _free_name(visit: RequestContext, label: str) -> str:
-    """To replace a head that is at work is for the command line."""
-    name = visit["name"].strip() or label
-    if name in {head.name for head in visit.resources.snapshot().trend_heads.live}:
+def _free_name(request: RequestContext, label: str) -> str:
+    """Only the command line may replace a live head."""
+    name = request["name"].strip() or label
+    if name in {head.name for head in request.registry.snapshot().trend_heads.live}:
         raise Misconfigured(f"a head named {name} is at work already; give this one another name")
     return name

@@ -81,7 +81,9 @@ class Labeler:
             if not self._publish:
                 log.warning("this is a shadow: nothing is published without --publish")
             self._every(HEARTBEAT_EVERY_S, self._heartbeat)
-            self._every(MEASURE_EVERY_S, partial(asyncio.to_thread, measure_labels, resources))
+            self._every(
+                MEASURE_EVERY_S, partial(asyncio.to_thread, measure_labels, self._database, self._settings)
+            )
             self._every(LOOK_UP_EVERY_S, self._look_up)
             build = partial(
                 Intake, self._database, self._settings.archive_s, through_ozone, not self._publish
@@ -97,7 +99,7 @@ class Labeler:
     def _app(self, bus: Bus) -> web.Application:
         """Build the server of a labeler that works on its own, and schedule its tasks."""
         tokens = TokenVerifier(self._account.did, self._client)
-        reports = ReportHandler(self._database, self._client, tokens, partial(judge_again, self._resources))
+        reports = ReportHandler(self._database, self._client, tokens, partial(judge_again, self._database))
 
         async def publish() -> None:
             await self._looked_up.wait()
@@ -121,7 +123,7 @@ class Labeler:
     async def _connect_to_ozone(self, bus: Bus) -> None:
         from workers.services.labeler.ozone_link import OzoneLink  # The SDK's client is slow to import.
 
-        make_claim = partial(rule, self._resources)
+        make_claim = partial(rule, self._database, self._resources.registry)
         link = self._link = OzoneLink(self._settings, self._database, self._account, self._client, make_claim)
         await self.stop.persist(link.log_in)
 

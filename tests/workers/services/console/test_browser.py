@@ -97,4 +97,4 @@ def test_a_shift_at_the_keyboard(site, page):
         ("threat.1",),
     )
     assert site.decision(skipped).verdict == "review"
-    assert [each.caption for each in corrections(site.resources)] == ["Colours."]
+    assert [each.caption for each in corrections(site.resources.database)] == ["Colours."]

@@ -144,11 +144,11 @@ def test_a_corrected_caption_keeps_its_frames_until_the_post_is_deleted(site):
     assert reviewer.get("/frame", params=frame | {"clear": 1}).content == pictures[1]
 
     reviewer.decide(reviewer.open(clip), caption0=" A  sky.\r\n")
-    assert list(corrections(resources)) == []
+    assert list(corrections(resources.database)) == []
     reviewer.decide(reviewer.open(clip), caption0="Patches of\r\ncolour.")
     assert ">Patches of colour.</textarea>" in (page := reviewer.open(clip)).text
     sweep(resources.database, resources.blobs, time.time() + 1000 * DAY_S)
-    (kept,) = corrections(resources)
+    (kept,) = corrections(resources.database)
     assert (kept.uri, kept.media, kept.caption, kept.original) == (
         clip.uri,
         0,
@@ -159,7 +159,7 @@ def test_a_corrected_caption_keeps_its_frames_until_the_post_is_deleted(site):
     assert "no longer kept" in reviewer.decide(page, caption0="Too late.").text
 
     site.enter(delete(clip))
-    assert list(corrections(resources)) == [] and not any(map(resources.blobs.get, kept.frames))
+    assert list(corrections(resources.database)) == [] and not any(map(resources.blobs.get, kept.frames))
 
 
 def test_what_is_stored_just_after_a_delete_is_erased_too(site, monkeypatch):
@@ -167,9 +167,9 @@ def test_what_is_stored_just_after_a_delete_is_erased_too(site, monkeypatch):
     site.enter(doubt(one := post("a")))
     monkeypatch.setattr(review, "store_precedents", lambda *given: (site.enter(delete(one)), store(*given)))
     review.rule(resources, one.uri, [])
-    kept = store_correction(resources, site.clip("a"), 0, "Colours.")
+    kept = store_correction(resources.database, resources.blobs, site.clip("a"), 0, "Colours.")
     sweep(resources.database, resources.blobs, time.time())
-    assert precedents(site) == list(corrections(resources)) == []
+    assert precedents(site) == list(corrections(resources.database)) == []
     assert not any(map(resources.blobs.get, kept.frames))
 
 

@@ -13,10 +13,9 @@ from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.times import timestamp
 from tests.labeling import LABELER, decoded, flag, labels_in, network_post
-from tests.support import make_resources
+from tests.support import make_resources, teach_from
 from tests.vectors import Traffic
 from workers.admin.review import rule
-from workers.offline.few_shot import teach_head
 from workers.registry.precedents import PRECEDENTS
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values, merged
@@ -67,7 +66,7 @@ def ozone(resources, remote):
 
 
 def heard(resources, ozone):
-    moderators = Moderators(resources.database, ozone, partial(rule, resources))
+    moderators = Moderators(resources.database, ozone, partial(rule, resources.database, resources.registry))
     claims = decoded(moderators.rulings())
     moderators.sent()
     return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
@@ -141,10 +140,13 @@ def test_an_act_vouches_for_no_label_that_was_kept_private(resources, remote, oz
 def test_a_taught_label_can_be_declared_ruled_on_and_removed(resources, remote, ozone):
     traffic = Traffic()
     flag(resources.database, examples := [traffic.post("scam") for _ in range(6)])
-    teach_head(resources, "scam", [post.uri for post in examples])
+    teach_from(resources, "scam", [post.uri for post in examples])
     assert "scam" in effective_values(merged(None, resources.snapshot().labels))
     assert (
-        decoded([rule(resources, examples[0].uri, ["scam"], teach=False)])[0].ruling.labels[0].val == "scam"
+        decoded([rule(resources.database, resources.registry, examples[0].uri, ["scam"], teach=False)])[0]
+        .ruling.labels[0]
+        .val
+        == "scam"
     )
     flag(resources.database, [POST], "rude", "scam")
     remote.act("Label", negate=["scam"])
