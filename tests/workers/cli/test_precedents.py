@@ -27,7 +27,9 @@ class StandIns(Models):
         return SimpleNamespace(name="filter", assess=assess)
 
     def media_reader(self, now):
-        return SimpleNamespace(read=lambda batch, *_, **__: [replace(m, caption="A snake.") for m in batch])
+        return SimpleNamespace(
+            setup=(), read=lambda batch, *_, **__: [replace(m, caption="A snake.") for m in batch]
+        )
 
 
 @pytest.fixture
