@@ -23,6 +23,7 @@ class PolicyCheck(msgspec.Struct, kw_only=True):
     added: list[str]
     removed: list[str]
     reworded: list[str]
+    actions: dict[str, str]  # The new action of each label whose action changes.
     heads: list[Misfit]
     precedents: dict[str, list[str]]  # Ids, by the label that is gone or reworded.
     standing_labels: dict[str, int]  # Posts, by the label that the new policy lacks.
@@ -48,6 +49,11 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         added=sorted(new.labels.keys() - old.labels.keys()),
         removed=removed,
         reworded=reworded,
+        actions={
+            label: new.action(label)
+            for label in sorted({*new.labels, *new.actions})
+            if new.action(label) != old.action(label)
+        },
         heads=[
             *_trained_misfits(resources, new),
             *(

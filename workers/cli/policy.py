@@ -109,6 +109,8 @@ def _report(found: PolicyCheck, json: bool) -> None:
     for title, labels in (("Added", found.added), ("Removed", found.removed), ("Reworded", found.reworded)):
         if labels:
             print(f"{title}: {', '.join(labels)}")
+    for label, action in found.actions.items():
+        print(f"The action of {label} becomes {action}.")
     if found.heads:
         print("\nHeads that do not fit (`skysieve train risk`, `skysieve trend teach`):")
         print_table(("head", "label", "cause"), ((m.head, m.label, CAUSES[m.cause]) for m in found.heads))

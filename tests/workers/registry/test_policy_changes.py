@@ -184,3 +184,16 @@ def test_a_replay_lists_exactly_what_a_fresh_run_would_change_and_writes_nothing
     assert printed["labels"]["threat"] == {"violation to approve": 1}
     counts = ("never_judged", "ruled_by_people", "people_agree_before", "people_agree_after")
     assert [printed[count] for count in counts] == [1, 1, 1, 0]
+
+
+def test_a_change_of_action_shows_in_the_check_and_in_a_replay(tmp_path, policy):
+    intent, insult = "I want to kill myself tonight", TEXTS[3]
+    posts = write_lines(tmp_path / "posts.jsonl", [{"id": text, "text": text} for text in (intent, insult)])
+    labelling = policy(BUILT_IN.replace('action = "review"', ""))
+    changed = policy(BUILT_IN.replace("[labels.rude]", '[labels.rude]\naction = "off"'))
+    assert judge(tmp_path / "state", posts, policy=labelling)[intent] == ("violation", ("self-harm",))
+
+    found = check_policy(make_resources(state=tmp_path / "state"), load_policy(changed))
+    assert (found.actions, found.reworded) == ({"rude": "off", "self-harm": "review"}, [])
+    flips = {flip.uri: flip.after.verdict for flip in replay(tmp_path / "state", policy=changed).flips}
+    assert flips == {intent: "review", insult: "approve"}
