@@ -166,7 +166,7 @@ def test_what_is_stored_just_after_a_delete_is_erased_too(site, monkeypatch):
     resources, store = site.resources, review.store_precedents
     site.enter(doubt(one := post("a")))
     monkeypatch.setattr(review, "store_precedents", lambda *given: (site.enter(delete(one)), store(*given)))
-    review.rule(resources, one.uri, [])
+    review.rule(resources.database, resources.registry, one.uri, [])
     kept = store_correction(resources.database, resources.blobs, site.clip("a"), 0, "Colours.")
     sweep(resources.database, resources.blobs, time.time())
     assert precedents(site) == list(corrections(resources.database)) == []
