@@ -122,7 +122,10 @@ class Endpoint:
                 return cached
         started = time.monotonic()
         completion = self._ask(body)
-        self.concurrency.answered(quickly=time.monotonic() - started < QUICK_S + QUICK_TOKEN_S * max_tokens)
+        if (seconds := time.monotonic() - started) > TIMEOUT_S / 2:
+            self.concurrency.overloaded()  # A slow server's queue must be cut before requests time out in it.
+        else:
+            self.concurrency.answered(quickly=seconds < QUICK_S + QUICK_TOKEN_S * max_tokens)
         if completion.answer(self._dialect.thinks):
             with self._answers_lock:
                 self._answers[key] = completion
@@ -130,22 +133,24 @@ class Endpoint:
 
     def _ask(self, body: bytes) -> Completion:
         """Give a prompt up, with an empty answer, if it fails twice while the server answers a greeting."""
-        if completion := self._try(body):
-            return completion
-        # One at a time, or a prompt that blocks the server could make the others fail beside it again.
-        with self._second_try_lock:
-            return self._try(body) or Completion()
+        if isinstance(result := self._try(body), Unavailable):
+            # One at a time, or a prompt that blocks the server could make the others fail beside it again.
+            with self._second_try_lock:
+                result = self._try(body)
+        if isinstance(result, Unavailable):
+            log.warning("endpoint rejects a prompt", failure=str(result))
+            return Completion()
+        return result
 
-    def _try(self, body: bytes) -> Completion | None:
-        """None if only this prompt fails. If a greeting fails too, that raises `Unavailable`."""
+    def _try(self, body: bytes) -> Completion | Unavailable:
+        """The failure is returned if it is this prompt's alone, and raised if a greeting fails too."""
         try:
             return self._read(self._post(body))
         except _RateLimited:
             raise
         except Unavailable as failure:
             self._read(self._post(self._dialect.request(GREETING, CHOICE_TOKENS, logprobs=True)))
-            log.warning("endpoint rejects a prompt", failure=str(failure))
-            return None
+            return failure
 
     def _post(self, body: bytes) -> httpx.Response:
         return self._send("POST", "chat/completions", body)
@@ -212,7 +217,7 @@ class Endpoint:
         for basic in basic_dialects(self.name):
             if reply := greet(basic):
                 dialect = refine(basic, reply, greet)
-                log.info("endpoint negotiated", **vars(dialect))
+                log.info("endpoint negotiated", device=self._place, **vars(dialect))
                 return dialect
         raise self._startup_error(refusals[0])
 

@@ -194,6 +194,12 @@ def test_concurrency_falls_when_the_server_says_that_it_is_overloaded(server, mo
     assert model.concurrency.limit == 8
 
 
+def test_concurrency_falls_before_answers_get_so_slow_that_they_time_out(model, monkeypatch):
+    monkeypatch.setattr(endpoint, "TIMEOUT_S", 0)  # The client has already taken the real one.
+    assert model.generate([ASK], 9) == ["yes"]
+    assert model.concurrency.limit == 8
+
+
 def test_verdicts_overtake_the_captions_that_wait(server, model):
     model.concurrency.limit, first = 1, threading.Event()
     model.concurrency.answered = lambda quickly: None
