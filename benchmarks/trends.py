@@ -24,7 +24,7 @@ from msgspec.structs import replace
 
 from models.media.model_names import model_names
 from models.text.embedder import TEXT_EMBEDDER, embed
-from models.training.few_shot.fit import learn
+from models.training.few_shot.fit import fit_network
 from models.training.text.corpus import read
 from models.trends.embeddings import Space, unit
 from models.trends.head import MATCH
@@ -209,7 +209,7 @@ def trial(space, vectors, wanted, count, usual, seed):
     unseen, wanted = np.delete(vectors, taught, axis=0), np.delete(wanted, taught)
     results = []
     for seen in (unseen[:0], np.vstack([unseen, usual[::2]])):
-        network, _ = learn(space, list(vectors[taught, None]), seen, unseen[:0])
+        network, _ = fit_network(space, list(vectors[taught, None]), seen, unseen[:0])
         hits, strays = network.logits(unseen) >= MATCH, network.logits(usual[1::2]) >= MATCH
         results.append(
             [wanted[hits].sum() / max(hits.sum(), 1), hits[wanted].mean(), strays.sum() / max(len(strays), 1)]

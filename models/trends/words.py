@@ -26,7 +26,7 @@ def word_shares(posts: Sequence[Post]) -> dict[str, float]:
     return {word: count / len(posts) for word, count in counts.items()}
 
 
-def telling_words(posts: Sequence[Post], usual: dict[str, float]) -> tuple[str, ...]:
+def distinctive_words(posts: Sequence[Post], usual: dict[str, float]) -> tuple[str, ...]:
     """The words that add most to the Kullback-Leibler divergence from the `usual` shares."""
     weights = {
         word: share * math.log(ratio)

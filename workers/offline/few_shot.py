@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from models.policy import LabelName
-from models.training.few_shot.fit import learn
+from models.training.few_shot.fit import fit_network
 from models.trends.embeddings import Space, embeddings, matrix, vectors_in
 from models.trends.head import Match, TrendExample, TrendHead
 from streams.errors import Misconfigured
@@ -68,7 +68,9 @@ def teach_head(
 
     def trained(space: Space) -> TrendHead:
         vectors = [matrix(example.vectors, space.width) for example in choices[space]]
-        network, quality = learn(space, vectors, vectors_in(space, traffic)[1], vectors_in(space, others)[1])
+        network, quality = fit_network(
+            space, vectors, vectors_in(space, traffic)[1], vectors_in(space, others)[1]
+        )
         return TrendHead(
             name=name, label=label, status="trial", revision=0, space=space, quality=quality,
             weights=network.save(),

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain, islice
 
 from models.trends.window import WINDOW_S, Burst
-from models.trends.words import telling_words, word_shares
+from models.trends.words import distinctive_words, word_shares
 from streams.events import Medium, Post, Trend, digest
 from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
@@ -91,7 +91,7 @@ class Describer:
             risk=round(trend.risk, 3),
             # By the logarithm, so that a huge harmless crowd does not outrank a small vicious one.
             harm=round((flagged + trend.risk) / 2 * math.log10(trend.authors), 3),
-            words=telling_words(list(self._archive.posts(standing).values()), self._usual),
+            words=distinctive_words(list(self._archive.posts(standing).values()), self._usual),
             examples=tuple(standing[:EXAMPLES]),
         )
 

@@ -25,7 +25,7 @@ _MIN_SPREAD = 0.08  # A floor on the spread of the examples' scores, which is ze
 _REACH_MARGIN = 0.15  # In cosine similarity, beyond the least typical examples.
 
 
-def learn(
+def fit_network(
     space: Space, examples: Sequence[Floats], traffic: Floats, counterexamples: Floats
 ) -> tuple[Network, HeadQuality]:
     """Each example is the vectors of one post. The same inputs give the same head."""

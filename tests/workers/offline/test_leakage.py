@@ -120,3 +120,11 @@ def test_what_was_not_measured_is_unknown_rather_than_zero(resources):
     ledger_pool.build(resources)([make_claim(post, source="filter") for post in posts("quiet", 3)])
     report = measure(resources.database, -math.inf, most=50)
     assert (report.filters[0].leakage, report.filters[0].missed, report.over_removal[0].rate) == (None,) * 3
+
+
+def test_a_violation_that_the_policy_sent_to_a_person_is_a_leak_and_a_sure_example(resources):
+    claim = make_claim(*posts("audited", 1, audited=True), "self-harm", verdict="review")
+    ledger_pool.build(resources)([replace(claim, ruling=replace(claim.ruling, cause="policy"))])
+    assert measure(resources.database, -math.inf, most=50).filters[0].leaked == 1
+    (row,) = training_rows.from_ledger(resources.database, resources.policy, -math.inf)
+    assert row.truth == {"self-harm": 0.9}
