@@ -8,14 +8,15 @@ import yaml
 
 from deploy.dashboard import dashboard
 from deploy.kafka_access import USERS, Access, acls
-from streams.bus.kafka import MAX_REQUEST_BYTES
-from streams.times import DAY_S
+from streams.bus.kafka import topic_config
 from streams.topics import READERS, TOPICS, Topic
 
 DEPLOY = Path(__file__).parent
 BROKERS = "bus-kafka-bootstrap.skysieve.svc:9093"  # In full, as KEDA asks from another namespace.
 # Events waiting for each replica: four of the pool's batches, so that those in flight scale nothing.
 LAG_PER_REPLICA = {"decode": 64, "caption": 64, "risk": 1024, "actor": 512, "trend": 8000, "ledger": 4000}
+# With the four other pods, these fit in PostgreSQL's default of 100 connections. See docs/deploy.md.
+MAX_REPLICAS = {"decode": 8, "caption": 8, "risk": 4, "actor": 8, "trend": 3, "ledger": 4}
 
 
 def generated() -> dict[Path, str]:
@@ -39,13 +40,7 @@ def _strimzi(kind: str, name: str, **spec: object) -> dict[str, object]:
 
 def _topic(topic: Topic) -> dict[str, object]:
     """Replicas, and how many must be in sync, are the cluster's."""
-    config = {
-        "cleanup.policy": "delete",
-        "retention.ms": topic.retention_days * DAY_S * 1000,
-        "segment.ms": DAY_S * 1000,
-        "max.message.bytes": MAX_REQUEST_BYTES,
-    }
-    return _strimzi("KafkaTopic", topic.name, partitions=topic.partitions, config=config)
+    return _strimzi("KafkaTopic", topic.name, partitions=topic.partitions, config=topic_config(topic))
 
 
 def _user(name: str, access: Access) -> dict[str, object]:
@@ -93,7 +88,7 @@ def _scaler(pool: str, lag: int) -> dict[str, object]:
     spec = {
         "scaleTargetRef": {"name": pool},
         "minReplicaCount": 1,
-        "maxReplicaCount": max(topic.partitions for topic in READERS[pool]),
+        "maxReplicaCount": MAX_REPLICAS[pool],
         "advanced": {"horizontalPodAutoscalerConfig": {"behavior": behavior}},
         "triggers": triggers,
     }

@@ -58,11 +58,12 @@ class Settings(BaseSettings):
     database: SecretStr | None = None
     """SQLAlchemy URL of a shared database, such as `postgresql+psycopg://...`, in place of SQLite."""
     blobs: str | None = None
-    """`s3://bucket/prefix` in place of the folder. The usual `AWS_*` variables apply."""
+    """`s3://bucket/prefix` in place of the folder. See docs/deploy.md for the `AWS_*` variables."""
     archive_days: Annotated[int, Field(ge=1)] = 7
     """How long a post's text, captions, embedding and decision are kept."""
     media_hours: Annotated[float, Field(ge=0)] = 24
-    """How long frames and sound are kept after a decision. 0 keeps none, even for an open review."""
+    """How long frames and sound are kept after a decision. An open review keeps them for `archive_days`,
+    unless this is 0."""
 
     # Kafka
 

@@ -25,7 +25,6 @@ from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
 CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.
 STOP_TIMEOUT_S = 5
 LONGEST_BATCH_MS = 30 * 60 * 1000
-MAX_REQUEST_BYTES = 2 * MAX_MESSAGE_BYTES
 BATCH_BYTES = 256 * 1024  # A larger record travels in a batch of its own.
 
 TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)

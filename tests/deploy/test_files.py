@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 
 from deploy.dashboard import PLOTS
 from deploy.kafka_access import USERS
+from streams.storage.database import CONNECTIONS
 from streams.topics import first_topic
 from tests.services import require
 from tests.support import ROOT
@@ -168,3 +169,11 @@ def test_a_pools_kafka_user_may_write_each_topic_that_its_code_does(pool):
     written = {name.lower().replace("_", "-") for name in re.findall(r"\b[A-Z_]{4,}\b", senders)}
     giving_up = {"dead-letters", "verdicts"} if USERS[pool].joins else set()
     assert written | giving_up == USERS[pool].writes
+
+
+def test_all_the_pods_that_keda_may_start_fit_in_postgresqls_default_connections():
+    base = DEPLOY / "kubernetes/base"
+    files = ("scaling.yaml", "pools.yaml", "services.yaml")
+    specs = [each["spec"] for name in files for each in yaml.safe_load_all((base / name).read_text())]
+    pods = sum(spec.get("maxReplicaCount") or spec.get("replicas", 0) for spec in specs)
+    assert 10 < pods * CONNECTIONS <= 80  # Of 100. The rest are for bursts, updates and the operator.

@@ -41,6 +41,7 @@ spec:
             - {name: SKYSIEVE_KAFKA_USER, value: skysieve-decode}
             - name: SKYSIEVE_KAFKA_PASSWORD
               valueFrom: {secretKeyRef: {name: skysieve-decode, key: password}}
+            - {name: OMP_NUM_THREADS, value: "1"}
             - name: SKYSIEVE_ENDPOINT_KEY
               valueFrom: {secretKeyRef: {name: endpoint, key: key, optional: true}}
 ---

@@ -5,7 +5,7 @@ metadata: {name: decode}
 spec:
   scaleTargetRef: {name: decode}
   minReplicaCount: 1
-  maxReplicaCount: 24
+  maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
@@ -29,7 +29,7 @@ metadata: {name: caption}
 spec:
   scaleTargetRef: {name: caption}
   minReplicaCount: 1
-  maxReplicaCount: 24
+  maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
@@ -53,7 +53,7 @@ metadata: {name: risk}
 spec:
   scaleTargetRef: {name: risk}
   minReplicaCount: 1
-  maxReplicaCount: 12
+  maxReplicaCount: 4
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
@@ -77,7 +77,7 @@ metadata: {name: actor}
 spec:
   scaleTargetRef: {name: actor}
   minReplicaCount: 1
-  maxReplicaCount: 24
+  maxReplicaCount: 8
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
@@ -105,7 +105,7 @@ metadata: {name: trend}
 spec:
   scaleTargetRef: {name: trend}
   minReplicaCount: 1
-  maxReplicaCount: 6
+  maxReplicaCount: 3
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:
@@ -133,7 +133,7 @@ metadata: {name: ledger}
 spec:
   scaleTargetRef: {name: ledger}
   minReplicaCount: 1
-  maxReplicaCount: 12
+  maxReplicaCount: 4
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:

@@ -6,7 +6,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 6
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -15,7 +15,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 24
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -24,7 +24,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 12
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -33,7 +33,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 24
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -42,7 +42,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 12
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -51,7 +51,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 24
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -60,7 +60,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 24
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -69,7 +69,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 6
-  config: {cleanup.policy: delete, retention.ms: 86400000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 86400000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -78,7 +78,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 1
-  config: {cleanup.policy: delete, retention.ms: 86400000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 86400000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -87,7 +87,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 12
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -96,7 +96,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 12
-  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -105,7 +105,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 1
-  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -114,7 +114,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 6
-  config: {cleanup.policy: delete, retention.ms: 2592000000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 2592000000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -123,7 +123,7 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 6
-  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 8388608}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
@@ -132,4 +132,4 @@ metadata:
   labels: {strimzi.io/cluster: bus}
 spec:
   partitions: 1
-  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 16777216}
+  config: {cleanup.policy: delete, retention.ms: 604800000, segment.ms: 86400000, max.message.bytes: 8388608}
