@@ -29,10 +29,6 @@ class StoredClaim(msgspec.Struct, frozen=True):
     draft: Decision
 
     @property
-    def attempt(self) -> int:
-        return self.order
-
-    @property
     def version(self) -> Version:
         return self.rev, self.draft.cid
 

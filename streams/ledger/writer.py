@@ -1,7 +1,7 @@
 """The only writer of cases. A batch changes the cases, the archive and the outbox in one transaction."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -27,6 +27,7 @@ log = structlog.get_logger()
 TOMBSTONE_S = 30 * DAY_S  # Well past a relay's replay window and the topics' retention together.
 ABANDONED_S = 60  # Outbox rows this old are sent by whichever replica finds them.
 EXPIRE_AT_ONCE = 50_000
+REPEAT_S = 10
 RELEASED = 0  # The expiry time of media that is to be deleted at once.
 
 
@@ -101,6 +102,11 @@ class LedgerWriter:
         with self.database.write([retention.LAST_EXPIRY]) as connection:
             return retention.expire(connection, now, self.archive_s, EXPIRE_AT_ONCE)
 
+    def maintain(self) -> None:
+        """Apply retention to the database, and give back the space. Blobs are left to `delete_blobs`."""
+        repeat(lambda: self.expire(time.time()))
+        repeat(self.database.compact)
+
     def _row(self, case: Case, record: bytes, now: float) -> dict[str, object]:
         life_s = max(self.archive_s, TOMBSTONE_S) if case.deleted_rev else self.archive_s
         return {
@@ -124,6 +130,13 @@ class LedgerWriter:
             expires_at = now + life_s if self.media_s and not case.deleted else RELEASED
             uses |= {(folder, post.uri): expires_at for media in post.media for folder in folders_of(media)}
         return uses
+
+
+def repeat(step: Callable[[], bool]) -> None:
+    """Repeat a step for a while if it says that more is due, so that retention holds at any rate of posts."""
+    deadline = time.monotonic() + REPEAT_S
+    while step() and time.monotonic() < deadline:
+        pass
 
 
 def _apply_all(

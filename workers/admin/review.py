@@ -39,9 +39,9 @@ def rule(
 ) -> Message:
     """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
 
-    `cid` is the version that the person saw, by default the current one. Of two rulings on one version,
-    the one with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the
-    reason quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
+    `cid` is the version that the person saw, by default the newest. Of two rulings on one version, the one
+    with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason
+    quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
     """
     now = registry.snapshot()
     case, archived = Archive(database).case(uri), Archive(database).post(uri)
@@ -63,11 +63,24 @@ def rule(
         labels=tuple(ScoredLabel(val=val, score=1.0) for val in sorted(set(labels))),
         justification=Justification(summary=f"A moderator {found}. {reason}".strip(), rules=quoted),
     )
-    post = replace(post, attempt=round((at or time.time()) * 1000))
+    post = replace(post, rev=case.rev_of(cid) if case else post.rev)
+    at_ms = round((at or next_ruling_time(case, cid)) * 1000)
     models = {REVIEWER: reviewer} if reviewer else {}
     return VERDICTS.message(
-        Claim(post=post, source="human", ruling=ruling, policy=now.policy.version, models=models)
+        Claim(
+            post=post,
+            source="human",
+            ruling=ruling,
+            policy=now.policy.version,
+            models=models,
+            ruled_at_ms=at_ms,
+        )
     )
+
+
+def next_ruling_time(case: Case | None, cid: str) -> float:
+    """Now, to the millisecond, but after the last ruling on this version even if the clock was set back."""
+    return round(max(time.time(), ruled_at(case, cid) + 0.001 if case else 0), 3)
 
 
 def judge_again(database: Database, uri: str, fetched: Post | None = None) -> Message | None:
@@ -79,10 +92,10 @@ def judge_again(database: Database, uri: str, fetched: Post | None = None) -> Me
     post = Archive(database).post(uri) or fetched
     if not post or (case and (case.deleted or ruled_at(case, post.cid))):
         return None
-    if case and case.cid not in ("", post.cid):  # An edit is on its way, and will be judged anyway.
+    if case and case.cid and post.cid not in (case.cid, case.decided_cid):  # An edit is being judged anyway.
         return None
-    attempts = [held.attempt for held in case.claims if held.source in MACHINES] if case else []
-    rev = (case and case.rev) or EARLIEST_REV
+    attempts = [claim.order for claim in case.claims if claim.source in MACHINES] if case else []
+    rev = case.rev_of(post.cid) if case else EARLIEST_REV
     return admit(replace(post, rev=rev, attempt=max(attempts, default=0) + 1, retries=0, retry_at=0))
 
 
@@ -97,8 +110,8 @@ def erase_if_deleted(database: Database, post: Post, folder: str | None = None) 
 
 def _bare(uri: str, cid: str, case: Case | None) -> Post:
     """Rebuild, from its case, as much as is known of a post that the archive does not hold."""
-    if case and case.cid == cid:
-        summaries = case.decision.media if case.decision else ()
+    if case and cid in (case.cid, case.decided_cid):
+        summaries = case.decision.media if case.decision and case.decision.cid == cid else ()
         media = tuple(msgspec.convert(summary, Media, from_attributes=True) for summary in summaries)
         return Post(uri=uri, cid=cid, did=case.did, rev=case.rev, seen_at=time.time(), media=media)
     if not (name := parse_uri(uri)):

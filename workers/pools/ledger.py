@@ -2,20 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from streams.events import Claim, Lifecycle
 from streams.ledger.case import MACHINES
-from streams.ledger.writer import RELEASED, LedgerWriter
+from streams.ledger.writer import RELEASED, LedgerWriter, repeat
 from streams.topics import JUSTIFICATIONS, Message
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime import metrics
 from workers.runtime.stage import Stage
-
-TASK_S = 10
 
 
 class LedgerStage(Stage[Claim | Lifecycle]):
@@ -47,8 +45,7 @@ class LedgerStage(Stage[Claim | Lifecycle]):
             self._delete_blobs_soon(RELEASED)
 
     def maintain(self) -> None:
-        _repeat(lambda: self._writer.expire(time.time()))
-        _repeat(self._writer.database.compact)
+        self._writer.maintain()
         self._delete_blobs_soon(time.time())
 
     def close(self) -> None:
@@ -60,7 +57,7 @@ class LedgerStage(Stage[Claim | Lifecycle]):
             finished.result()
         # One that has not started yet will find all that is released now.
         if len(self._deletions) < (2 if now == RELEASED else 3):
-            self._deletions.append(self._deleter.submit(_repeat, lambda: self._writer.delete_blobs(now)))
+            self._deletions.append(self._deleter.submit(repeat, lambda: self._writer.delete_blobs(now)))
 
     def _measure(self) -> None:
         now, made = time.time(), Counter[tuple[str, str]]()
@@ -73,13 +70,6 @@ class LedgerStage(Stage[Claim | Lifecycle]):
                     seconds("media" if decision.media else "text").observe(now - seen_at)
         for kind, count in made.items():
             metrics.DECISIONS.labels(*kind).inc(count)
-
-
-def _repeat(step: Callable[[], bool]) -> None:
-    """Repeat a step for a while if it says that more is due, so that retention holds at any rate of posts."""
-    deadline = time.monotonic() + TASK_S
-    while step() and time.monotonic() < deadline:
-        pass
 
 
 def build(resources: Resources) -> LedgerStage:

@@ -5,6 +5,7 @@ Only commands and the functions that build stages and services see it. All other
 
 from __future__ import annotations
 
+import os
 import ssl
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
@@ -35,6 +36,8 @@ class Resources:
             settings.state.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds people's posts.
         except OSError as error:
             raise Misconfigured(f"state folder {settings.state}: {error.strerror}") from error
+        if not os.access(settings.state, os.W_OK):
+            raise Misconfigured(f"state folder {settings.state} cannot be written")
 
     @cached_property
     def blobs(self) -> BlobStore:

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import re
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
 import pytest
+import zstandard
 
 from streams.events import Media
+from streams.storage.compression import CorruptRecord, decompress
 from streams.storage.health import ReplicaHeartbeat
 from streams.topics import ESCALATIONS, LABELS, MEDIA, POSTS, VERDICTS
 from tests.processes import Skysieve
@@ -122,6 +126,9 @@ async def test_forget_leaves_none_of_an_accounts_words_in_any_file(tmp_path):
         assert (done["posts"], done["labels_withdrawn"]) == (1, 1)
         assert fold(await read_events(bus, LABELS, 3)) == {(other.uri, other.cid, "rude")}
         kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), kept):
+        with suppress(CorruptRecord):
+            kept += decompress(kept[frame.start() : frame.start() + 4096])
     assert b"bystander" in kept
     assert b"secret" not in kept
 

@@ -4,6 +4,7 @@ import pytest
 
 from streams.errors import Misconfigured
 from streams.events import Delete, Edit, Media
+from streams.ledger.case import EARLIEST_REV
 from streams.ledger.writer import LedgerWriter
 from streams.topics import MEDIA, POSTS
 from tests.labeling import decoded, enter, flag, labels_in, network_post
@@ -47,6 +48,13 @@ def test_of_two_rulings_made_before_the_ledger_reads_either_the_later_counts(res
     assert deliver(resources, second, first) == [("rude", False)]
 
 
+def test_a_later_ruling_counts_though_the_clock_was_set_back(resources):
+    flag(resources.database, [POST])
+    stores = resources.database, resources.registry
+    deliver(resources, rule(*stores, POST.uri, ["threat"], at=time.time() + 3600))
+    assert deliver(resources, rule(*stores, POST.uri, [])) == [("threat", True)]
+
+
 def test_a_label_can_be_overturned_after_its_post_has_left_the_archive(resources):
     flag(resources.database, [POST], "threat")
     LedgerWriter(resources.database, 0, 0).expire(time.time() + 10**7)
@@ -76,14 +84,15 @@ def test_judging_again_raises_the_attempt_and_fetches_media_anew(resources):
     assert (message.topic, post.attempt, post.retries, post.rev) == (MEDIA.name, 3, 0, POST.rev)
 
 
-def test_a_fetched_post_is_judged_but_never_outlives_an_edit_or_a_delete(resources):
+def test_a_fetched_post_is_judged_and_keeps_its_label_until_a_delete(resources):
     fetched = network_post("a", rev="")
     assert judge_again(resources.database, POST.uri) is None
     message = judge_again(resources.database, POST.uri, fetched)
     assert message.topic == POSTS.name
     assert labels_in(enter(resources.database, make_claim(*decoded([message]), "rude")))
     names = {"uri": POST.uri, "did": POST.did}
-    assert labels_in(enter(resources.database, Edit(**names, rev=POST.rev, cid="edited")))[0].neg
-    assert judge_again(resources.database, POST.uri, fetched) is None
+    assert enter(resources.database, Edit(**names, rev=POST.rev, cid="edited")) == []
+    (again,) = decoded([judge_again(resources.database, POST.uri)])
+    assert (again.cid, again.rev, again.attempt) == (fetched.cid, EARLIEST_REV, 2)
     enter(resources.database, Delete(**names, rev="3z"))
     assert judge_again(resources.database, POST.uri, network_post("a", cid="edited")) is None

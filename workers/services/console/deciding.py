@@ -44,7 +44,7 @@ def _decide(request: RequestContext, view: ReviewView) -> None:
     if not (reason := _words("reason", request["reason"])):
         raise Misconfigured("a decision needs its reason")
     _check_for_conflicts(request, view)
-    post = view.post if case.cid == cid else None
+    post = view.post if case.decided_cid == cid else None
     captions = {
         media.index: _words("caption", typed)
         for media in (view.media_views if post else ())
@@ -52,7 +52,7 @@ def _decide(request: RequestContext, view: ReviewView) -> None:
     }
     if not all(view.media_views[index].kept for index in captions):
         raise Misconfigured("the frames of that caption are no longer kept, so send the decision without it")
-    at = round(time.time(), 3)
+    at = review.next_ruling_time(case, cid)
     message = review.rule(
         database, request.registry, uri, labels, cid=cid, reason=reason, reviewer=request.reviewer, at=at
     )
@@ -61,7 +61,7 @@ def _decide(request: RequestContext, view: ReviewView) -> None:
             store_correction(database, request.blobs, post, index, caption)
     request.send(message)
     Queue(database).mark(uri, cid, request.reviewer, "ruled", at)
-    if case.cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
+    if case.decided_cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
         close_appeals(database, [uri])
 
 

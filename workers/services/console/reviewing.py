@@ -111,7 +111,7 @@ def _progress(request: RequestContext) -> Progress:
 def _outcome(mark: Mark, case: Case | None) -> str:
     if case and case.deleted:
         return "deleted"
-    if case and case.cid != mark.cid:
+    if case and case.decided_cid != mark.cid:
         return "edited"
     if not (case and case.decision) or ruled_at(case, mark.cid) < round(mark.at, 3):
         return "waiting"

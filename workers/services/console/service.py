@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import ipaddress
 import re
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
@@ -19,6 +20,7 @@ from multidict import MultiDict
 from streams.atproto.records import storable
 from streams.bus import Bus
 from streams.errors import Unavailable
+from streams.ledger.writer import repeat
 from streams.topics import Message
 from workers.resources import Resources
 from workers.runtime.http import listening
@@ -33,6 +35,7 @@ log = structlog.get_logger()
 
 COOKIE = "skysieve"
 THREADS = 8
+RETENTION_EVERY_S = 60
 OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
 HEADERS = {
     "Content-Security-Policy": (
@@ -84,7 +87,20 @@ class Console:
             password = self._logins.start(secret.get_secret_value() if secret else None)
             host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
             announce(f"http://{f'[{host}]' if ':' in host else host}:{port}", password)
-            await stop.cancelling(self._health.watch(self._resources.database, self._resources.settings, bus))
+            watching = self._health.watch(self._resources.database, self._resources.settings, bus)
+            await stop.together(stop.cancelling(watching), self._apply_retention(stop))
+
+    async def _apply_retention(self, stop: Stop) -> None:
+        """Posts and frames must expire even if the console is all that runs."""
+        ledger = self._resources.ledger
+
+        def expire() -> None:
+            ledger.maintain()
+            repeat(lambda: ledger.delete_blobs(time.time()))
+
+        while not stop.requested:
+            await stop.persist(lambda: asyncio.to_thread(expire))
+            await stop.sleep(RETENTION_EVERY_S)
 
     async def _handle(self, request: web.Request) -> web.Response:
         if not self._answers_to(_hostname(request.headers.get("Host", ""))):

@@ -75,11 +75,23 @@ def test_a_decision_covers_only_the_version_that_was_seen(site):
     reviewer = site.reviewer()
     page = reviewer.open(one)
     site.enter(Edit(uri=one.uri, did=one.did, rev="3b", cid="edited"))
-    assert "is being judged again" in reviewer.open(one).text
     site.enter(doubt(post("a", cid="edited", rev="3b", text="other words")))
-    page = reviewer.decide(page, "rude")
+    page = reviewer.decide(page)
     assert "has been edited since" in page.text and "other words" in page.text
     assert site.apply() == [] and precedents(site) == [] and open_appeals(site.resources.database)
+
+
+def test_an_appeal_shows_the_version_that_earned_the_label_and_is_closed_by_a_ruling_on_it(site):
+    site.enter(make_claim(one := post("a", text="the abuse"), "rude"))
+    site.enter(make_claim(post("a", cid="edited", rev="3b", text="kind words")))
+    site.appeal(one, "Why?", time.time() - 60)
+    reviewer = site.reviewer()
+    page = reviewer.open(one)
+    assert "the abuse" in page.text
+    reviewer.decide(page)
+    site.apply()
+    assert site.resources.archive.case(one.uri).decision.verdict == "approve"
+    assert not open_appeals(site.resources.database)
 
 
 def test_a_deleted_post_leaves_the_queue_and_takes_no_decision(site):
