@@ -9,9 +9,10 @@ from streams.times import timestamp
 
 # Priorities. The lowest is sent first. A machine's label has one from MACHINE up to MACHINE + 5.
 CORRECTION, PERSON, MACHINE, DELETED = 0, 1, 2, 10
+REPLAY_PENALTY = 48  # Added for a replayed post, so that those use at most half of each rate limit.
 NEGATIONS = ""  # The lane (queue) of all negations. New labels wait in a lane named after their value.
 
-Withheld = Literal["trial", "discarded", "retracted", "removed"]
+Withheld = Literal["trial", "discarded", "retracted", "removed", "self-labelled"]
 
 
 def machine_rank(severity: int, score: float) -> float:
@@ -20,13 +21,13 @@ def machine_rank(severity: int, score: float) -> float:
 
 
 class Entry(msgspec.Struct):
-    """Only a difference between `cid` and `sent_cid` is sent, so a label withdrawn in time never is.
+    """Only a difference between what is wanted and what is public is sent.
 
     The fields are in the order of the table's columns.
     """
 
     uri: str
-    val: str
+    val: str  # As published. See values.py.
 
     revision: int = 0
     cid: str | None = None  # The version that the ledger has labelled. None if the label does not stand.
@@ -47,11 +48,12 @@ class Entry(msgspec.Struct):
         self.withheld, self.withheld_at = why, now
 
     def queue(self, now: float) -> None:
-        wanted, lane = None if self.withheld else self.cid, self.lane
-        if self.sent_cid == wanted:
+        # The AppView shows a label whatever its CID, so a public label is never moved to another version.
+        wanted, lane = bool(self.cid and not self.withheld), self.lane
+        if wanted == bool(self.sent_cid):
             self.lane = self.priority = self.waiting_since = None
             return
-        if self.sent_cid:  # After an edit too: a negation sent later would cancel the new label.
+        if self.sent_cid:
             self.lane, self.priority = NEGATIONS, DELETED if self.deleted else CORRECTION
         else:
             self.lane, self.priority = self.val, self.rank

@@ -10,6 +10,7 @@ from streams.labeler import state_store
 from streams.labeler.entry import NEGATIONS, PERSON, Entry
 from streams.labeler.log import LabelLog, sent_since
 from streams.labeler.state_store import LOCK, State
+from streams.labeler.values import policy_value
 from streams.ledger.archive import load_cases
 from streams.ledger.queries import withdrawn_since
 from streams.storage.database import Database, among, upsert
@@ -70,9 +71,8 @@ def send_due(
         entries, sent = _due(connection, budget, declared, now, limit), []
         known = load_cases(connection, cases.c.uri, {entry.uri for entry in entries})
         for entry in entries:
-            if entry.sent_cid or not withdrawn_since(
-                known.get(entry.uri), entry.revision, entry.cid, entry.val
-            ):
+            case, val = known.get(entry.uri), policy_value(entry.val)
+            if entry.sent_cid or not withdrawn_since(case, entry.revision, entry.cid, val):
                 sent.append(entry.send(now))
             else:
                 entry.cid = None
@@ -100,7 +100,7 @@ def _due(
     holds, entries = state_store.load(connection, State).holds, []
     for lane in (NEGATIONS, *declared):
         query = label_outbox.select().where(_c.lane == lane).order_by(_c.turn, _c.waiting_since).limit(room)
-        rows = connection.execute(query.where(_c.turn <= PERSON) if lane in holds else query)
+        rows = connection.execute(query.where(_c.turn <= PERSON) if policy_value(lane) in holds else query)
         entries += [Entry(*row) for row in rows]
     entries.sort(key=lambda entry: (entry.priority, entry.waiting_since))
     # Priority p may use (100 - p)% of each rate limit, so that a flood of labels delays no correction.

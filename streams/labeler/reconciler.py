@@ -8,12 +8,13 @@ import sqlalchemy as sa
 
 from streams.atproto.record_types import is_network_record
 from streams.errors import Misconfigured
-from streams.events import Label
+from streams.events import Decision, Label, Post
 from streams.labeler import breaker, state_store
-from streams.labeler.entry import MACHINE, PERSON, Entry, machine_rank
+from streams.labeler.entry import MACHINE, PERSON, REPLAY_PENALTY, Entry, machine_rank
 from streams.labeler.outbox import load_entries, pages, save_entries
 from streams.labeler.state_store import LOCK, Retraction, State
-from streams.ledger.archive import load_cases
+from streams.labeler.values import choose_value, is_self_labelled, policy_value, published_values
+from streams.ledger.archive import Archive, load_cases
 from streams.ledger.case import Case, standing
 from streams.ledger.queries import applied_at, backers, ruled_at, withdrawn_since
 from streams.storage.database import Database
@@ -35,53 +36,82 @@ class LabelReconciler:
         if not labels:
             return []
         uris, changed, new = {label.uri for label in labels}, {}, []
+        posts = Archive(self.database).posts(uris)
         with state_store.changing(self.database, State) as (connection, state):
             entries, known = load_entries(connection, uris), load_cases(connection, cases.c.uri, uris)
             for label in labels:
-                key = label.uri, label.val
-                entry = entries.setdefault(key, Entry(*key))
-                if label.revision > entry.revision:
-                    changed[key] = entry
-                    if self._apply_label(entry, label, known.get(label.uri), state) and entry.rank > PERSON:
-                        new.append(entry)
+                case, variants = known.get(label.uri), _variants(entries, label.uri, label.val)
+                if any(each.revision >= label.revision for each in variants):
+                    continue
+                # A label keeps the value that it has, also one from before there were text values.
+                current = next((each for each in variants if each.cid or each.sent_cid), None)
+                key = label.uri, current.val if current else choose_value(label.val, case)
+                entry = changed[key] = entries.setdefault(key, Entry(*key))
+                entry.revision, entry.deleted = label.revision, bool(case and case.deleted)
+                if label.neg or withdrawn_since(case, label.revision, label.cid, label.val):
+                    for each in (entry, *variants):
+                        each.cid = each.withheld = None
+                        changed[each.uri, each.val] = each
+                elif entry.cid != label.cid:
+                    self._start(entry, label, case, posts.get(label.uri), state)
+                    new.append(entry)
             save_entries(connection, changed.values(), now)
             if breaker_on:
                 _trip_breaker(connection, state, new)
         return list(changed.values())
 
-    def confirm(self, uris: Iterable[str], now: float) -> None:
-        """A person's ruling moves a label to the front, and brings back one withheld before the ruling."""
+    def apply_decisions(self, decisions: Sequence[Decision], now: float) -> None:
+        """Apply decisions that change how a standing label is treated, and so come with no label event."""
+        latest = {each.uri: each for each in decisions if standing(each)}
+        if not latest:
+            return
         with self.database.write([LOCK]) as connection:
-            entries = load_entries(connection, uris).values()
+            entries = [entry for entry in load_entries(connection, latest).values() if entry.cid]
             known = load_cases(connection, cases.c.uri, {entry.uri for entry in entries})
             for entry in entries:
                 case = known.get(entry.uri)
-                confirmed = case and entry.cid == case.cid and entry.val in standing(case.decision)
-                if case and confirmed and ruled_at(case, case.cid) > entry.withheld_at:
+                if not (case and case.decision and policy_value(entry.val) in standing(case.decision)):
+                    continue
+                if entry.withheld == "self-labelled":
+                    if latest[entry.uri].cid != entry.cid:  # The edit may have removed the self-label.
+                        entry.withheld = None
+                elif case.decision.stage == "human" and ruled_at(case, case.decision.cid) > entry.withheld_at:
+                    # A person's ruling moves the label to the front, and overrides what withheld it before.
                     entry.withheld, entry.rank, entry.revision = None, PERSON, case.revision
             save_entries(connection, entries, now)
 
-    def kept_private(self, uri: str, cid: str) -> set[str]:
-        """The values on this version that are withheld, held by the breaker, or part of a trial."""
+    def visible(self, uri: str, values: Iterable[str]) -> set[str]:
+        """The published values of these standing labels, except those that a moderator cannot see."""
         with self.database.read() as connection:
-            state, entries = state_store.load(connection, State), load_entries(connection, [uri]).values()
-        held = {e.val for e in entries if e.lane in state.holds and e.rank > PERSON}
-        trial = {e.val for e in entries if state.started_at is None and not e.sent_cid}
-        return {e.val for e in entries if e.cid == cid and (e.withheld or e.val in held | trial)}
+            state, entries = state_store.load(connection, State), load_entries(connection, [uri])
+
+        def is_private(entry: Entry) -> bool:
+            held = entry.lane == entry.val and policy_value(entry.val) in state.holds and entry.rank > PERSON
+            in_trial = state.started_at is None and not entry.sent_cid
+            return held or in_trial or entry.withheld not in (None, "self-labelled")
+
+        found = set()
+        for val in values:
+            variants = [each for each in _variants(entries, uri, val) if each.cid]
+            found |= {each.val for each in variants if not is_private(each)} if variants else {val}
+        return found
 
     def record_external(self, uri: str, cid: str, applied: Mapping[str, bool], at: float) -> None:
-        """Learn that a moderator has applied or removed labels in Ozone, so that it is not done again."""
+        """Record the values that a moderator applied or removed in Ozone, so that we do not repeat it."""
+        labels_applied = {policy_value(val) for val, is_applied in applied.items() if is_applied}
         with self.database.write([LOCK]) as connection:
             entries = load_entries(connection, [uri])
             for val, is_applied in applied.items():
                 entry = entries.setdefault((uri, val), Entry(uri, val))
-                if not {entry.cid, entry.sent_cid} <= {cid, None}:
-                    continue
                 if is_applied:
-                    entry.cid, entry.sent_cid, entry.withheld, entry.rank = cid, cid, None, PERSON
+                    entry.cid, entry.withheld, entry.rank = entry.cid or cid, None, PERSON
+                    entry.sent_cid = entry.sent_cid or cid
                 else:
-                    entry.cid, entry.sent_cid = cid, None
+                    # If the moderator only exchanged one published value for another, this one is done with.
+                    entry.cid = None if policy_value(val) in labels_applied else entry.cid or cid
                     entry.withhold("removed", at)
+                    if entry.sent_cid == cid:  # Ozone keys on the CID, so we negate one on another version.
+                        entry.sent_cid = None
             save_entries(connection, entries.values(), at)
 
     def start_publishing(self, publisher: str, now: float, *, backfill: bool = False) -> None:
@@ -117,12 +147,12 @@ class LabelReconciler:
 
     def release(self, values: Sequence[str], now: float, *, discard: bool = False) -> dict[str, int]:
         """End the breaker's hold on these values, or on all. Return how many labels each held."""
-        counts = {}
+        counts, values = {}, list(map(policy_value, values))
         with state_store.changing(self.database, State) as (connection, state):
             if unheld := set(values) - state.holds.keys():
                 raise Misconfigured(f"{min(unheld)} is not held; `skysieve labeler status` shows what is")
             for val in set(values or state.holds):
-                since, held = state.holds.pop(val), (_c.lane == val) & (_c.turn >= MACHINE)
+                since, held = state.holds.pop(val), _c.lane.in_(published_values(val)) & (_c.turn >= MACHINE)
                 counts[val] = connection.scalar(sa.select(sa.func.count()).where(held)) or 0
                 if discard:
                     discarded = {"withheld": "discarded", "withheld_at": now, **_IDLE}
@@ -145,7 +175,9 @@ class LabelReconciler:
                 covered = [
                     entry
                     for entry in load_entries(connection, uris).values()
-                    if entry.cid and entry.withheld in (None, "trial") and entry.rank > PERSON
+                    if entry.cid
+                    and entry.withheld in (None, "trial", "self-labelled")
+                    and entry.rank > PERSON
                     if retraction in _retracting(retractions, entry, known.get(entry.uri))
                 ]
                 for entry in covered:
@@ -155,46 +187,48 @@ class LabelReconciler:
                 save_entries(connection, [] if dry_run else covered, now)
         return public, private
 
-    def _apply_label(self, entry: Entry, label: Label, case: Case | None, state: State) -> bool:
-        """Return whether this puts the label on a version that did not have it."""
-        decision = case.decision if case else None
-        scores = standing(decision) if decision and decision.cid == label.cid else {}
-        entry.revision, entry.deleted = label.revision, bool(case and case.deleted)
-        if label.neg or withdrawn_since(case, label.revision, label.cid, label.val):
-            entry.cid = entry.withheld = None
-            return False
-        if entry.cid == label.cid:
-            return False
-        at = datetime.fromisoformat(label.time).timestamp()
+    def _start(self, entry: Entry, label: Label, case: Case | None, post: Post | None, state: State) -> None:
+        """Fill in the entry of a new label."""
+        decision, at = case.decision if case else None, datetime.fromisoformat(label.time).timestamp()
         entry.cid, entry.decided_at, entry.withheld = label.cid, at, None
         if decision and decision.stage == "human":
             entry.rank = PERSON
         else:
-            entry.rank = machine_rank(self.severities.get(label.val, 1), scores.get(label.val, 0))
+            entry.rank = machine_rank(self.severities.get(label.val, 1), standing(decision).get(label.val, 0))
+            entry.rank += REPLAY_PENALTY if post and post.replayed else 0
         if entry.rank > PERSON and (retracted := _retracting(state.retractions, entry, case)):
             entry.withhold("retracted", retracted[-1].until)
+        elif is_self_labelled(entry.val, label.cid, post):
+            entry.withhold("self-labelled", at)
         elif state.started_at and at < state.started_at - 0.001 and not state.backfilled:
             entry.withhold("trial", state.started_at)
-        return True
+
+
+def _variants(entries: Mapping[tuple[str, str], Entry], uri: str, val: str) -> list[Entry]:
+    """The entries of one label of the policy, under any of its published values."""
+    return [entries[uri, each] for each in published_values(val) if (uri, each) in entries]
 
 
 def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) -> list[Retraction]:
     """The retractions that cover a claim behind the label. Empty unless every such claim is covered."""
-    retractions = [each for each in retractions if each.label in (None, entry.val)]
+    val = policy_value(entry.val)
+    retractions = [each for each in retractions if each.label in (None, val, entry.val)]
     if not retractions:
         return []
-    at, claims = entry.decided_at, backers(case, entry.val) or (None,)
+    at, claims = entry.decided_at, backers(case, val) or (None,)
     if all(any(each.covers(at, claim) for each in retractions) for claim in claims):
         return [each for each in retractions if any(each.covers(at, claim) for claim in claims)]
     return []
 
 
 def _trip_breaker(connection: sa.Connection, state: State, new: list[Entry]) -> None:
-    counted = [(entry.val, entry.decided_at) for entry in new if entry.withheld != "retracted"]
+    """Count the machines' labels on new posts by the policy's value, and hold the values that spike."""
+    new = [entry for entry in new if PERSON < entry.rank < REPLAY_PENALTY and entry.withheld != "retracted"]
+    counted = [(policy_value(entry.val), entry.decided_at) for entry in new]
     spiking = breaker.rate_spikes(connection, counted, state.norms_from)
-    for entry in new:
-        if entry.val in spiking and not entry.withheld:
-            state.holds.setdefault(entry.val, entry.decided_at)
+    for entry, (val, at) in zip(new, counted, strict=True):
+        if val in spiking and not entry.withheld:
+            state.holds.setdefault(val, at)
 
 
 def _labels_of(case: Case) -> list[Label]:
@@ -202,12 +236,12 @@ def _labels_of(case: Case) -> list[Label]:
         Label(
             id="",
             uri=case.uri,
-            cid=case.cid,
+            cid=cid,
             val=val,
             neg=False,
             revision=case.revision,
             time=timestamp(applied_at(case, val)),
             decision="",
         )
-        for val in standing(case.decision)
+        for val, cid in case.label_cids.items()
     ]

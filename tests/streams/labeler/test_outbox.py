@@ -2,16 +2,16 @@
 
 import random
 import time
-from itertools import pairwise
 
 import pytest
 from msgspec.structs import replace
 
 from streams.errors import Misconfigured
-from streams.events import Delete, ScoredLabel
+from streams.events import Decision, Delete, Evidence, Media, ScoredLabel
 from streams.labeler import referrals, state_store
+from streams.labeler.entry import Entry
 from streams.labeler.log import LabelLog
-from streams.labeler.outbox import backlog, send_due
+from streams.labeler.outbox import backlog, save_entries, send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.reports import Report, due_reports, file_report
 from streams.labeler.state_store import Retraction, State
@@ -24,6 +24,7 @@ from tests.support import make_claim, make_post, make_resources
 from workers.services.labeler.intake import Intake
 
 SEVERITIES = {"threat": 5, "intolerant": 4, "rude": 2}
+DECLARED = (*SEVERITIES, "sexual", "sexual-text", "graphic-media", "graphic-text")
 AMPLE = {1: 10**6}
 
 
@@ -43,6 +44,8 @@ class Bench:
     def take(self, messages, at=None):
         labels = [replace(label, time=timestamp(at)) if at else label for label in labels_in(messages)]
         self.reconciler.apply(labels, self.now)
+        decisions = decoded(each for each in messages if each.topic == "justifications" and each.value)
+        self.reconciler.apply_decisions(decisions, self.now)
 
     def enter(self, *events):
         self.take(enter(self.database, *events))
@@ -53,9 +56,8 @@ class Bench:
     def rule(self, name, *labels):
         post = network_post(name, attempt=round(time.time() * 1000) + 5)
         self.enter(make_claim(post, *labels, source="human"))
-        self.reconciler.confirm([post.uri], self.now)
 
-    def send(self, budget=AMPLE, declared=tuple(SEVERITIES), after_s=0):
+    def send(self, budget=AMPLE, declared=DECLARED, after_s=0):
         """What goes out, as `+val name` or `-val name`."""
         self.now += after_s
         send_due(self.database, self.log, budget, declared, self.now)
@@ -130,15 +132,26 @@ def test_a_label_withdrawn_while_it_waits_or_before_it_is_read_is_never_sent(ben
     assert (bench.send(), backlog(bench.database)) == ([], [])
 
 
-def test_an_edit_is_negated_under_its_old_cid_before_it_is_labelled_again(bench):
-    old, new = network_post("a"), network_post("a", cid=network_post("b").cid, rev="3bbbbbbbbbbbb")
+def edited(name, **fields):
+    return network_post(name, cid=network_post("edit").cid, rev="3bbbbbbbbbbbb", edited=True, **fields)
+
+
+@pytest.mark.parametrize("labels", [(), ("threat",)])
+def test_a_public_label_stays_up_through_an_edit_and_is_negated_under_its_own_cid(bench, labels):
     bench.flag(["a"], "threat")
     bench.send()
-    bench.enter(make_claim(new, "threat"))
-    assert bench.send() + bench.send() == ["-threat a", "+threat a"]
-    log = bench.log.after(0, 10)
-    assert [each.cid for each in log] == [old.cid, old.cid, new.cid]
-    assert all(first.cts < second.cts for first, second in pairwise(log))
+    bench.enter(make_claim(edited("a"), *labels))
+    assert bench.send() == []
+    bench.enter(delete("a"))
+    assert bench.send() == ["-threat a"]
+    label, negation = bench.log.after(0, 10)
+    assert (label.cid, negation.cid, label.cts < negation.cts) == (network_post("a").cid, label.cid, True)
+
+
+def test_a_harmless_edit_does_not_stop_a_label_that_is_still_waiting(bench):
+    bench.flag(["a"], "threat")
+    bench.enter(make_claim(edited("a")))
+    assert bench.send() == ["+threat a"]
 
 
 def test_only_posts_on_the_network_and_only_declared_values_are_published(bench):
@@ -181,8 +194,8 @@ def test_any_order_and_repetition_of_the_topic_ends_in_the_ledgers_labels(bench,
         assert public.get((label.uri, label.val)) == (label.cid if label.neg else None)
         public[label.uri, label.val] = None if label.neg else label.cid
     cases = Archive(bench.database).cases(network_post(name).uri for name in "abc").values()
-    expected = {(case.uri, val): case.cid for case in cases for val in standing(case.decision)}
-    assert {key: cid for key, cid in public.items() if cid} == expected
+    expected = {(case.uri, val) for case in cases for val in standing(case.decision)}
+    assert {key for key, cid in public.items() if cid} == expected
 
 
 def test_a_trial_stays_private_until_a_backfill_sends_what_still_stands(database):
@@ -250,7 +263,7 @@ def test_a_retraction_by_time(bench):
     assert bench.send() == ["-rude within"]
 
 
-def leap(bench):
+def spike(bench):
     """Ten calm minutes, then a hundred `rude` in one."""
     for minute in range(10):
         bench.flag([f"calm{minute}-{n}" for n in range(3)], "rude", at=bench.now + 60 * minute + 1)
@@ -259,9 +272,9 @@ def leap(bench):
 
 
 @pytest.mark.parametrize("discard", [False, True])
-def test_the_breaker_holds_a_leap_and_nothing_else_until_the_operator_decides(database, discard):
+def test_the_breaker_holds_a_spike_and_nothing_else_until_the_operator_decides(database, discard):
     bench = Bench(database).start()
-    leap(bench)
+    spike(bench)
     bench.flag(["other"], "threat")
     bench.rule("calm0-0")
     bench.rule("7", "rude")
@@ -274,7 +287,7 @@ def test_the_breaker_holds_a_leap_and_nothing_else_until_the_operator_decides(da
     assert len(bench.send()) == (0 if discard else 100)
 
 
-def test_the_breaker_minds_a_slow_leap_but_not_a_steady_rate_read_late_or_twice(bench):
+def test_the_breaker_minds_a_slow_spike_but_not_a_steady_rate_read_late_or_twice(bench):
     start, names = bench.now // 60 * 60 + 60, iter(range(10**6))
     steady = [
         replace(label, time=timestamp(start + 60 * minute))
@@ -315,6 +328,132 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
     referrals.refer(database, decisions + decoded(enter(database, review("t2", "threat"))), SEVERITIES)
     assert referred(bench.now) == ["t2"]
     assert referred(bench.now + 86_401) == ["r2"]
+
+
+def test_an_urgent_review_is_referred_first_whatever_its_verdict_and_the_daily_limit(bench):
+    def urgent(name, val, verdict, **fields):
+        claim = make_claim(network_post(name, **fields), val, verdict=verdict)
+        return citing(claim, Evidence(kind="urgent", text="It may state an intent."))
+
+    def refer(*claims):
+        decisions = [each for each in decoded(enter(bench.database, *claims)) if isinstance(each, Decision)]
+        referrals.refer(bench.database, list(filter(referrals.needs_referral, decisions)), SEVERITIES)
+        names = []
+        while decision := referrals.next_referral(bench.database, 1, bench.now):
+            referrals.mark_referred(bench.database, decision, bench.now)
+            names.append(decision.uri.rpartition("/")[2])
+        return names
+
+    threats = [make_claim(network_post(name), "threat", verdict="review") for name in ("t1", "t2")]
+    assert refer(*threats, urgent("intent", "self-harm", "review")) == ["intent", "t1"]
+    later = urgent("abusive", "rude", "violation"), urgent("broken", "self-harm", "review", error="no")
+    assert refer(*later) == ["abusive", "broken"]
+
+
+def test_a_resync_neither_trips_the_breaker_nor_uses_over_half_of_a_budget(bench):
+    for minute in range(10):
+        bench.flag([f"calm{minute}"], "threat", at=bench.now + 60 * minute + 1)
+    history = [network_post(n, replayed=True) for n in range(150)]
+    bench.take(flag(bench.database, history, "threat"), at=bench.now + 601)
+    assert state_store.read(bench.database, State).holds == {}
+    assert len(bench.send({3600: 100})) == 50
+    bench.flag(["live"], "rude")
+    assert bench.send({3600: 100}) == ["+rude live"]
+    assert len(bench.send({3600: 1000})) == 110
+
+
+def test_a_resyncs_reviews_leave_half_of_the_days_reports(bench):
+    claims = [make_claim(network_post(n, replayed=True), "threat", verdict="review") for n in range(10)]
+    referrals.refer(bench.database, decoded(enter(bench.database, *claims)), SEVERITIES)
+    while decision := referrals.next_referral(bench.database, 10, bench.now):
+        referrals.mark_referred(bench.database, decision, bench.now)
+    assert referrals.waiting_referrals(bench.database) == 5
+
+
+PICTURE = (Media(kind="image", cid="x"),)
+WORDS, FRAME = Evidence(kind="text", text="words"), Evidence(kind="frame", text="", media=0)
+
+
+def citing(claim, *evidence):
+    why = replace(claim.ruling.justification, evidence=evidence)
+    return replace(claim, ruling=replace(claim.ruling, justification=why))
+
+
+@pytest.mark.parametrize(
+    ("val", "media", "evidence", "published"),
+    [
+        ("sexual", (), [], "sexual-text"),
+        ("graphic-media", (), [WORDS], "graphic-text"),
+        ("sexual", PICTURE, [WORDS], "sexual-text"),
+        ("sexual", PICTURE, [WORDS, FRAME], "sexual"),
+        ("sexual", PICTURE, [replace(WORDS, kind="ocr", media=0)], "sexual"),
+        ("graphic-media", PICTURE, [], "graphic-media"),
+    ],
+)
+def test_words_get_a_value_that_warns_on_content_and_lose_it_again(bench, val, media, evidence, published):
+    bench.enter(citing(make_claim(network_post("a", media=media), val), *evidence))
+    assert bench.send() == [f"+{published} a"]
+    bench.enter(delete("a"))
+    assert bench.send() == [f"-{published} a"]
+
+
+def test_a_text_value_waits_until_it_is_declared(bench):
+    bench.flag(["a"], "sexual")
+    assert bench.send(declared=["sexual"]) + bench.send() == ["+sexual-text a"]
+
+
+@pytest.mark.parametrize("ending", ["ruling", "retraction"])
+def test_a_label_published_under_the_old_value_is_not_repeated_and_is_negated_under_it(bench, ending):
+    post, messages = network_post("a"), flag(bench.database, [network_post("a")], "sexual")
+    with bench.database.write() as connection:
+        old = Entry(post.uri, "sexual", 1, post.cid, time.time(), sent_cid=post.cid)
+        save_entries(connection, [old], bench.now)
+    bench.take(messages)
+    bench.enter(make_claim(edited("a"), "sexual"))
+    assert bench.start(backfill=True).send() == []
+    if ending == "ruling":
+        bench.enter(make_claim(edited("a"), source="human"))
+    else:
+        bench.reconciler.retract(Retraction(0, time.time(), label="sexual"), bench.now)
+    assert bench.send() == ["-sexual a"]
+
+
+@pytest.mark.parametrize(("label", "negated"), [("sexual", 2), ("sexual-text", 1)])
+def test_a_retraction_takes_the_policys_value_or_the_published_one(bench, label, negated):
+    bench.enter(*(make_claim(network_post(len(media), media=media), "sexual") for media in ((), PICTURE)))
+    bench.send()
+    bench.reconciler.retract(Retraction(0, time.time(), label=label), bench.now)
+    assert sorted(bench.send()) == ["-sexual 1", "-sexual-text 0"][-negated:]
+
+
+def test_the_breaker_counts_and_holds_both_values_of_a_label_as_one(bench):
+    bench.flag(["calm"], "sexual", at=bench.now)
+    bench.send()
+    posts = [network_post(n, media=PICTURE if n % 2 else ()) for n in range(60)]
+    bench.take(flag(bench.database, posts, "sexual"), at=bench.now + 601)
+    assert (bench.send(), bench.reconciler.release([], bench.now)) == ([], {"sexual": 60})
+    assert len(bench.send()) == 60
+
+
+@pytest.mark.parametrize(
+    ("val", "fields", "sent"),
+    [
+        ("sexual", {"media": PICTURE}, []),
+        ("sexual", {"media": PICTURE, "edited": True}, ["+sexual a"]),  # The app may show the original.
+        ("sexual", {}, ["+sexual-text a"]),  # The author's label blurs no words.
+        ("rude", {}, ["+rude a"]),  # The apps ignore it as a self-label.
+    ],
+)
+def test_a_self_label_that_takes_effect_is_not_repeated(bench, val, fields, sent):
+    bench.enter(make_claim(network_post("a", self_labels=(val,), **fields), val))
+    assert bench.send() == sent
+
+
+def test_an_edit_that_removes_the_self_label_gets_ours(bench):
+    bench.enter(make_claim(network_post("a", media=PICTURE, self_labels=("sexual",)), "sexual"))
+    assert bench.start(backfill=True).send() == []
+    bench.enter(make_claim(edited("a", media=PICTURE), "sexual"))
+    assert bench.send() == ["+sexual a"]
 
 
 def test_a_backfill_happens_once_and_dates_labels_by_their_decisions(bench):

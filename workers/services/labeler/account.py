@@ -13,7 +13,7 @@ from streams.labeler import state_store
 from streams.labeler.keys import Key, add_key, load_keys
 from streams.labeler.state_store import Announced
 from streams.storage.database import Database
-from workers.services.labeler.declaration import DECLARATION, effective_values, items
+from workers.services.labeler.declaration import DECLARATION, effective_values, items, with_text_values
 from workers.settings import Settings
 
 
@@ -22,9 +22,13 @@ class LabelerAccount:
         self, settings: Settings, database: Database, labels: Callable[[], Mapping[str, LabelPolicy]]
     ) -> None:
         """`labels` returns the labels in use, which change with the policy and the trend heads."""
-        self.labels, self._database, self._key_folder = labels, database, key_folder(settings)
+        self._labels, self._database, self._key_folder = labels, database, key_folder(settings)
         self.through_ozone = bool(settings.ozone)
         self.did = check_did(settings.ozone) if settings.ozone else self.own_keys()[0].did
+
+    def values(self) -> dict[str, LabelPolicy]:
+        """The values that the declaration should have."""
+        return with_text_values(self._labels())
 
     def own_keys(self) -> list[Key]:
         if not (keys := load_keys(self._key_folder)):
@@ -49,7 +53,7 @@ class LabelerAccount:
     def declared(self) -> list[str]:
         """The values that may be published. Before our own labeler has a declaration, that is all of them."""
         values = self.announced().values
-        return list(self.labels()) if values is None and not self.through_ozone else values or []
+        return list(self.values()) if values is None and not self.through_ozone else values or []
 
     async def look_up(self, client: NetworkClient) -> tuple[Identity, RawRecord | None]:
         """Fetch the DID document and the declaration, and store what they say for use during an outage."""

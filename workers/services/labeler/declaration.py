@@ -6,11 +6,16 @@ from typing import Any
 
 from models.policy import LabelPolicy
 from streams.atproto.record_types import RECORD_TYPES
+from streams.labeler.values import GLOBAL, TEXT_VALUES
 from streams.times import timestamp
 
 DECLARATION = "app.bsky.labeler.service"
-GLOBAL = ("porn", "sexual", "nudity", "graphic-media", "gore")  # The apps define these themselves.
 ABOUT_PICTURES = ("sexual-figurative",)
+
+
+def with_text_values(labels: Mapping[str, LabelPolicy]) -> dict[str, LabelPolicy]:
+    """Every value that these labels may be published under."""
+    return {**labels} | {text: labels[val] for val, text in TEXT_VALUES.items() if val in labels}
 
 
 def merged(existing: dict[str, Any] | None, labels: Mapping[str, LabelPolicy]) -> dict[str, Any]:
@@ -54,11 +59,12 @@ def _defined(record: dict[str, Any]) -> set[str]:
 def _definition(val: str, label: LabelPolicy) -> dict[str, Any]:
     """A warning, not hiding, is the default: a machine's label may be wrong."""
     name = val.replace("-", " ").capitalize()[:64]
+    description = ("In the post's words: " if val in TEXT_VALUES.values() else "") + label.definition
     return {
         "identifier": val,
         "severity": "alert" if label.severity >= 4 else "inform",
         "blurs": "media" if val in ABOUT_PICTURES else "content",
         "defaultSetting": "warn",
         "adultOnly": val in ABOUT_PICTURES,
-        "locales": [{"lang": "en", "name": name, "description": label.definition[:10_000]}],
+        "locales": [{"lang": "en", "name": name, "description": description[:10_000]}],
     }

@@ -19,6 +19,7 @@ from streams.labeler.outbox import backlog
 from streams.labeler.referrals import waiting_referrals
 from streams.labeler.reports import open_appeals
 from streams.labeler.state_store import Heartbeat, State, Subscriber
+from streams.labeler.values import policy_value
 from streams.storage.database import Database
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values
@@ -63,7 +64,12 @@ def status(database: Database) -> LabelerStatus:
         publishing=running and heartbeat.publishing,
         head=LabelLog(database, None).head(),
         backlog=[
-            Backlog("negations" if name == NEGATIONS else name, count, round(now - since, 1), name in holds)
+            Backlog(
+                "negations" if name == NEGATIONS else name,
+                count,
+                round(now - since, 1),
+                policy_value(name) in holds,
+            )
             for name, count, since in backlog(database)
         ],
         held=sorted(holds),
@@ -103,7 +109,7 @@ def _check_did_entries(account: LabelerAccount, identity: Identity) -> Iterator[
 
 def _check_declaration(account: LabelerAccount, declaration: RawRecord | None) -> Finding:
     values = effective_values(declaration.value) if declaration else []
-    missing = [val for val in account.labels() if val not in values]
+    missing = [val for val in account.values() if val not in values]
     detail = f"it lacks {', '.join(missing)}" if missing else "it has every label in use"
     fix = "run `skysieve labeler declare`"
     return Finding("declaration", not missing, detail if declaration else "the account has none", fix)

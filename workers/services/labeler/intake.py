@@ -31,12 +31,11 @@ class Intake(Stage[Label | Decision]):
         reconciler = LabelReconciler(self.database, severities(now))
         decisions = [event for event in events if isinstance(event, Decision)]
         changed = reconciler.apply([event for event in events if isinstance(event, Label)], time.time())
-        if ruled_on := {decision.uri for decision in decisions if decision.stage == "human"}:
-            reconciler.confirm(ruled_on, time.time())
+        reconciler.apply_decisions(decisions, time.time())
         if referred := [each for each in decisions if self.through_ozone and needs_referral(each)]:
             refer(self.database, referred, reconciler.severities)
         if self.shadow:
-            for entry in changed:
+            for entry in (each for each in changed if each.withheld != "self-labelled"):
                 print(f"would {'label' if entry.cid else 'withdraw'} {entry.val} {entry.uri}", flush=True)
             for decision in referred:
                 print(f"would report {decision.uri}", flush=True)

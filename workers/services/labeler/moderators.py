@@ -10,6 +10,7 @@ from streams.atproto.records import storable
 from streams.labeler import state_store
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import OzoneProgress
+from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
 from streams.ledger.queries import ruled_at
@@ -59,18 +60,22 @@ class Moderators:
     def _ruling(self, uri: str, cid: str) -> Message | None:
         """The ledger's labels, changed by each action since its last ruling. The ledger may lag behind."""
         reconciler = LabelReconciler(self._database)
-        unseen = reconciler.kept_private(uri, cid)  # The moderator upholds none of these.
         case = Archive(self._database).case(uri)
-        decision = case.decision if case and case.cid == cid else None
+        decision = case.decision if case else None  # Its labels show on every version.
         history = [act for act in map(_parse_action, self._ozone.events(types=KINDS, subject=uri)) if act]
-        acts = [act for act in history if act.cid == cid and act.at > (ruled_at(case, cid) if case else 0)]
-        known = {*self._ozone.account.labels(), *standing(decision)}
+        # A ruling settles its version and earlier ones, so it cannot be on one before the decision's.
+        version = max(cid, case.decided_cid, key=case.rev_of) if case and decision else cid
+        acts = [
+            act for act in history if act.cid == cid and act.at > (ruled_at(case, version) if case else 0)
+        ]
+        known = {*self._ozone.account.values(), *standing(decision)}
         changes = {val: applied for act in acts for val, applied in act.labels.items() if val in known}
-        before = dict.fromkeys(standing(decision).keys() - unseen, True)
-        labels = {val for val, applied in (before | changes).items() if applied}
+        before = dict.fromkeys(reconciler.visible(uri, standing(decision)), True)
+        labels = {policy_value(val) for val, applied in (before | changes).items() if applied}
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
         # taken down, or given a label that is not ours, is no example of a harmless one.
-        closing = "ResolveAppeal" if labels else "Acknowledge" if decision and decision.cause else None
+        in_review = decision and decision.cid == cid and decision.cause
+        closing = "ResolveAppeal" if labels else "Acknowledge" if in_review else None
         otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())
             for act in history
@@ -79,7 +84,8 @@ class Moderators:
             return None
         reconciler.record_external(uri, cid, changes, acts[-1].at)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
-        return self._rule(uri, labels, cid=cid, reason=reason, at=acts[-1].at, teach=not otherwise_harmful)
+        teach = version == cid and not otherwise_harmful
+        return self._rule(uri, labels, cid=version, reason=reason, at=acts[-1].at, teach=teach)
 
 
 def _parse_action(event: dict[str, Any]) -> Action | None:

@@ -64,7 +64,7 @@ class Ozone:
     def _label(self, label: SequencedLabel) -> None:
         assert label.cid  # Only versions of network records enter the log.
         case = Archive(self.database).case(label.uri)
-        decision = case.decision if case and case.cid == label.cid else None
+        decision = case.decision if case else None
         withdrawn = label.neg and not (decision and decision.verdict != "violation")
         event = {
             "$type": EVENT + "Label",

@@ -19,13 +19,13 @@ LogIn = Callable[[Identity], Session]
 async def declare(account: LabelerAccount, client: NetworkClient, log_in: LogIn) -> str:
     identity, existing = await account.look_up(client)
     before = effective_values(existing.value) if existing else []
-    if not (missing := [val for val in account.labels() if val not in before]):
+    if not (missing := [val for val in account.values() if val not in before]):
         return "The declaration already has every label of the policy and the heads."
     put = {
         "repo": account.did,
         "collection": DECLARATION,
         "rkey": "self",
-        "record": merged(existing and existing.value, account.labels()),
+        "record": merged(existing and existing.value, account.values()),
         "swapRecord": existing and existing.cid,  # So that someone else's change is not undone.
     }
     log_in(identity).call("com.atproto.repo.putRecord", put)

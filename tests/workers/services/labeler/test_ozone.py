@@ -12,7 +12,7 @@ from streams.labeler.log import LabelLog
 from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.times import timestamp
-from tests.labeling import LABELER, decoded, flag, labels_in, network_post
+from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
 from tests.support import make_resources, teach_from
 from tests.vectors import Traffic
 from workers.admin.review import rule
@@ -151,3 +151,40 @@ def test_a_taught_label_can_be_declared_ruled_on_and_removed(resources, remote, 
     flag(resources.database, [POST], "rude", "scam")
     remote.act("Label", negate=["scam"])
     assert heard(resources, ozone) == [["rude"]]
+
+
+def test_text_values_are_declared_to_warn_on_content_for_every_reader(ozone):
+    definitions = merged(None, ozone.account.values())["policies"]["labelValueDefinitions"]
+    found = {
+        each["identifier"]: (each["blurs"], each["defaultSetting"], each["adultOnly"]) for each in definitions
+    }
+    assert found["sexual-text"] == found["graphic-text"] == ("content", "warn", False)
+
+
+@pytest.mark.parametrize(("create", "expected"), [([], []), (["sexual"], ["sexual"])])
+def test_a_moderator_removes_a_text_value_or_exchanges_it(resources, remote, ozone, create, expected):
+    database, values = resources.database, ["sexual", "sexual-text"]
+    reconciler, log = LabelReconciler(database), LabelLog(database, None)
+    reconciler.start_publishing(LABELER, 1)
+    reconciler.apply(labels_in(flag(database, [POST], "sexual")), time.time())
+    send_due(database, log, {1: 5}, values, time.time())
+    ozone.deliver(log)
+    assert remote.events[0]["event"]["createLabelVals"] == ["sexual-text"]
+    remote.act("Label", create=create, negate=["sexual-text"])
+    assert heard(resources, ozone) == [expected]
+    assert send_due(database, log, {1: 5}, values, time.time() + 5) == 0
+
+
+def test_removing_a_label_from_the_original_also_lifts_it_from_an_edit(resources, remote, ozone):
+    edit = network_post("a", cid=network_post("b").cid, rev="3bbbbbbbbbbbb")
+    flag(resources.database, [POST, edit], "rude", "threat")
+    remote.act("Label", negate=["rude"])
+    enter(
+        resources.database,
+        *decoded(
+            Moderators(
+                resources.database, ozone, partial(rule, resources.database, resources.registry)
+            ).rulings()
+        ),
+    )
+    assert list(resources.archive.case(POST.uri).label_cids) == ["threat"]
