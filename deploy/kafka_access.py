@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.topics import LANES, READERS, TOPICS
+from workers.pools.backlog import BacklogStage
 
 # Whoever runs the worker loop may give an event up, and then sends its post to review.
 _GIVING_UP = {"dead-letters", "verdicts"}
@@ -14,6 +15,7 @@ _OUTPUTS = {
     "trend": {"sketches", "trends"},
     "ledger": {"labels", "justifications"},
 }
+_WATCHED = {"decode": set(BacklogStage.watches)}
 _WAITED_ON = {topic.name for topics in READERS.values() for topic in topics}  # `status` dates the oldest.
 
 
@@ -33,11 +35,11 @@ class Acl(NamedTuple):
 def _pool(name: str) -> Access:
     readers = {reader for reader in READERS if LANES.get(reader, reader) == name}
     reads = {topic.name for reader in readers for topic in READERS[reader]}
-    return Access(reads, _OUTPUTS.get(name, set()) | _GIVING_UP, readers, set())
+    return Access(reads, _OUTPUTS.get(name, set()) | _GIVING_UP, readers, _WATCHED.get(name, set()))
 
 
 USERS = {
-    "ingest": Access(set(), {"posts", "media", "lifecycle", "dead-letters"}, set(), set()),
+    "ingest": Access(set(), {"posts", "backlog", "media", "lifecycle", "dead-letters"}, set(), set()),
     **{name: _pool(name) for name in READERS if name not in LANES},
     "labeler": Access({"labels", "justifications"}, {"posts", "media", *_GIVING_UP}, {"labeler"}, set()),
     "console": Access(_WAITED_ON, {"verdicts"}, set(), set(READERS)),

@@ -7,8 +7,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
-import joblib
-
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -18,6 +16,8 @@ PREFETCH = 64  # Two batches of the frame embedder, so that a GPU does not wait 
 @cache
 def cores() -> int:
     """Return `OMP_NUM_THREADS`, or else the count that the CPU affinity and a container's quota allow."""
+    import joblib  # It is slow to import, and most commands never ask.
+
     return int(os.environ.get("OMP_NUM_THREADS") or 0) or int(joblib.cpu_count())
 
 

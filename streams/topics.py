@@ -78,6 +78,7 @@ class Routed(NamedTuple):
 # Work is keyed by URI, so that one busy author cannot pin one GPU. The ledger's inputs are keyed
 # by DID and partitioned alike, so that one replica sees all that happens to an account.
 UPLOADS = Topic("uploads", Upload, "id", 6, 3, ("uploads",), public=True)
+BACKLOG = Topic("backlog", Post, "uri", 1, 3, ("backlog",))
 MEDIA = Topic("media", Post, "uri", 24, 3, ("decode",))
 RETRY = Topic("retry", Post, "uri", 12, 3, ("retry",), delay_s=5)
 FRAMES = Topic("frames", Post, "uri", 24, 3, ("caption",))
@@ -100,8 +101,16 @@ READERS = {
     for reader in each.readers
 }
 # A lane is a further reader that runs in a pool's process with its own loop, so neither delays the other.
-LANES = {"retry": "decode", "uploads": "decode", "vision": "actor", "letters": "ledger", "discovery": "trend"}
+LANES = {
+    "backlog": "decode",
+    "retry": "decode",
+    "uploads": "decode",
+    "vision": "actor",
+    "letters": "ledger",
+    "discovery": "trend",
+}
 MEDIA_POOLS = ("uploads", "decode", "retry", "caption", "vision")
+NETWORK_LANES = ("backlog", "retry")  # Only the network's posts wait here, and never files or uploads.
 
 
 def first_topic(event: Post | Lifecycle | DeadLetter) -> Topic:

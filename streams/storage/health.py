@@ -42,6 +42,16 @@ def report(database: Database, process: str, beats: Sequence[ReplicaHeartbeat], 
             upsert(connection, losses, [loss._asdict() for loss in lost])
 
 
+def add_daily_loss(database: Database, place: str, events: int) -> None:
+    """Add to one total for the day, for a place that may lose events all the time."""
+    now = time.time()
+    row = {"at": now - now % DAY_S, "place": place}
+    with database.write(["heartbeats"]) as connection:
+        connection.execute(losses.delete().where(losses.c.at < now - LOSSES_KEPT_S))
+        earlier = connection.scalar(sa.select(losses.c.events).filter_by(**row)) or 0
+        upsert(connection, losses, [{**row, "events": earlier + events}])
+
+
 def reports(database: Database) -> tuple[list[ReplicaHeartbeat], list[Loss]]:
     now = time.time()
     alive = database.rows(sa.select(heartbeats.c.beats).where(heartbeats.c.at > now - SILENT_S))

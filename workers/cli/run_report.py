@@ -17,6 +17,7 @@ from streams.topics import JUSTIFICATIONS, Message
 from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json, upload_service
 from workers.cli.describe import describe
 from workers.cli.output import Output
+from workers.pools.backlog import describe_capacity
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
 from workers.resources import Resources
@@ -63,6 +64,8 @@ class RunReport:
         self._errors = Console(stderr=True)
         piped = self._output is not None and self._output.is_stream  # Then standard output may be taken.
         self._console = Console(stderr=piped, highlight=False, soft_wrap=True)
+        if self._pipeline.ingest.follows_network:
+            self._errors.print(describe_capacity(resources.models.profile), highlight=False, soft_wrap=True)
 
     def run(self) -> None:
         async def work() -> None:

@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 
 class DecodeStage(Stage[Post]):
-    batch_size = max(16, 2 * cores())
+    batch_size = 64  # A batch may wait `timeout_s` for one slow host and still keep up with the network.
     timeout_s: ClassVar[float] = 5
 
     def __init__(
@@ -52,7 +52,7 @@ class DecodeStage(Stage[Post]):
         self._scratch = scratch
         self._scratch.mkdir(exist_ok=True)
         self._threads = ThreadPoolExecutor(cores())  # Each waits for one child process of the decoder.
-        self._files = asyncio.Semaphore(self.batch_size)  # Bounds the scratch space that a batch takes.
+        self._files = asyncio.Semaphore(max(16, 2 * cores()))  # Bounds the scratch space that a batch takes.
         self._runner = asyncio.Runner()
         self._runner.run(self._fetcher.__aenter__())
 

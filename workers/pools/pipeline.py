@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Decision
-from streams.topics import LANES, MEDIA_POOLS, READERS, Message
+from streams.topics import LANES, MEDIA_POOLS, NETWORK_LANES, READERS, Message
 from workers.pools import build_stage
 from workers.pools.ingest.reader import Ingest, UploadServer
 from workers.resources import Resources
@@ -20,6 +20,7 @@ from workers.runtime.shutdown import Stop
 
 POOLS = ["ingest", *(name for name in READERS if name not in LANES)]
 LOOK_EVERY_S = 0.1
+FEW_POSTS = 16
 
 Observer = Callable[[Sequence[Message]], None]
 
@@ -46,7 +47,7 @@ class Pipeline:
             await asyncio.to_thread(self._resources.keep_policy)
             monitor = stack.enter_context(self._resources.monitor())
             bus = await stack.enter_async_context(self._resources.open_bus())
-            workers = _workers(READERS, self._resources, bus, self.stop, observe)
+            workers = _workers(await self._readers(bus), self._resources, bus, self.stop, observe)
             monitor.stats = [self.ingest.stats, *(worker.stats for worker in workers)]
             jobs = [worker.run(lazy=worker.name in MEDIA_POOLS) for worker in workers]
             await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
@@ -58,15 +59,21 @@ class Pipeline:
             if case.decision and case.rev >= revs[case.uri]:
                 yield case.decision
 
+    async def _readers(self, bus: Bus) -> list[str]:
+        """A run on files leaves a live run's backlog, unless it is very short, for the next live run."""
+        lag = {} if self.ingest.origins else await self.stop.persist(partial(bus.lag, NETWORK_LANES)) or {}
+        return [name for name in READERS if lag.get(name, 0) <= FEW_POSTS]
+
     async def _feed(self, bus: Bus) -> None:
         if self.ingest.origins:
             await self.stop.together(self.ingest.run(bus, self.stop), self._track_lag(bus))
             return
-        # The text that a killed run left is finished first, so that no row is judged twice. Its media could
-        # take hours, so this run waits for that only if its own media has to queue behind it.
-        await self._drain(bus, ignoring=MEDIA_POOLS)
+        # The text that a killed run left is finished first, so that no row is judged twice. This run waits
+        # for leftover media only if its own media has to queue behind it.
+        await self._drain(bus, ignoring=(*MEDIA_POOLS, *NETWORK_LANES))
         await self.ingest.run(bus, self.stop)
-        await self._drain(bus, ignoring=() if self.ingest.rows.sent_media else MEDIA_POOLS)
+        unused = () if self.ingest.rows.sent_media else MEDIA_POOLS
+        await self._drain(bus, ignoring=(*unused, *NETWORK_LANES))
         self.stop.request()
 
     async def _track_lag(self, bus: Bus) -> None:

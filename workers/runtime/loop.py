@@ -35,6 +35,7 @@ CRASHES_TOGETHER = 2  # Most crashes are no fault of the events, so a batch is r
 CRASHES_ALONE = 3
 MAINTAIN_EVERY_S = 60
 FLUSH_EVERY_S = 0.05  # While a stage is still working, what it has yielded is sent this often.
+HELD_BACK_S = 0.25
 GC_THRESHOLD = 50_000  # At Python's default of 700, the collector scans every batch many times.
 GIL_SWITCH_S = 0.0003  # A stage waits this long for the GIL after every call to its database.
 OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -134,9 +135,13 @@ class Worker:
                     return
                 await self._off_loop(self._load)
                 if self.name in MEDIA_POOLS and "media" in self._now.shed:
-                    await self._stop.sleep(1)  # The records were not committed, so they come again.
-                else:
+                    records = []
+                elif watched := self._stage.watches:
+                    records = records[: self._stage.quota(await self._bus.lag(watched), self._now)]
+                if records:
                     await self._work(subscription, records)
+                else:
+                    await self._stop.sleep(HELD_BACK_S)  # Records that are not committed come again.
 
     async def _work(self, subscription: Subscription, records: list[Record]) -> None:
         starts = {record.partition: Position(record.offset) for record in reversed(records)}

@@ -21,7 +21,10 @@ READY = Gauge("skysieve_ready", "1 while a pool's loop works, 0 while it loads o
 SILENCE = Gauge("skysieve_silence_seconds", "Time since a pool's loop last came round.", ["pool"])
 OUTAGES = Counter("skysieve_outages", "Times that a pool waited for a dependency.", ["pool"])
 LOST = Counter(
-    "skysieve_lost_events", "Events that expired unread, on a topic or, at most, at a source.", ["pool"]
+    "skysieve_lost_events",
+    "Events that expired unread on a topic or, at most, at a source."
+    " For `backlog`, posts whose media was dropped.",
+    ["pool"],
 )
 SOURCE_DELAY = Gauge("skysieve_source_delay_seconds", "Age of the newest event from a source.", ["source"])
 DECISIONS = Counter("skysieve_decisions", "Decisions made.", ["verdict", "stage"])

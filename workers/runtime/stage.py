@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from streams.topics import Message, Routed
@@ -19,6 +19,7 @@ class Stage(ABC, Generic[E]):
 
     batch_size = 256
     wait_s = 0.05  # How long to wait for more events once there is one.
+    watches: Sequence[str] = ()  # The readers whose lag `quota` needs. With none, it is not asked.
 
     @abstractmethod
     def __call__(self, events: Sequence[E], now: Snapshot) -> Iterable[Routed | Message]:
@@ -31,6 +32,10 @@ class Stage(ABC, Generic[E]):
     def load(self, now: Snapshot) -> object:
         """Load the models for this snapshot. Called before each batch, so that a failure blames no event."""
         return None
+
+    def quota(self, lag: Mapping[str, int], now: Snapshot) -> int:
+        """Return how many events to take now. The rest of the batch comes again."""
+        return self.batch_size
 
     def delivered(self) -> None:
         """Called when the outputs of the last batch are safely on the bus."""

@@ -11,6 +11,15 @@ spec:
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
 metadata:
+  name: backlog
+  labels: {strimzi.io/cluster: bus}
+spec:
+  partitions: 1
+  config: {cleanup.policy: delete, retention.ms: 259200000, segment.ms: 86400000, max.message.bytes: 8388608}
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
   name: media
   labels: {strimzi.io/cluster: bus}
 spec:

@@ -9,6 +9,8 @@ spec:
   authorization:
     type: simple
     acls:
+    - resource: {type: topic, name: backlog}
+      operations: [Describe, Write]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -50,12 +52,20 @@ spec:
   authorization:
     type: simple
     acls:
+    - resource: {type: group, name: backlog}
+      operations: [Describe, Read]
+    - resource: {type: group, name: caption}
+      operations: [Describe]
     - resource: {type: group, name: decode}
-      operations: [Read]
+      operations: [Describe, Read]
     - resource: {type: group, name: retry}
-      operations: [Read]
+      operations: [Describe, Read]
     - resource: {type: group, name: uploads}
       operations: [Read]
+    - resource: {type: group, name: vision}
+      operations: [Describe]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe, Read]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -99,6 +109,8 @@ spec:
     acls:
     - resource: {type: group, name: caption}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -142,6 +154,8 @@ spec:
     acls:
     - resource: {type: group, name: risk}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -187,6 +201,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: vision}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -232,6 +248,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: trend}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -277,6 +295,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: letters}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Read, Write]
     - resource: {type: topic, name: embeddings}
@@ -320,6 +340,8 @@ spec:
     acls:
     - resource: {type: group, name: labeler}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Write]
     - resource: {type: topic, name: embeddings}
@@ -363,6 +385,8 @@ spec:
     acls:
     - resource: {type: group, name: actor}
       operations: [Describe]
+    - resource: {type: group, name: backlog}
+      operations: [Describe]
     - resource: {type: group, name: caption}
       operations: [Describe]
     - resource: {type: group, name: decode}
@@ -383,6 +407,8 @@ spec:
       operations: [Describe]
     - resource: {type: group, name: vision}
       operations: [Describe]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe, Read]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Read]
     - resource: {type: topic, name: embeddings}
@@ -426,6 +452,8 @@ spec:
     acls:
     - resource: {type: group, name: actor}
       operations: [Read]
+    - resource: {type: group, name: backlog}
+      operations: [Read]
     - resource: {type: group, name: caption}
       operations: [Read]
     - resource: {type: group, name: decode}
@@ -448,6 +476,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: vision}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe, Read, Write]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe, Read, Write]
     - resource: {type: topic, name: embeddings}
@@ -491,6 +521,8 @@ spec:
     acls:
     - resource: {type: group, name: actor}
       operations: [Describe]
+    - resource: {type: group, name: backlog}
+      operations: [Describe]
     - resource: {type: group, name: caption}
       operations: [Describe]
     - resource: {type: group, name: decode}
@@ -510,6 +542,8 @@ spec:
     - resource: {type: group, name: uploads}
       operations: [Describe]
     - resource: {type: group, name: vision}
+      operations: [Describe]
+    - resource: {type: topic, name: backlog}
       operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe]
@@ -554,6 +588,8 @@ spec:
     acls:
     - resource: {type: group, name: consumer}
       operations: [Read]
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
     - resource: {type: topic, name: dead-letters}
       operations: [Describe]
     - resource: {type: topic, name: embeddings}

@@ -6,35 +6,32 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from streams.topics import MEDIA, POSTS
+from streams.topics import BACKLOG, FRAMES, MEDIA, POSTS
 from tests.servers import Relay
 from tests.support import make_claim, make_post, make_resources
 from tests.vectors import Traffic
 from workers.pools import discovery, ledger
 from workers.pools.ingest import reader
 from workers.pools.trend import vectors_of
-from workers.registry.shedding import set_shed
 from workers.runtime.shutdown import Stop
 
 
 @pytest.mark.parametrize(
-    ("topic", "waiting", "slowest"), [(POSTS, 3, ["risk"]), (MEDIA, 3, None), (MEDIA, 6, ["decode"])]
+    ("topic", "slowest"), [(POSTS, ["risk"]), (BACKLOG, None), (MEDIA, None), (FRAMES, None)]
 )
-async def test_ingest_says_at_once_that_it_pauses_and_shed_media_has_more_room(
-    tmp_path, monkeypatch, topic, waiting, slowest
+async def test_ingest_says_at_once_that_it_pauses_and_never_pauses_for_media(
+    tmp_path, monkeypatch, topic, slowest
 ):
     monkeypatch.setattr(reader, "MAX_BACKLOG", 2)
-    monkeypatch.setattr(reader, "MAX_DEFERRED", 5)
     monkeypatch.setattr(reader, "WARN_EVERY_S", 3600)
     resources, stop = make_resources(state=tmp_path), Stop()
-    set_shed(resources.kv, ["media"], shed=True)
 
     def warned():
         return next((entry["slowest"] for entry in logs if "remedy" in entry), None)
 
     with Relay() as relay, capture_logs() as logs:
         async with resources.open_bus() as bus, asyncio.timeout(60):
-            await bus.send([topic.message(make_post(str(n))) for n in range(waiting)])
+            await bus.send([topic.message(make_post(str(n))) for n in range(3)])
             reading = asyncio.create_task(reader.Ingest(resources, [relay.url]).run(bus, stop))
             for read in (1, 2):
                 relay.delete(f"at://did:plc:author/app.bsky.feed.post/{read}")

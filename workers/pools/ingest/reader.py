@@ -17,10 +17,9 @@ from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
 from streams.sources.scope import Scope
 from streams.storage.cursors import load_cursor, save_cursor
-from streams.topics import MEDIA_POOLS, admit
+from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
 from workers.pools.ingest.rows import RowAdmitter
 from workers.pools.uploads import UPLOAD_ORIGIN
-from workers.registry.shedding import shed_loads
 from workers.resources import Resources
 from workers.runtime import metrics
 from workers.runtime.shutdown import Stop
@@ -32,7 +31,6 @@ ROWS_AT_ONCE = 256
 SAVE_EVERY_S = 2
 WARN_EVERY_S = 30
 MAX_BACKLOG = 20_000  # Per pool, on one machine. A cluster's backlog is what it scales on.
-MAX_DEFERRED = 5_000_000  # Days of media. While it is shed, text and deletes must not wait for it.
 
 
 class UploadServer(Protocol):
@@ -57,6 +55,10 @@ class Ingest:
         self._warn_at = 0.0
 
     @property
+    def follows_network(self) -> bool:
+        return bool(self._urls)
+
+    @property
     def origins(self) -> list[str]:
         """The live sources. With any, `run` does not end by itself."""
         return [*self._urls, *([UPLOAD_ORIGIN] if self._uploads else [])]
@@ -73,7 +75,7 @@ class Ingest:
         rows = read_files(*self._paths)
 
         async def deliver(batch: list[Row]) -> None:
-            await self._send(bus, await asyncio.to_thread(self.rows.admit, batch))
+            await self._send(bus, list(map(admit, await asyncio.to_thread(self.rows.admit, batch))))
             await self._wait_for_room(bus, stop)
 
         while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
@@ -95,7 +97,7 @@ class Ingest:
 
         async def deliver(chunk: EventBatch) -> None:
             nonlocal save_by
-            await self._send(bus, chunk.events)
+            await self._send(bus, list(map(_from_network, chunk.events)))
             # A full chunk means that we are catching up. Saves wait for the ledger, so they are then rarer.
             skip_save = len(chunk.events) >= BATCH_EVENTS and time.monotonic() < save_by
             if (cursor := chunk.cursor) is not None and not skip_save:
@@ -120,8 +122,8 @@ class Ingest:
             for name, delay_s in delays.items():
                 metrics.SOURCE_DELAY.labels(name).set(delay_s)
 
-    async def _send(self, bus: Bus, events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
-        started, messages = time.monotonic(), list(map(admit, events))
+    async def _send(self, bus: Bus, messages: Sequence[Message]) -> None:
+        started = time.monotonic()
         await bus.send(messages)
         self.stats.batch(len(messages), messages, time.monotonic() - started)
 
@@ -132,11 +134,14 @@ class Ingest:
             self.stats.progress()
             if self._urls and time.monotonic() > self._warn_at:
                 self._warn_at = time.monotonic() + WARN_EVERY_S
-                remedy = "narrow the scope (sample, langs, members), `skysieve shed media`, or add a GPU"
+                remedy = "narrow the scope (sample, langs, members), `skysieve shed audits rag`, or add cores"
                 log.warning("reading slowly: this machine cannot keep up", slowest=full, remedy=remedy)
 
     async def _overfull(self, bus: Bus) -> list[str]:
-        full = {pool: lag for pool, lag in (await bus.lag()).items() if lag > MAX_BACKLOG}
-        if full and "media" in await asyncio.to_thread(shed_loads, self._resources.kv):
-            return [pool for pool, lag in full.items() if pool not in MEDIA_POOLS or lag > MAX_DEFERRED]
-        return list(full)
+        """Media never pauses a source, whose text and deletes come in the same stream."""
+        lag = await bus.lag(READERS.keys() - {*MEDIA_POOLS, *NETWORK_LANES})
+        return sorted(pool for pool, waiting in lag.items() if waiting > MAX_BACKLOG)
+
+
+def _from_network(event: Post | Lifecycle | DeadLetter) -> Message:
+    return BACKLOG.message(event) if first_topic(event) is MEDIA else admit(event)
