@@ -78,7 +78,10 @@ def test_a_decision_covers_only_the_version_that_was_seen(site):
     site.enter(doubt(post("a", cid="edited", rev="3b", text="other words")))
     page = reviewer.decide(page)
     assert "has been edited since" in page.text and "other words" in page.text
-    assert site.apply() == [] and precedents(site) == [] and open_appeals(site.resources.database)
+    site.apply()
+    decision = site.resources.archive.case(one.uri).decision
+    assert (decision.cid, decision.verdict) == ("edited", "review")
+    assert precedents(site) == [] and open_appeals(site.resources.database)
 
 
 def test_an_appeal_shows_the_version_that_earned_the_label_and_is_closed_by_a_ruling_on_it(site):
