@@ -1,4 +1,4 @@
-"""Erasing a post or an account at an operator's word, whether or not any pool is running."""
+"""Erasing a post or an account at an operator's request, whether or not any pool is running."""
 
 import time
 
@@ -8,12 +8,12 @@ from streams.atproto.syntax import did_of
 from streams.errors import Misconfigured
 from streams.events import Account, Delete, Lifecycle
 from streams.ledger.archive import load_cases
+from streams.revs import local_rev
 from streams.storage.schema import cases
 from streams.storage.sqlite import compact
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
-from workers.pools.ingest.originals import local_rev
 from workers.resources import Resources
 
 
@@ -31,7 +31,7 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     events: list[Lifecycle] = [
         Delete(uri=uri, did=case.did, rev=max(rev, case.rev)) for uri, case in found.items()
     ]
-    # What is still on its way is stopped by a tombstone.
+    # A tombstone also stops any post that has not reached the ledger yet.
     if subject.startswith("did:"):
         events.append(Account(did=subject, rev=rev, active=False, status="deleted"))
     elif subject.startswith("at://") and not found:
@@ -59,6 +59,7 @@ def _remains(*, on_kafka: bool) -> list[str]:
         f"URIs and label values on the labels topic, {until(LABELS.retention_days)}",
         "a tombstone with each URI and its past verdicts, for 30 days; a labelled URI's revision, for good",
         "the labeler's log of what it published, which has no content, for good",
+        "counts of its tags and link domains on the trends topic, without its URI, for up to 7 days",
         "frames and captions that another post shares, until that post goes",
         "what a head or an adapter learned from it, and training sets that you exported",
         "your --output files and backups, and whatever consumers have copied",

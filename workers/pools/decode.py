@@ -25,6 +25,7 @@ from streams.atproto.client import NetworkClient
 from streams.atproto.http import PermanentError, TryLater
 from streams.atproto.syntax import sha256_of
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
+from streams.ledger.retention import without_deleted
 from streams.storage.blobs import BlobStore, derived_folder
 from streams.storage.database import Database
 from streams.topics import FRAMES, POSTS, RETRY, Routed
@@ -57,6 +58,7 @@ class DecodeStage(Stage[Post]):
         self._runner.run(self._fetcher.__aenter__())
 
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> list[Routed]:
+        posts = without_deleted(self._database, posts)  # Their media must not be fetched or stored again.
         self._uses: set[tuple[str, str]] = set()
         self._locks = defaultdict[str | None, asyncio.Lock](asyncio.Lock)  # By SHA-256.
         try:

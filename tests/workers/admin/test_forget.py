@@ -1,0 +1,34 @@
+"""`forget`, for posts that have not reached the ledger yet."""
+
+import asyncio
+from contextlib import closing
+
+import pytest
+
+from streams.events import Media
+from tests.media import encoded, scenery
+from tests.servers import AUTHOR, POSTS, Pds
+from tests.support import make_post, make_resources
+from workers.admin.forget import forget_subject
+from workers.pools import decode
+
+
+def stored(resources):
+    return [entry["path"] for entry in resources.blobs.store.list().collect()]
+
+
+@pytest.mark.parametrize("subject", ["uri", "did"])
+def test_a_forgotten_post_that_waited_for_the_captioner_is_not_fetched_again(tmp_path, subject):
+    with Pds() as pds:
+        resources = make_resources(state=tmp_path, profile="cpu", plc_url=pds.url, allow_loopback=True)
+        picture = Media(kind="image", cid=pds.add_blob(encoded(scenery(0)))["ref"]["$link"])
+        post = make_post(uri=f"at://{AUTHOR}/{POSTS}/a", did=AUTHOR, media=(picture,))
+        with closing(decode.build(resources)) as stage:
+            [(_, waiting)] = stage([post], resources.snapshot())
+            assert stored(resources)
+            asyncio.run(forget_subject(resources, getattr(post, subject)))
+            pds.requests.clear()
+            # The captioner sends a post back when its frames are gone.
+            assert stage([waiting], resources.snapshot()) == []
+        resources.ledger.delete_blobs(0)
+    assert (stored(resources), pds.requests) == ([], [])
