@@ -19,6 +19,12 @@ def keep(connection: sa.Connection, uses: Mapping[tuple[str, str], float]) -> No
     upsert(connection, blob_uses, rows)
 
 
+def postpone(connection: sa.Connection, folder: str, expected: float, expires_at: float) -> None:
+    """Set when a folder expires, unless someone has changed that from `expected` meanwhile."""
+    unchanged = blob_uses.update().where(blob_uses.c.folder == folder, blob_uses.c.expires_at == expected)
+    connection.execute(unchanged.values(expires_at=expires_at))
+
+
 def release(connection: sa.Connection, uris: Iterable[str]) -> None:
     for these in among(blob_uses.c.uri, uris):
         connection.execute(blob_uses.update().where(these).values(expires_at=0))

@@ -64,7 +64,7 @@ class DecodeStage(Stage[Post]):
         try:
             return self._runner.run(_gather(map(self._route, posts)))
         finally:
-            hold_in_flight(self._database, self._uses)
+            hold_in_flight(self._database, self._uses, time.time())
 
     def maintain(self) -> None:
         """Remove the scratch folders that a killed process left behind."""

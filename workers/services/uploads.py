@@ -13,6 +13,7 @@ from typing import IO
 import msgspec
 import structlog
 from aiohttp import web
+from msgspec.structs import replace
 
 from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
@@ -20,7 +21,7 @@ from streams.events import MAX_MEDIA_BYTES, Upload
 from streams.ledger import blob_uses
 from streams.ledger.archive import Archive
 from streams.topics import MEDIA
-from workers.pools.ingest.originals import store_original
+from workers.pools.ingest.originals import hold_until_judged, store_original
 from workers.pools.uploads import UPLOAD_ORIGIN, as_post
 from workers.resources import Resources
 from workers.runtime.http import listening
@@ -39,6 +40,7 @@ class UploadService:
         if not settings.upload_token:
             raise Misconfigured("uploads need a token: set SKYSIEVE_UPLOAD_TOKEN to a long random string")
         self._database, self._blobs, self._scratch = resources.database, resources.blobs, settings.state
+        self._on_kafka = bool(settings.kafka)
         self._host, self._port = address("uploads", str(settings.uploads))
         self._token = settings.upload_token.get_secret_value().encode()
 
@@ -62,10 +64,11 @@ class UploadService:
         with _outage_as_503(), tempfile.TemporaryFile(dir=self._scratch) as file:
             sha256 = await _receive(request, file)
             file.seek(0)
-            key = await asyncio.to_thread(store_original, self._database, self._blobs, upload.id, "", file)
-            await self._bus.send(
-                [MEDIA.message(as_post(msgspec.structs.replace(upload, key=key, cid=sha256)))]
-            )
+            post = as_post(replace(upload, cid=sha256))
+            key = await asyncio.to_thread(store_original, self._database, self._blobs, post, 0, file)
+            post = replace(post, media=(replace(post.media[0], stored=key),))
+            await self._bus.send([MEDIA.message(post)])
+            await asyncio.to_thread(hold_until_judged, self._database, post, on_kafka=self._on_kafka)
         pending = {"id": upload.id, "state": "pending"}
         return web.json_response(pending, status=202, headers={"Location": f"/uploads/{upload.id}"})
 

@@ -1,6 +1,7 @@
 import asyncio
 import hashlib
 import io
+import time
 
 import aiohttp
 import msgspec
@@ -8,7 +9,9 @@ import pytest
 
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Media
+from streams.ledger.blob_uses import sweep
 from streams.storage.blobs import folders_of
+from streams.times import DAY_S
 from streams.topics import MEDIA, UPLOADS
 from tests.services import free_port
 from tests.support import make_claim, make_resources, read_events
@@ -31,6 +34,26 @@ async def service(tmp_path):
         yield resources, bus, client, port
         stop.request()
         await serving
+
+
+@pytest.mark.parametrize("judged_before_the_reply", [False, True])
+async def test_an_accepted_upload_is_kept_until_it_is_judged_and_no_longer(service, judged_before_the_reply):
+    resources, bus, client, _ = service
+    posts, later = [], time.time() + 365 * DAY_S
+
+    async def send(messages):
+        posts.append(MEDIA.decode(messages[0].value))
+        if judged_before_the_reply:
+            resources.ledger.apply([make_claim(posts[0])])
+
+    bus.send = send
+    assert (await client.post("/uploads", data=b"file", headers=BEARER)).status == 202
+    if not judged_before_the_reply:
+        sweep(resources.database, resources.blobs, later)
+        assert resources.blobs.get(posts[0].media[0].stored) == b"file"
+        resources.ledger.apply([make_claim(posts[0])])
+    sweep(resources.database, resources.blobs, later)
+    assert resources.blobs.get(posts[0].media[0].stored) is None
 
 
 async def test_an_upload_is_stored_and_on_the_bus_when_acknowledged_and_can_be_polled(service):

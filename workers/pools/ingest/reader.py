@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Protocol
 
@@ -18,6 +18,8 @@ from streams.sources.files import Row, check_source, read_files
 from streams.sources.scope import Scope
 from streams.storage.cursors import load_cursor, save_cursor
 from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
+from workers.pools.ingest.originals import hold_until_judged
+from workers.pools.ingest.pacing import FilePacer
 from workers.pools.ingest.rows import RowAdmitter
 from workers.pools.uploads import UPLOAD_ORIGIN
 from workers.resources import Resources
@@ -73,16 +75,28 @@ class Ingest:
 
     async def _read_files(self, bus: Bus, stop: Stop) -> None:
         rows = read_files(*self._paths)
-
-        async def deliver(batch: list[Row]) -> None:
-            await self._send(bus, list(map(admit, await asyncio.to_thread(self.rows.admit, batch))))
-            await self._wait_for_room(bus, stop)
-
         while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
             for batch in self.rows.batches(some):
-                await stop.persist(partial(deliver, batch), self.stats)
+                await stop.persist(partial(self._deliver_rows, batch, bus, stop), self.stats)
             if stop.requested:
                 return
+
+    async def _deliver_rows(self, rows: list[Row], bus: Bus, stop: Stop) -> None:
+        on_kafka = bool(self._resources.settings.kafka)
+        if rows[0].media and not on_kafka:
+            while await self._pacer.must_wait(rows[0], await bus.lag()):
+                self.stats.progress()
+                if await stop.sleep(0.1):
+                    return
+        posts = await asyncio.to_thread(self.rows.admit, rows)
+        await self._send(bus, list(map(admit, posts)))
+        if posts and posts[0].media:
+            await asyncio.to_thread(hold_until_judged, self._resources.database, posts[0], on_kafka=on_kafka)
+        await self._wait_for_room(bus, stop)
+
+    @cached_property
+    def _pacer(self) -> FilePacer:
+        return FilePacer(self._resources, live=bool(self.origins))
 
     async def _follow(self, url: str, bus: Bus, stop: Stop) -> None:
         # A run on files needs no network library.

@@ -4,12 +4,13 @@ import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
-from itertools import groupby
+from itertools import groupby, starmap
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
-from streams.events import Media, Post, digest
+from streams.events import MAX_MEDIA_BYTES, Media, Post, digest
 from streams.ledger.case import Case
 from streams.sources.files import Row, media_kind
 from streams.storage.blobs import BlobStore
@@ -82,7 +83,18 @@ class RowAdmitter:
 
 def post_of(row: Row, database: Database, blobs: BlobStore, fingerprint: str = "") -> Post:
     """Make a post of a row, and copy its media to the blob store."""
-    rev = local_rev()
+    post = Post(
+        uri=row.uri,
+        cid=row.cid,
+        did=row.author or row.uri,
+        rev=local_rev(),
+        seen_at=time.time(),
+        origin=ORIGIN,
+        fingerprint=fingerprint,
+        text=row.text,
+        langs=row.langs,
+        error=row.error,
+    )
 
     def store(index: int, path: Path) -> Media:
         kind = media_kind(path) or "image"
@@ -91,18 +103,8 @@ def post_of(row: Row, database: Database, blobs: BlobStore, fingerprint: str = "
         except OSError as error:
             return Media(kind=kind, error=f"{path.name}: {error.strerror}")
         with file:
-            return Media(kind=kind, stored=store_original(database, blobs, row.uri, f"{rev}-{index}", file))
+            if path.stat().st_size > MAX_MEDIA_BYTES:
+                return Media(kind=kind, error=f"larger than the limit of {MAX_MEDIA_BYTES // 10**6} MB")
+            return Media(kind=kind, stored=store_original(database, blobs, post, index, file))
 
-    return Post(
-        uri=row.uri,
-        cid=row.cid,
-        did=row.author or row.uri,
-        rev=rev,
-        seen_at=time.time(),
-        origin=ORIGIN,
-        fingerprint=fingerprint,
-        text=row.text,
-        langs=row.langs,
-        media=tuple(store(index, path) for index, path in enumerate(row.media)),
-        error=row.error,
-    )
+    return replace(post, media=tuple(starmap(store, enumerate(row.media)))) if row.media else post
