@@ -41,13 +41,10 @@ class LabelLog:
         connection.execute(label_log.insert(), rows)
 
     def head(self) -> int:
-        with self._database.read() as connection:
-            return _last(connection)[0]
+        return self._database.scalar(sa.select(sa.func.max(_c.seq))) or 0
 
     def after(self, seq: int, limit: int) -> list[SequencedLabel]:
-        with self._database.read() as connection:
-            labels = _fetch(connection, _LABELS.where(_c.seq > seq).order_by(_c.seq).limit(limit))
-        return self._under_current_key(labels)
+        return self._read(_LABELS.where(_c.seq > seq).order_by(_c.seq).limit(limit))
 
     def query(self, patterns: Sequence[str], after: int, limit: int) -> list[SequencedLabel]:
         """The latest label or negation of each `uri` and `val`. A pattern is a URI, or a prefix and `*`."""
@@ -59,16 +56,16 @@ class LabelLog:
                 seqs.update(connection.scalars(_by_uri(_c.uri.in_(exact), after).limit(limit)))
             for prefix in {pattern[:-1] for pattern in patterns if pattern.endswith("*")}:
                 seqs.update(connection.scalars(_by_prefix(connection, prefix, after).limit(limit)))
-            labels = _fetch(connection, _LABELS.where(_c.seq.in_(sorted(seqs)[:limit])).order_by(_c.seq))
-        return self._under_current_key(labels)
+        return self._read(_LABELS.where(_c.seq.in_(sorted(seqs)[:limit])).order_by(_c.seq))
 
     def _signed(self, label: SequencedLabel) -> SequencedLabel:
         if not (key := self.key) or label.key == key.public:
             return label
         return label._replace(key=key.public, sig=key.sign(signed_bytes(label, key.did)))
 
-    def _under_current_key(self, labels: list[SequencedLabel]) -> list[SequencedLabel]:
+    def _read(self, query: sa.Select[Any]) -> list[SequencedLabel]:
         """After a rotation, each label is signed again the first time that it is read."""
+        labels = list(map(SequencedLabel._make, self._database.rows(query)))
         signed = list(map(self._signed, labels))
         renewed = [
             {"s": new.seq, "key": new.key, "sig": new.sig}
@@ -88,17 +85,14 @@ def sent_since(connection: sa.Connection, moment: float) -> int:
 
 
 def published_for(database: Database, uri: str) -> list[SequencedLabel]:
-    with database.read() as connection:
-        return _fetch(connection, _LABELS.where(_c.uri == uri).order_by(_UNINDEXED_SEQ))
+    return list(
+        map(SequencedLabel._make, database.rows(_LABELS.where(_c.uri == uri).order_by(_UNINDEXED_SEQ)))
+    )
 
 
 def _last(connection: sa.Connection) -> tuple[int, int, float]:
     row = connection.execute(sa.select(_c.seq, _c.number, _c.at).order_by(_c.seq.desc()).limit(1)).first()
     return (row.seq, row.number, row.at) if row else (0, 0, 0.0)
-
-
-def _fetch(connection: sa.Connection, query: sa.Select[Any]) -> list[SequencedLabel]:
-    return list(map(SequencedLabel._make, connection.execute(query).all()))
 
 
 def _by_uri(condition: sa.ColumnElement[bool], after: int) -> sa.Select[Any]:

@@ -1,6 +1,6 @@
 """The durable outbox, from which labels enter the log by priority and within Bluesky's rate limits."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -13,7 +13,7 @@ from streams.labeler.state_store import LOCK, State
 from streams.labeler.values import policy_value
 from streams.ledger.archive import load_cases
 from streams.ledger.queries import withdrawn_since
-from streams.storage.database import Database, among, upsert
+from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import cases, label_outbox
 
 PAGE = 1000
@@ -29,30 +29,13 @@ class Lane(NamedTuple):
 
 
 def load_entries(connection: sa.Connection, uris: Iterable[str]) -> dict[tuple[str, str], Entry]:
-    return {
-        (row.uri, row.val): Entry(*row)
-        for these in among(_c.uri, uris)
-        for row in connection.execute(label_outbox.select().where(these))
-    }
+    return {(row.uri, row.val): Entry(*row) for row in select_among(connection, _c.uri, uris)}
 
 
 def save_entries(connection: sa.Connection, entries: Collection[Entry], now: float) -> None:
     for entry in entries:
         entry.queue(now)
     upsert(connection, label_outbox, msgspec.to_builtins(list(entries)))
-
-
-def pages(database: Database, uri: sa.Column[str], condition: sa.ColumnElement[bool]) -> Iterator[list[str]]:
-    """The URIs of matching rows, in pages small enough for a short transaction each."""
-    query = sa.select(uri).distinct().where(condition).order_by(uri).limit(PAGE)
-    last = ""
-    while True:
-        with database.read() as connection:
-            uris = list(connection.scalars(query.where(uri > last)))
-        if not uris:
-            return
-        yield uris
-        last = uris[-1]
 
 
 def send_due(
@@ -84,8 +67,7 @@ def send_due(
 
 def backlog(database: Database) -> list[Lane]:
     query = sa.select(_c.lane, sa.func.count(), sa.func.min(_c.waiting_since)).where(_c.lane >= NEGATIONS)
-    with database.read() as connection:
-        return list(map(Lane._make, connection.execute(query.group_by(_c.lane).order_by(_c.lane))))
+    return list(map(Lane._make, database.rows(query.group_by(_c.lane).order_by(_c.lane))))
 
 
 def _due(

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,7 +13,7 @@ from streams.errors import Misconfigured
 from streams.events import Decision, Label, Post
 from streams.labeler import breaker, state_store
 from streams.labeler.entry import MACHINE, PERSON, REPLAY_PENALTY, Entry, machine_rank
-from streams.labeler.outbox import load_entries, pages, save_entries
+from streams.labeler.outbox import PAGE, load_entries, save_entries
 from streams.labeler.state_store import LOCK, Retraction, State
 from streams.labeler.values import choose_value, is_self_labelled, policy_value, published_values
 from streams.ledger.archive import Archive, load_cases
@@ -135,11 +137,8 @@ class LabelReconciler:
             unsent_trial = (_c.withheld == "trial") & _c.sent_cid.is_(None)
             connection.execute(label_outbox.update().where(unsent_trial).values(queued))
         start = timestamp(state.started_at or now)  # Labels from before then bypass the breaker.
-        kept = cases.c.expires_at.is_(None) & cases.c.record.is_not(None)
-        for uris in pages(self.database, cases.c.uri, kept):
-            with self.database.read() as connection:
-                found = load_cases(connection, cases.c.uri, uris).values()
-            labels = [label for case in found for label in _labels_of(case)]
+        standing_labels = (label for case in Archive(self.database).standing() for label in _labels_of(case))
+        while labels := list(islice(standing_labels, PAGE)):
             self.apply([label for label in labels if label.time <= start], now, breaker_on=False)
             self.apply([label for label in labels if label.time > start], now)
         with state_store.changing(self.database, State) as (_, state):
@@ -169,7 +168,11 @@ class LabelReconciler:
                 state.retractions.append(retraction)
         retractions = [*state_store.read(self.database, State).retractions, retraction]
         public = private = 0
-        for uris in pages(self.database, _c.uri, _c.decided_at.between(retraction.since, retraction.until)):
+        in_span = (
+            sa.select(_c.uri).distinct().where(_c.decided_at.between(retraction.since, retraction.until))
+        )
+        remaining = (row.uri for row in self.database.rows(in_span))
+        while uris := list(islice(remaining, PAGE)):  # In short transactions, so that publishing goes on.
             with self.database.write([LOCK]) as connection:
                 known = load_cases(connection, cases.c.uri, uris)
                 covered = [
@@ -232,16 +235,14 @@ def _trip_breaker(connection: sa.Connection, state: State, new: list[Entry]) -> 
 
 
 def _labels_of(case: Case) -> list[Label]:
+    common: dict[str, Any] = {
+        "id": "",
+        "decision": "",
+        "uri": case.uri,
+        "revision": case.revision,
+        "neg": False,
+    }
     return [
-        Label(
-            id="",
-            uri=case.uri,
-            cid=cid,
-            val=val,
-            neg=False,
-            revision=case.revision,
-            time=timestamp(applied_at(case, val)),
-            decision="",
-        )
+        Label(cid=cid, val=val, time=timestamp(applied_at(case, val)), **common)
         for val, cid in case.label_cids.items()
     ]

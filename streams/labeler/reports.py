@@ -58,9 +58,8 @@ def file_report(database: Database, report: Report, token: str) -> int:
 
 
 def due_reports(database: Database, now: float, limit: int) -> list[Report]:
-    with database.read() as connection:
-        query = _REPORTS.where(_c.due_at <= now, ~_c.appeal).order_by(_c.due_at).limit(limit)
-        return list(map(Report._make, connection.execute(query)))
+    query = _REPORTS.where(_c.due_at <= now, ~_c.appeal).order_by(_c.due_at).limit(limit)
+    return list(map(Report._make, database.rows(query)))
 
 
 def reschedule(database: Database, id: int, due_at: float | None) -> None:
@@ -70,8 +69,7 @@ def reschedule(database: Database, id: int, due_at: float | None) -> None:
 
 
 def open_appeals(database: Database) -> list[Report]:
-    with database.read() as connection:
-        return list(map(Report._make, connection.execute(_REPORTS.where(_OPEN, _c.appeal).order_by(_c.id))))
+    return list(map(Report._make, database.rows(_REPORTS.where(_OPEN, _c.appeal).order_by(_c.id))))
 
 
 def close_appeals(database: Database, uris: Iterable[str]) -> None:
@@ -82,5 +80,4 @@ def close_appeals(database: Database, uris: Iterable[str]) -> None:
 
 
 def expire_reports(database: Database, now: float) -> None:
-    with database.write() as connection:
-        connection.execute(reports.delete().where(_c.at < now - KEPT_S, ~_OPEN))
+    database.delete(reports, _c.at < now - KEPT_S, ~_OPEN)

@@ -61,11 +61,8 @@ def register(
     """Put the key and the endpoint in the account's DID document."""
     from workers.services.labeler import setup
 
-    print(
-        _online(
-            resources, setup.register, partial(_log_in, resources.settings, code), endpoint, token, replace
-        )
-    )
+    log_in = partial(_log_in, resources.settings, code)
+    print(_online(resources, setup.register, log_in, endpoint, token, replace))
 
 
 @app.command()
@@ -109,7 +106,7 @@ def doctor(resources: "Resources", json: Json = False) -> None:
     """Find out why labels do not show. Exits 1 if something needs mending."""
     from workers.services.labeler.doctor import examine
 
-    findings = _online(resources, examine, resources.database)
+    findings = _online(resources, examine)
     if json:
         print_json([each._asdict() | ({"fix": None} if each.ok else {}) for each in findings])
     else:
@@ -142,7 +139,7 @@ def status(resources: "Resources", json: Json = False) -> None:
 @app.command()
 @with_resources
 def release(resources: "Resources", values: Values = None) -> None:
-    """Publish what the breaker holds, and take its rate as the norm."""
+    """Publish what the breaker holds, and take its rate as the baseline."""
     _end_hold(resources, values, discard=False)
 
 
@@ -238,12 +235,11 @@ def _account(resources: "Resources") -> "LabelerAccount":
 
 
 def _online(resources: "Resources", work: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-    """Run `work(account, client, *arguments)`."""
-    from streams.atproto.client import NetworkClient
+    """Run `work(account, *arguments)` with the account's client open."""
 
     async def run() -> T:
-        async with NetworkClient(resources.settings.plc_url, resources.settings.allow_loopback) as client:
-            return await work(_account(resources), client, *arguments)
+        async with (account := _account(resources)).client:
+            return await work(account, *arguments)
 
     return asyncio.run(run())
 

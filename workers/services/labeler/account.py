@@ -22,7 +22,8 @@ class LabelerAccount:
         self, settings: Settings, database: Database, labels: Callable[[], Mapping[str, LabelPolicy]]
     ) -> None:
         """`labels` returns the labels in use, which change with the policy and the trend heads."""
-        self._labels, self._database, self._key_folder = labels, database, key_folder(settings)
+        self._labels, self.database, self._key_folder = labels, database, key_folder(settings)
+        self.client = NetworkClient(settings.plc_url, settings.allow_loopback)  # Its user opens it.
         self.through_ozone = bool(settings.ozone)
         self.did = check_did(settings.ozone) if settings.ozone else self.own_keys()[0].did
 
@@ -40,7 +41,7 @@ class LabelerAccount:
         return add_key(self._key_folder, self.own_keys()[0].did)
 
     def announced(self) -> Announced:
-        announced = state_store.read(self._database, Announced)
+        announced = state_store.read(self.database, Announced)
         return announced if announced.did == self.did else Announced(self.did)
 
     def signing_key(self) -> Key | None:
@@ -55,19 +56,19 @@ class LabelerAccount:
         values = self.announced().values
         return list(self.values()) if values is None and not self.through_ozone else values or []
 
-    async def look_up(self, client: NetworkClient) -> tuple[Identity, RawRecord | None]:
+    async def look_up(self) -> tuple[Identity, RawRecord | None]:
         """Fetch the DID document and the declaration, and store what they say for use during an outage."""
-        identity = await client.identity(self.did)
+        identity = await self.client.identity(self.did)
         announced = await asyncio.to_thread(self.announced)
         announced.key = identity.label_key
         try:
-            if declaration := await client.raw_record(self.did, DECLARATION, "self"):
+            if declaration := await self.client.raw_record(self.did, DECLARATION, "self"):
                 announced.values = effective_values(declaration.value)
                 announced.reason_types = list(map(str, items(declaration.value.get("reasonTypes"))))
             elif announced.values is not None:  # The declaration has been deleted.
                 announced.values = []
         finally:
-            await asyncio.to_thread(state_store.write, self._database, announced)
+            await asyncio.to_thread(state_store.write, self.database, announced)
         return identity, declaration
 
 

@@ -9,7 +9,7 @@ import msgspec
 from yarl import URL
 
 from streams.atproto.addresses import may_request
-from streams.atproto.client import NetworkClient, RawRecord
+from streams.atproto.client import RawRecord
 from streams.atproto.http import FetchError
 from streams.atproto.identity import Identity
 from streams.labeler import state_store
@@ -79,19 +79,19 @@ def status(database: Database) -> LabelerStatus:
     )
 
 
-async def examine(account: LabelerAccount, client: NetworkClient, database: Database) -> list[Finding]:
+async def examine(account: LabelerAccount) -> list[Finding]:
     findings, check = list[Finding](), "DID document"
     try:
-        identity = await client.identity(account.did)
+        identity = await account.client.identity(account.did)
         findings += _check_did_entries(account, identity)
         if identity.endpoint:
-            findings.append(await _check_endpoint(identity.endpoint, client.allow_loopback))
+            findings.append(await _check_endpoint(identity.endpoint, account.client.allow_loopback))
         check = "declaration"
-        findings.append(_check_declaration(account, (await account.look_up(client))[1]))
+        findings.append(_check_declaration(account, (await account.look_up())[1]))
     except FetchError as error:
         fix = "check the DID, the setting plc_url, and that this machine can reach the network"
         findings.append(Finding(check, False, str(error), fix))
-    return [*findings, *_check_server(account, database)]
+    return [*findings, *_check_server(account)]
 
 
 def _check_did_entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
@@ -136,8 +136,8 @@ async def _check_endpoint(endpoint: str, allow_loopback: bool) -> Finding:
         return Finding("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
 
 
-def _check_server(account: LabelerAccount, database: Database) -> Iterator[Finding]:
-    now, heartbeat = status(database), state_store.read(database, Heartbeat)
+def _check_server(account: LabelerAccount) -> Iterator[Finding]:
+    now, heartbeat = status(account.database), state_store.read(account.database, Heartbeat)
     mode = "publishing" if now.publishing else "a shadow" if now.running else "not running on this database"
     yield Finding("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
     if account.through_ozone and now.running:

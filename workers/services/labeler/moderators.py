@@ -14,7 +14,6 @@ from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
 from streams.ledger.queries import ruled_at
-from streams.storage.database import Database
 from streams.times import timestamp
 from streams.topics import Message
 from workers.services.labeler.ozone import EVENT, MAX_COMMENT, TOOL, Ozone
@@ -33,11 +32,11 @@ class Action(NamedTuple):
 
 
 class Moderators:
-    def __init__(self, database: Database, ozone: Ozone, rule: Callable[..., Message]) -> None:
+    def __init__(self, ozone: Ozone, rule: Callable[..., Message]) -> None:
         """`rule` makes a person's claim, as in workers/admin/review.py."""
-        self._database, self._ozone, self._rule = database, ozone, rule
+        self._database, self._ozone, self._rule = ozone.account.database, ozone, rule
         self._seen: dict[int, float] = {}
-        with state_store.changing(database, OzoneProgress) as (_, progress):
+        with state_store.changing(self._database, OzoneProgress) as (_, progress):
             progress.read_from = progress.read_from or time.time() - OVERLAP_S
 
     def rulings(self) -> list[Message]:

@@ -16,7 +16,6 @@ from streams.labeler.log import LabelLog
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
 from streams.ledger.archive import Archive
-from streams.storage.database import Database
 from workers.services.labeler.account import LabelerAccount
 
 log = structlog.get_logger()
@@ -29,27 +28,26 @@ MAX_COMMENT = 2000
 
 @dataclass
 class Ozone:
-    database: Database
     account: LabelerAccount
     session: Session
     moderator: str  # The DID that `session` is logged in as.
 
     def deliver(self, labels: LabelLog) -> None:
         """Send what is new in the log. Ozone ignores a repeated `externalId`, so a repeat is harmless."""
-        for label in labels.after(state_store.read(self.database, OzoneProgress).delivered_seq, 100):
+        for label in labels.after(state_store.read(self.account.database, OzoneProgress).delivered_seq, 100):
             self._label(label)
-            with state_store.changing(self.database, OzoneProgress) as (_, progress):
+            with state_store.changing(self.account.database, OzoneProgress) as (_, progress):
                 progress.delivered_seq = max(progress.delivered_seq, label.seq)
 
     def refer(self, daily_limit: int) -> None:
         """Report the most severe `review` that the daily limit has room for."""
-        if not (decision := next_referral(self.database, daily_limit, time.time())):
+        if not (decision := next_referral(self.account.database, daily_limit, time.time())):
             return
         accepted = [kind for kind in self.account.announced().reason_types or () if "Appeal" not in kind]
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
         self._emit(event, decision.uri, decision.cid, digest(decision.uri, decision.cid), decision)
-        mark_referred(self.database, decision, time.time())
+        mark_referred(self.account.database, decision, time.time())
 
     def events(self, **filters: object) -> Iterator[dict[str, Any]]:
         """Oldest first."""
@@ -63,7 +61,7 @@ class Ozone:
 
     def _label(self, label: SequencedLabel) -> None:
         assert label.cid  # Only versions of network records enter the log.
-        case = Archive(self.database).case(label.uri)
+        case = Archive(self.account.database).case(label.uri)
         decision = case.decision if case else None
         withdrawn = label.neg and not (decision and decision.verdict != "violation")
         event = {

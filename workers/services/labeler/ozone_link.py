@@ -6,13 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from streams.atproto.client import NetworkClient
 from streams.atproto.session import Session, XrpcError
 from streams.atproto.syntax import check_did
 from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.log import LabelLog
-from streams.storage.database import Database
 from streams.topics import Message
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.moderators import Moderators
@@ -26,9 +24,7 @@ LOG_IN_EVERY_S = 600  # A PDS allows 300 logins a day.
 @dataclass
 class OzoneLink:
     settings: Settings
-    database: Database
     account: LabelerAccount
-    client: NetworkClient
     rule: Callable[..., Message]
     trouble: str | None = None  # Why the last exchange failed.
     logged_in_at: float = -math.inf
@@ -38,11 +34,13 @@ class OzoneLink:
         """Raises `Misconfigured` for a missing or wrong password."""
         if not (password := self.settings.ozone_password):
             raise Misconfigured("the setting ozone needs ozone_password, that of a moderator's account")
-        moderator = await self.client.identity(check_did(self.settings.ozone_moderator or self.account.did))
-        self.logged_in_at, loopback = time.monotonic(), self.client.allow_loopback
+        moderator = await self.account.client.identity(
+            check_did(self.settings.ozone_moderator or self.account.did)
+        )
+        self.logged_in_at, loopback = time.monotonic(), self.settings.allow_loopback
         session = await asyncio.to_thread(Session, moderator, password.get_secret_value(), loopback)
-        self._ozone = Ozone(self.database, self.account, session, moderator.did)
-        self._moderators = await asyncio.to_thread(Moderators, self.database, self._ozone, self.rule)
+        self._ozone = Ozone(self.account, session, moderator.did)
+        self._moderators = await asyncio.to_thread(Moderators, self._ozone, self.rule)
 
     async def exchange(self, bus: Bus, labels: LabelLog | None, send_one: Callable[[], int]) -> None:
         """A shadow has no `labels`, and only reads. A failure raises `Unavailable`, and loses nothing."""

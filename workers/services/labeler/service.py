@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from aiohttp import web
 
-from streams.atproto.client import NetworkClient
 from streams.atproto.http import FetchError
 from streams.atproto.tokens import TokenVerifier
 from streams.bus import Bus
@@ -55,7 +54,6 @@ class Labeler:
         self._resources, self._settings, self._database = resources, resources.settings, resources.database
         self._publish, self._backfill = publish, backfill
         self._account = LabelerAccount(self._settings, self._database, lambda: resources.snapshot().labels)
-        self._client = NetworkClient(self._settings.plc_url, self._settings.allow_loopback)
         self._log = LabelLog(self._database, self._account.signing_key())
         self._feed = LabelFeed(self._account.did, self._log if publish else None)
         self._link: OzoneLink | None = None
@@ -67,7 +65,7 @@ class Labeler:
 
     async def run(self, host: str, port: int) -> None:
         resources, stop, through_ozone = self._resources, self.stop, self._account.through_ozone
-        async with self._client, AsyncExitStack() as stack:
+        async with self._account.client, AsyncExitStack() as stack:
             monitor = stack.enter_context(resources.monitor())
             if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
                 return
@@ -98,8 +96,10 @@ class Labeler:
 
     def _app(self, bus: Bus) -> web.Application:
         """Build the server of a labeler that works on its own, and schedule its tasks."""
-        tokens = TokenVerifier(self._account.did, self._client)
-        reports = ReportHandler(self._database, self._client, tokens, partial(judge_again, self._database))
+        tokens = TokenVerifier(self._account.did, self._account.client)
+        reports = ReportHandler(
+            self._database, self._account.client, tokens, partial(judge_again, self._database)
+        )
 
         async def publish() -> None:
             await self._looked_up.wait()
@@ -124,7 +124,7 @@ class Labeler:
         from workers.services.labeler.ozone_link import OzoneLink  # The SDK's client is slow to import.
 
         make_claim = partial(rule, self._database, self._resources.registry)
-        link = self._link = OzoneLink(self._settings, self._database, self._account, self._client, make_claim)
+        link = self._link = OzoneLink(self._settings, self._account, make_claim)
         await self.stop.persist(link.log_in)
 
         async def exchange() -> None:
@@ -167,7 +167,7 @@ class Labeler:
 
     async def _look_up(self) -> None:
         try:
-            await self._account.look_up(self._client)
+            await self._account.look_up()
         except FetchError as error:
             log.warning("going by what was last known of the labeler's account", cause=str(error))
         await self._heartbeat()

@@ -6,7 +6,6 @@ import orjson
 from yarl import URL
 
 from streams.atproto.addresses import may_request
-from streams.atproto.client import NetworkClient
 from streams.atproto.identity import Identity
 from streams.atproto.session import Session
 from streams.errors import Misconfigured
@@ -16,8 +15,8 @@ from workers.services.labeler.declaration import DECLARATION, effective_values, 
 LogIn = Callable[[Identity], Session]
 
 
-async def declare(account: LabelerAccount, client: NetworkClient, log_in: LogIn) -> str:
-    identity, existing = await account.look_up(client)
+async def declare(account: LabelerAccount, log_in: LogIn) -> str:
+    identity, existing = await account.look_up()
     before = effective_values(existing.value) if existing else []
     if not (missing := [val for val in account.values() if val not in before]):
         return "The declaration already has every label of the policy and the heads."
@@ -29,13 +28,12 @@ async def declare(account: LabelerAccount, client: NetworkClient, log_in: LogIn)
         "swapRecord": existing and existing.cid,  # So that someone else's change is not undone.
     }
     log_in(identity).call("com.atproto.repo.putRecord", put)
-    await account.look_up(client)
+    await account.look_up()
     return f"Declared {', '.join(missing)}."
 
 
 async def register(
     account: LabelerAccount,
-    client: NetworkClient,
     log_in: LogIn,
     endpoint: str | None,
     token: str | None,
@@ -47,10 +45,10 @@ async def register(
             "Ozone has its own key and endpoint; with the setting ozone, only declare is needed"
         )
     keys = [key.public for key in account.own_keys()]
-    identity = await client.identity(account.did)
-    endpoint = _checked(endpoint or identity.endpoint, client.allow_loopback)
+    identity = await account.client.identity(account.did)
+    endpoint = _checked(endpoint or identity.endpoint, account.client.allow_loopback)
     if (identity.label_key, identity.endpoint) == (keys[-1], endpoint):
-        await account.look_up(client)
+        await account.look_up()
         return "The DID document already names this key and endpoint."
     if not replace and (identity.label_key not in (None, *keys) or identity.endpoint not in (None, endpoint)):
         raise Misconfigured(
@@ -63,7 +61,7 @@ async def register(
     if not token:
         session.call("com.atproto.identity.requestPlcOperationSignature")
         return "The PDS has emailed a code to the account. Run this again with --token CODE."
-    current = await client.plc_data(account.did)
+    current = await account.client.plc_data(account.did)
     service = {"type": "AtprotoLabeler", "endpoint": endpoint}
     change = {  # Each of the two maps replaces the old one whole.
         "token": token.strip(),
@@ -72,7 +70,7 @@ async def register(
     }
     signed = session.call("com.atproto.identity.signPlcOperation", change)
     session.call("com.atproto.identity.submitPlcOperation", signed)
-    await account.look_up(client)
+    await account.look_up()
     return f"The DID document now names {keys[-1]} and {endpoint}."
 
 

@@ -62,11 +62,11 @@ def remote():
 @pytest.fixture
 def ozone(resources, remote):
     account = LabelerAccount(resources.settings, resources.database, lambda: resources.snapshot().labels)
-    return Ozone(resources.database, account, remote, LABELER)
+    return Ozone(account, remote, LABELER)
 
 
 def heard(resources, ozone):
-    moderators = Moderators(resources.database, ozone, partial(rule, resources.database, resources.registry))
+    moderators = Moderators(ozone, partial(rule, resources.database, resources.registry))
     claims = decoded(moderators.rulings())
     moderators.sent()
     return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
@@ -181,10 +181,6 @@ def test_removing_a_label_from_the_original_also_lifts_it_from_an_edit(resources
     remote.act("Label", negate=["rude"])
     enter(
         resources.database,
-        *decoded(
-            Moderators(
-                resources.database, ozone, partial(rule, resources.database, resources.registry)
-            ).rulings()
-        ),
+        *decoded(Moderators(ozone, partial(rule, resources.database, resources.registry)).rulings()),
     )
     assert list(resources.archive.case(POST.uri).label_cids) == ["threat"]

@@ -38,7 +38,7 @@ from tests.servers import AUTHOR, Pds, post_record
 from tests.services import free_port, wait_until
 from tests.support import make_resources, read_events
 from workers.services.labeler import account
-from workers.services.labeler.declaration import merged
+from workers.services.labeler.declaration import merged, with_text_values
 from workers.services.labeler.doctor import status
 
 STRANGER = "did:plc:cccccccccccccccccccccccc"
@@ -150,7 +150,7 @@ def test_a_shadow_serves_nothing_and_publishing_starts_from_its_moment(network, 
 
 
 def test_doctor_says_what_keeps_a_label_back(site):
-    declaration = merged(None, site.resources.policy.labels)
+    declaration = merged(None, with_text_values(site.resources.policy.labels))
     declaration["policies"]["labelValues"].remove("rude")
     site.network.records[f"at://{LABELER}/app.bsky.labeler.service/self"] = declaration
     with site.serving("--publish"), subscribe(site.url, 0, user_agent_header="AppView") as stream:
