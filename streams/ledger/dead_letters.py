@@ -21,7 +21,7 @@ def event_in(topic: str, payload: bytes) -> object:
         return None
 
 
-def file(database: Database, letters: Sequence[DeadLetter]) -> None:
+def store(database: Database, letters: Sequence[DeadLetter]) -> None:
     posts = [_post_in(letter) for letter in letters]
     uris = [post.uri if post else letter.key for letter, post in zip(letters, posts, strict=True)]
     with database.write([post.did for post in posts if post]) as connection:

@@ -50,7 +50,7 @@ class Appeal(NamedTuple):
     reason: str
 
 
-def follow(
+def update(
     connection: sa.Connection, before: Mapping[str, Case], changed: Iterable[Case], until: float
 ) -> None:
     """Bring the queue in line with the cases that changed."""
@@ -66,7 +66,7 @@ def follow(
     delete_among(connection, _r.uri, left)
 
 
-class Queue:
+class ReviewQueue:
     def __init__(self, database: Database) -> None:
         self._database = database
 

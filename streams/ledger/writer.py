@@ -66,7 +66,7 @@ class LedgerWriter:
                 cases,
                 [self._row(*each, now) for each in zip(changed, pack(changed), strict=True)],
             )
-            review_queue.follow(connection, before, changed, now + self.archive_s)
+            review_queue.update(connection, before, changed, now + self.archive_s)
 
             claims = [event for event in events if isinstance(event, Claim)]
             store_posts(connection, claims, before, after)

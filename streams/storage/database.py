@@ -11,6 +11,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from streams.errors import Misconfigured, Unavailable
 from streams.storage.compression import CorruptRecord
 from streams.storage.schema import locks as lock_rows
+from streams.storage.schema import metadata
 from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -93,21 +94,31 @@ class Database:
     def _migrate(self) -> None:
         known = sorted(script.name.partition("_")[0] for script in (MIGRATIONS / "versions").glob("*.py"))
         with self.read() as connection:
-            started = sa.inspect(connection).has_table("alembic_version")
-            current = connection.scalar(sa.text("SELECT * FROM alembic_version")) if started else None
-        if current == known[-1]:
-            return
-        if current and current not in known:
-            raise Misconfigured("the database was written by a newer skysieve: upgrade this one")
-
-        from alembic import command, config  # Slow to import, and seldom needed.
-
+            if _schema_version(connection) == known[-1]:
+                return
         with self.write() as connection:
             if not self._file:  # The table `locks` may not exist yet.
                 connection.execute(sa.text("SELECT pg_advisory_xact_lock(hashtext('migrations'))"))
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-            command.upgrade(settings, "head")
+            current = _schema_version(connection)
+            if current is None:
+                metadata.create_all(connection)
+                connection.exec_driver_sql(
+                    "CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"
+                )
+                connection.execute(sa.text("INSERT INTO alembic_version VALUES (:new)"), {"new": known[-1]})
+            elif current in known:
+                from alembic import command, config  # Slow to import, and seldom needed.
+
+                settings = config.Config(attributes={"connection": connection})
+                settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+                command.upgrade(settings, "head")
+            else:
+                raise Misconfigured("the database was written by a newer skysieve: upgrade this one")
+
+
+def _schema_version(connection: sa.Connection) -> str | None:
+    exists = sa.inspect(connection).has_table("alembic_version")
+    return connection.scalar(sa.text("SELECT * FROM alembic_version")) if exists else None
 
 
 def _sqlite_engine(path: Path, **pool: int | None) -> sa.Engine:

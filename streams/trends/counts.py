@@ -12,24 +12,24 @@ from streams.storage.database import Database, insert_into
 from streams.storage.schema import counted, counted_authors, counts
 
 
-class Subject(NamedTuple):
+class CountKey(NamedTuple):
     window_start: int
     kind: Literal["label", "tag", "domain"]
     value: str
 
 
-class Sighting(NamedTuple):
-    subject: Subject
+class Occurrence(NamedTuple):
+    subject: CountKey
     uri: str
     did: str
 
 
-def count(database: Database, sightings: Iterable[Sighting]) -> dict[Subject, tuple[int, int]]:
+def count(database: Database, occurrences: Iterable[Occurrence]) -> dict[CountKey, tuple[int, int]]:
     """Count the occurrences, and return the running totals of posts and authors for their keys."""
-    sightings = list(sightings)
-    known = Archive(database).cases({each.uri for each in sightings if each.subject.kind != "label"})
+    occurrences = list(occurrences)
+    known = Archive(database).cases({each.uri for each in occurrences if each.subject.kind != "label"})
     deleted = {uri for uri, case in known.items() if case.deleted}  # The ledger has already erased these.
-    seen = {(subject, digest(uri)): digest(did) for subject, uri, did in sightings if uri not in deleted}
+    seen = {(subject, digest(uri)): digest(did) for subject, uri, did in occurrences if uri not in deleted}
     if not seen:
         return {}
     posts = [{**subject._asdict(), "post": post, "author": by} for (subject, post), by in seen.items()]
@@ -44,17 +44,17 @@ def count(database: Database, sightings: Iterable[Sighting]) -> dict[Subject, tu
         sums = {name: counts.c[name] + insert.excluded[name] for name in ("posts", "authors")}
         adding = insert.on_conflict_do_update(index_elements=counts.primary_key, set_=sums)
         totals = connection.execute(adding.returning(counts), gains)
-        return {Subject._make(row[:3]): (row.posts, row.authors) for row in totals}
+        return {CountKey._make(row[:3]): (row.posts, row.authors) for row in totals}
 
 
-def forget_counts(database: Database, before: float) -> None:
+def expire_counts(database: Database, before: float) -> None:
     with database.write(["counts"]) as connection:
         for table in (counted, counted_authors, counts):
             connection.execute(table.delete().where(table.c.window_start < before))
 
 
-def _add(connection: sa.Connection, table: sa.Table, rows: list[dict[str, object]]) -> Counter[Subject]:
+def _add(connection: sa.Connection, table: sa.Table, rows: list[dict[str, object]]) -> Counter[CountKey]:
     """Insert the rows, and return how many were new for each key."""
     insert = insert_into(connection, table).on_conflict_do_nothing()
-    new = connection.execute(insert.returning(*table.c[Subject._fields]), rows)
-    return Counter(map(Subject._make, new))
+    new = connection.execute(insert.returning(*table.c[CountKey._fields]), rows)
+    return Counter(map(CountKey._make, new))

@@ -25,13 +25,13 @@ class DetectedTrend(msgspec.Struct, frozen=True, kw_only=True):
 _decode = msgspec.msgpack.Decoder(DetectedTrend).decode
 
 
-def save_raised(database: Database, trends: Iterable[DetectedTrend]) -> None:
+def save_detected(database: Database, trends: Iterable[DetectedTrend]) -> None:
     if rows := [{"id": t.id, "until": t.until, "record": msgspec.msgpack.encode(t)} for t in trends]:
         with database.write() as connection:
             upsert(connection, bursts, rows)
 
 
-def raised_since(database: Database, moment: float, limit: int) -> list[DetectedTrend]:
+def detected_since(database: Database, moment: float, limit: int) -> list[DetectedTrend]:
     """The newest first."""
     query = sa.select(bursts.c.record).where(bursts.c.until >= moment).order_by(bursts.c.until.desc())
     return [_decode(row.record) for row in database.rows(query.limit(limit))]
@@ -42,5 +42,5 @@ def find_detected(database: Database, id: str) -> DetectedTrend | None:
     return _decode(record) if record else None
 
 
-def forget_detected(database: Database, before: float) -> None:
+def expire_detected(database: Database, before: float) -> None:
     database.delete(bursts, bursts.c.until < before)

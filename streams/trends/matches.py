@@ -10,7 +10,7 @@ from streams.storage.database import Database, upsert
 from streams.storage.schema import cases, matches
 
 
-def note_matches(database: Database, head: str, revision: int, posts: Sequence[Post]) -> None:
+def record_matches(database: Database, head: str, revision: int, posts: Sequence[Post]) -> None:
     common = {"head": head, "revision": revision, "at": time.time()}
     if rows := [{"uri": p.uri, "rev": p.rev, "cid": p.cid, "did": p.did, **common} for p in posts]:
         with database.write([f"matches {head}"]) as connection:
@@ -36,7 +36,7 @@ def drop_matches(database: Database, head: str, before_revision: int, posts: Seq
             connection.execute(delete, [{"u": post.uri, "r": post.rev} for post in posts])
 
 
-def forget_matches(database: Database, before: float) -> None:
+def expire_matches(database: Database, before: float) -> None:
     """Delete old matches of posts that the ledger no longer has a case for."""
     held = sa.exists().where(cases.c.uri == matches.c.uri, cases.c.record.is_not(None))
     database.delete(matches, matches.c.at < before, ~held)

@@ -32,12 +32,12 @@ def list_(resources: Resources, json: Json = False) -> None:
     import time
 
     from streams.times import DAY_S
-    from streams.trends.detected import raised_since
+    from streams.trends.detected import detected_since
     from streams.trends.matches import count_matches
     from workers.pools.detected_trends import Describer
 
     database = resources.database
-    trends = Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED))
+    trends = Describer(database).ranked(detected_since(database, time.time() - DAY_S, LISTED))
     matches = count_matches(database)
     heads = [_facts(head, matches) for _, head in sorted(resources.snapshot().trend_heads.by_name.items())]
     if json:

@@ -12,7 +12,7 @@ from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
 from streams.storage.database import Database
 from streams.times import to_the_second
-from streams.trends.detected import DetectedTrend, raised_since, save_raised
+from streams.trends.detected import DetectedTrend, detected_since, save_detected
 
 MEMBERS = 200
 READ = 50  # Of the members, for words and the share flagged.
@@ -26,7 +26,7 @@ def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> lis
     if not bursts:
         return []
     since = min(burst.since for _, burst in bursts) - WINDOW_S
-    known = {trend.id: trend for trend in raised_since(database, since, OPEN_AT_ONCE)}
+    known = {trend.id: trend for trend in detected_since(database, since, OPEN_AT_ONCE)}
     changed: dict[str, DetectedTrend] = {}
     for medium, burst in sorted(bursts, key=lambda each: -len(each[1].uris)):
         uris = set(burst.uris)
@@ -36,7 +36,7 @@ def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> lis
         if not (old and old.id in changed):
             trend = _grown(old, medium, burst)
             known[trend.id] = changed[trend.id] = trend
-    save_raised(database, changed.values())
+    save_detected(database, changed.values())
     return list(changed.values())
 
 

@@ -12,7 +12,7 @@ from models.trends.window import Observation, SlidingWindow
 from streams.events import PostVectors
 from streams.storage.database import Database
 from streams.topics import TRENDS, Routed
-from streams.trends.detected import forget_detected
+from streams.trends.detected import expire_detected
 from streams.trends.vectors import VectorLog
 from workers.pools.detected_trends import Describer, record_trends
 from workers.registry.snapshot import Snapshot
@@ -54,7 +54,7 @@ class DiscoveryStage(Stage[PostVectors]):
 
     def maintain(self) -> None:
         self._log.expire(time.time())
-        forget_detected(self._database, before=time.time() - self._archive_s)
+        expire_detected(self._database, before=time.time() - self._archive_s)
         self._describer = Describer(self._database)  # Its word frequencies go out of date.
 
 

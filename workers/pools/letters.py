@@ -17,7 +17,7 @@ class DeadLetterStage(Stage[DeadLetter]):
         self._database = database
 
     def __call__(self, events: Sequence[DeadLetter], now: Snapshot) -> list[Routed]:
-        dead_letters.file(self._database, events)
+        dead_letters.store(self._database, events)
         return []
 
     def maintain(self) -> None:

@@ -19,8 +19,8 @@ from streams.ledger.archive import Archive
 from streams.storage.database import Database
 from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
-from streams.trends.counts import Sighting, Subject, count, forget_counts
-from streams.trends.matches import forget_matches
+from streams.trends.counts import CountKey, Occurrence, count, expire_counts
+from streams.trends.matches import expire_matches
 from workers.pools.trend_claims import claim_matches
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
@@ -53,8 +53,8 @@ class TrendStage(Stage[Post | Label]):
         ]
 
     def maintain(self) -> None:
-        forget_counts(self._database, before=time.time() - EMBEDDINGS.retention_days * DAY_S)
-        forget_matches(self._database, before=time.time() - self._archive_s)
+        expire_counts(self._database, before=time.time() - EMBEDDINGS.retention_days * DAY_S)
+        expire_matches(self._database, before=time.time() - self._archive_s)
         for name in sorted(self._refusing):
             log.warning("a head refuses another embedder's vectors; teach it again", head=name)
         self._refusing.clear()
@@ -73,7 +73,7 @@ class TrendStage(Stage[Post | Label]):
         posts = (*labelled.values(), *(event for event in events if isinstance(event, Post)))
         old = {post.uri for post in posts if post.replayed}
         totals = count(
-            self._database, (seen for each in events if each.uri not in old for seen in _sightings(each))
+            self._database, (seen for each in events if each.uri not in old for seen in _occurrences(each))
         )
         return [
             Count(
@@ -105,21 +105,21 @@ def vectors_of(post: Post) -> PostVectors:
     )
 
 
-def _sightings(event: Post | Label) -> Iterator[Sighting]:
+def _occurrences(event: Post | Label) -> Iterator[Occurrence]:
     if isinstance(event, Label):
         if not event.neg:
             window = _window(datetime.fromisoformat(event.time).timestamp())
             author = did_of(event.uri)
-            yield Sighting(Subject(window, "label", event.val), event.uri, author)
+            yield Occurrence(CountKey(window, "label", event.val), event.uri, author)
         return
     window = _window(event.seen_at)
     for tag in event.tags:
-        yield Sighting(Subject(window, "tag", _normalised(tag)), event.uri, event.did)
+        yield Occurrence(CountKey(window, "tag", _normalised(tag)), event.uri, event.did)
     for link in event.links:
         with suppress(ValueError):  # The author wrote it, so it need not be a URL.
             if host := urlsplit(link).hostname:
-                yield Sighting(
-                    Subject(window, "domain", _normalised(host).removeprefix("www.")), event.uri, event.did
+                yield Occurrence(
+                    CountKey(window, "domain", _normalised(host).removeprefix("www.")), event.uri, event.did
                 )
 
 

@@ -7,7 +7,7 @@ from models.trends.head import Match, TrendHead
 from streams.events import Claim, Justification, Post, Ruling, digest
 from streams.ledger.case import Case
 from streams.storage.database import Database
-from streams.trends.matches import note_matches
+from streams.trends.matches import record_matches
 from workers.registry.snapshot import Snapshot
 
 _NO_MATCH = Ruling(verdict="approve", stage="trend", justification=Justification(summary="No match."))
@@ -20,7 +20,7 @@ def claim_matches(
 
     Then a command that retires the head afterwards is sure to find the matches, and to withdraw them.
     """
-    note_matches(database, head.name, head.revision, [match.post for match in matches])
+    record_matches(database, head.name, head.revision, [match.post for match in matches])
     examples = now.trend_heads.examples[head.name]
     return [_claim(now, head, match.post, head.ruling(match, examples, now.policy)) for match in matches]
 

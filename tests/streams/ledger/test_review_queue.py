@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from streams.events import Account, Delete, Edit, Evidence
 from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
-from streams.ledger.review_queue import APPEAL, LASTS_S, Queue
+from streams.ledger.review_queue import APPEAL, LASTS_S, ReviewQueue
 from streams.ledger.writer import LedgerWriter
 from streams.storage.compression import decompress
 from streams.storage.database import MIGRATIONS
@@ -31,7 +31,7 @@ def rows(database):
 
 
 def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(database):
-    queue, a, b, c, d = Queue(database), *map(post, "abcd")
+    queue, a, b, c, d = ReviewQueue(database), *map(post, "abcd")
     enter(database, doubt(a, "rude", score=0.4), doubt(b, "threat", score=0.7), doubt(c, "rude", score=0.1))
     enter(database, doubt(post("e"), score=None, cause="unreadable"), make_claim(d, "rude"))
     for at, each in enumerate((d, c, d)):
@@ -72,10 +72,10 @@ def test_an_urgent_post_comes_before_appeals_even_if_it_has_a_label(database):
     enter(database, urgent(doubt(c, "self-harm", score=0.2), cause="policy"), urgent(make_claim(d, "rude")))
     for at, each in enumerate((b, c)):
         file_report(database, Report(each.uri, each.cid, each.did, at, True, "No."), str(at))
-    assert names(Queue(database).waiting("", 9)) == list("dcba")
-    assert names(Queue(database).waiting("self-harm", 9)) == ["c"]
+    assert names(ReviewQueue(database).waiting("", 9)) == list("dcba")
+    assert names(ReviewQueue(database).waiting("self-harm", 9)) == ["c"]
     enter(database, make_claim(d, "rude", source="human"))
-    assert names(Queue(database).waiting("", 9)) == list("cba")
+    assert names(ReviewQueue(database).waiting("", 9)) == list("cba")
 
 
 def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry(database):

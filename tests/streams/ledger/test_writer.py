@@ -7,6 +7,7 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from msgspec.structs import replace
 
 from streams.atproto.syntax import tid
@@ -16,7 +17,7 @@ from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import EARLIEST_REV
-from streams.ledger.review_queue import Queue
+from streams.ledger.review_queue import ReviewQueue
 from streams.ledger.writer import LedgerWriter
 from streams.revs import local_rev
 from streams.storage.blobs import BlobStore
@@ -24,11 +25,12 @@ from streams.storage.compression import decompress
 from streams.storage.cursors import load_cursor, save_cursor
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
-from streams.storage.schema import metadata
+from streams.storage.schema import account_deletions, metadata
 from streams.times import DAY_S
 from streams.topics import TOPICS, TRENDS
-from streams.trends.counts import Sighting, Subject, count
+from streams.trends.counts import CountKey, Occurrence, count
 from tests.services import free_port
+from tests.streams.storage.first_tables import create_first_tables
 from tests.support import fold, make_claim, make_post
 
 
@@ -68,9 +70,19 @@ def blobs(tmp_path):
     return store
 
 
-def test_the_migrations_make_the_schema(database):
+def test_the_migrations_turn_the_first_tables_into_todays(database):
+    with database.write() as connection:
+        metadata.drop_all(connection)
+        with Operations.context(MigrationContext.configure(connection)):
+            create_first_tables()
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '0001'"))
+        closed = [{"did": "did:plc:gone", "rev": tid(1)}, {"did": "did:plc:forgotten", "rev": local_rev()}]
+        connection.execute(sa.text("INSERT INTO deleted_accounts VALUES (:did, :rev)"), closed)
+    database._migrate()
     with database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+    assert [row.did for row in database.rows(account_deletions.select())] == ["did:plc:gone"]
+    assert enter(LedgerWriter(database, 1, 1), make_claim(make_post(did="did:plc:gone"))) == []
 
 
 def test_a_database_from_a_newer_release_is_refused(tmp_path):
@@ -196,7 +208,11 @@ def test_a_clock_that_jumps_ahead_erases_no_open_review(writer, database, blobs)
             writer.expire(now := time.time() + day * DAY_S)
             sweep(database, blobs, now)
         kept = Archive(database).posts([waiting.uri, approved.uri]), Archive(database).cases([waiting.uri])
-        return (*map(len, kept), len(Queue(database).waiting("", 9)), bool(blobs.get("media/abc/0.jpg")))
+        return (
+            *map(len, kept),
+            len(ReviewQueue(database).waiting("", 9)),
+            bool(blobs.get("media/abc/0.jpg")),
+        )
 
     assert left_after(0, 8) == (1, 1, 1, True)
     assert left_after(*(half / 2 for half in range(17, 33))) == (0, 0, 0, False)
@@ -204,11 +220,11 @@ def test_a_clock_that_jumps_ahead_erases_no_open_review(writer, database, blobs)
 
 def test_a_delete_erases_the_tags_and_domains_that_only_its_post_had(writer, database):
     post, other = make_post(), make_post("other")
-    own, shared = Subject(0, "domain", "secret.example"), Subject(0, "tag", "cats")
-    sightings = [Sighting(subject, post.uri, post.did) for subject in (own, shared)]
-    count(database, [*sightings, Sighting(shared, other.uri, other.did)])
+    own, shared = CountKey(0, "domain", "secret.example"), CountKey(0, "tag", "cats")
+    occurrences = [Occurrence(subject, post.uri, post.did) for subject in (own, shared)]
+    count(database, [*occurrences, Occurrence(shared, other.uri, other.did)])
     assert list(writer.apply([delete(post)]).values()) == [TRENDS.erasure(digest(*own))]
-    assert count(database, sightings) == {}
+    assert count(database, occurrences) == {}
     assert "secret" not in everything(database) and "cats" in everything(database)
 
 

@@ -13,7 +13,7 @@ from streams.ledger import scan
 from streams.storage.schema import archive, metadata
 from streams.topics import LABELS, SKETCHES, VERDICTS
 from streams.trends.detected import find_detected
-from streams.trends.matches import count_matches, forget_matches
+from streams.trends.matches import count_matches, expire_matches
 from streams.trends.vectors import VectorLog
 from tests.support import ROOT, fold, make_claim, make_resources, read_events, teach_from
 from tests.vectors import Traffic, vector
@@ -152,7 +152,7 @@ async def test_a_head_reviews_then_labels_then_is_withdrawn_and_a_person_overrul
 
     with site.resources.database.write() as connection:  # Labels outlive the archive.
         connection.execute(archive.delete())
-    forget_matches(site.resources.database, before=float("inf"))
+    expire_matches(site.resources.database, before=float("inf"))
     assert (await retire(site.resources, "scam")).withdrawn == 8
     assert (site.decision(past).verdict, len(site.decision(live).labels)) == ("approve", 1)
     assert not site.passed_on([site.post("scam")], VERDICTS)

@@ -7,7 +7,7 @@ from aiohttp import web
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.reports import close_appeals
 from streams.ledger.queries import ruled_at
-from streams.ledger.review_queue import Queue
+from streams.ledger.review_queue import ReviewQueue
 from workers.admin import review
 from workers.admin.corrections import store_correction
 from workers.services.console.request import RequestContext
@@ -60,7 +60,7 @@ def _decide(request: RequestContext, view: ReviewView) -> None:
         for index, caption in captions.items():
             store_correction(database, request.blobs, post, index, caption)
     request.send(message)
-    Queue(database).mark(uri, cid, request.reviewer, "ruled", at)
+    ReviewQueue(database).mark(uri, cid, request.reviewer, "ruled", at)
     if case.decided_cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
         close_appeals(database, [uri])
 

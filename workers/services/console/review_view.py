@@ -11,7 +11,7 @@ from streams.atproto.record_types import parse_uri
 from streams.errors import Unavailable
 from streams.events import Decision, Evidence, Media, Post
 from streams.ledger.case import decide, standing
-from streams.ledger.review_queue import Queue
+from streams.ledger.review_queue import ReviewQueue
 from workers.admin.corrections import corrected_caption
 from workers.services.console.request import RequestContext
 
@@ -90,8 +90,8 @@ class ReviewView:
         # After an edit the archive holds the old words, until the new ones are judged.
         self.post = post if post and self.decision and post.cid == self.decision.cid else None
         self.standing = standing(self.decision)
-        self.appeals = Queue(request.database).appeals(uri)
-        self.marks = Queue(request.database).marks(uri)
+        self.appeals = ReviewQueue(request.database).appeals(uri)
+        self.marks = ReviewQueue(request.database).marks(uri)
 
     @cached_property
     def reasons(self) -> list[Reasons]:

@@ -9,7 +9,7 @@ from streams.labeler.reports import close_appeals
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case
 from streams.ledger.queries import ruled_at
-from streams.ledger.review_queue import Mark, Queue, Waiting
+from streams.ledger.review_queue import Mark, ReviewQueue, Waiting
 from streams.storage.database import Database
 from streams.storage.health import reports
 from streams.times import DAY_S
@@ -39,7 +39,7 @@ def show_queue(request: RequestContext) -> web.Response:
     return request.page(
         "queue",
         rows=rows,
-        counts=Queue(database).counts(),
+        counts=ReviewQueue(database).counts(),
         earlier=max(start - PAGE, 0) if start else None,
         later=start + PAGE if len(waiting) > PAGE else None,
         progress=_progress(request),
@@ -59,7 +59,7 @@ def show_post(request: RequestContext, code: int = 200, problem: str = "") -> we
     if not (view.case or view.appeals):
         return request.refusal(404, "Nothing is kept of that post: it is still on its way, or too old.")
     cid = view.decision.cid if view.decision else ""
-    Queue(request.database).mark(view.uri, cid, request.reviewer, "open")
+    ReviewQueue(request.database).mark(view.uri, cid, request.reviewer, "open")
     others = [
         mark
         for mark in view.marks
@@ -82,7 +82,7 @@ def show_post(request: RequestContext, code: int = 200, problem: str = "") -> we
 
 
 def skip(request: RequestContext) -> web.Response:
-    Queue(request.database).mark(request["uri"], request["cid"], request.reviewer, "skipped")
+    ReviewQueue(request.database).mark(request["uri"], request["cid"], request.reviewer, "skipped")
     return show_next(request)
 
 
@@ -92,7 +92,7 @@ def _waiting(
     """The labeler closes a deleted post's appeal, but it may be behind, or not running."""
     closed: set[str] = set()
     while True:
-        waiting = Queue(database).waiting(kind, limit, start, free_for=free_for)
+        waiting = ReviewQueue(database).waiting(kind, limit, start, free_for=free_for)
         cases = Archive(database).cases(each.uri for each in waiting)
         if not (deleted := {uri for uri, case in cases.items() if case.deleted} - closed):
             return waiting, cases
@@ -102,7 +102,7 @@ def _waiting(
 
 def _progress(request: RequestContext) -> Progress:
     database = request.database
-    marks = Queue(database).rulings_of(request.reviewer, time.time() - DAY_S)
+    marks = ReviewQueue(database).rulings_of(request.reviewer, time.time() - DAY_S)
     cases = request.archive.cases(mark.uri for mark in marks[:RECENT])
     recent = [(mark, _outcome(mark, cases.get(mark.uri))) for mark in marks[:RECENT]]
     return Progress(len(marks), recent, any(beat.pool == "ledger" for beat in reports(database)[0]))

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from streams.errors import Misconfigured
 from streams.times import DAY_S
-from streams.trends.detected import find_detected, raised_since
+from streams.trends.detected import detected_since, find_detected
 from streams.trends.matches import count_matches
 from workers.pools.detected_trends import Describer, members_of
 from workers.services.console.request import RequestContext
@@ -22,7 +22,7 @@ def show_trends(request: RequestContext) -> web.Response:
     database = request.database
     return request.page(
         "trends",
-        trends=Describer(database).ranked(raised_since(database, time.time() - DAY_S, LISTED)),
+        trends=Describer(database).ranked(detected_since(database, time.time() - DAY_S, LISTED)),
         heads=[head for _, head in sorted(request.registry.snapshot().trend_heads.by_name.items())],
         matches=count_matches(database),
     )

@@ -14,7 +14,7 @@ from streams.labeler.reports import open_appeals
 from streams.ledger.blob_uses import sweep
 from streams.storage import health
 from streams.times import DAY_S
-from streams.trends.detected import DetectedTrend, save_raised
+from streams.trends.detected import DetectedTrend, save_detected
 from tests.labeling import labels_in
 from tests.reviewing import doubt, post, serving
 from tests.support import make_claim, make_resources
@@ -205,7 +205,9 @@ def test_a_trend_teaches_from_its_ticked_posts_and_nothing_else(site, tmp_path):
     site.enter(*map(make_claim, [*scams, *traffic.minutes(1)]))
     uris = tuple(each.uri for each in scams)
     figures = {"since": traffic.now, "until": traffic.now, "posts": 8, "authors": 8, "growth": 9, "risk": 0.5}
-    save_raised(site.resources.database, [DetectedTrend(id="burst", medium="text", members=uris, **figures)])
+    save_detected(
+        site.resources.database, [DetectedTrend(id="burst", medium="text", members=uris, **figures)]
+    )
     assert "/trend?id=burst" in reviewer.get("/trends").text
     page = reviewer.get("/trend?id=burst")
     assert "was given 4" in reviewer.submit(page, "/teach", label="scam", example=[*uris[:4], tmp_path]).text
