@@ -90,7 +90,7 @@ class AccountDeletions:
 
     async def _restore(self, did: str, deleted_rev: str) -> None:
         """Fetch the posts that the deletion erased, and send them with a rev that outranks it."""
-        rev = max(tid(time.time()), deleted_rev + "2")
+        rev = max(tid(time.time()), deleted_rev[:-1] + "z")  # The deletion may be ahead of our clock.
         await self.send([Account(did=did, rev=rev, active=True)])
         for case in await asyncio.to_thread(self._erased_cases, did, deleted_rev):
             if not (post := await self.client.record(case.uri)):

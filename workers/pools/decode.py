@@ -23,6 +23,7 @@ from models.media.words import distinct, read_subtitles, sentences
 from models.parallel import cores
 from streams.atproto.client import NetworkClient
 from streams.atproto.http import PermanentError, TryLater
+from streams.atproto.records import read_card_record
 from streams.atproto.syntax import sha256_of
 from streams.events import MAX_MEDIA, MAX_MEDIA_BYTES, Evidence, Frame, Media, Post
 from streams.ledger.retention import without_deleted
@@ -81,12 +82,27 @@ class DecodeStage(Stage[Post]):
 
     async def _route(self, post: Post) -> Routed:
         waits: list[float] = []
+        post = await self._read_card(post, waits)
         media = await _gather(self._prepare(post, index, waits) for index in range(len(post.media)))
         if waits and post.retries < MAX_RETRIES:
             wait_s = min(max(FIRST_WAIT_S * 2**post.retries, *waits), LONGEST_WAIT_S)
             return Routed(RETRY, replace(post, retries=post.retries + 1, retry_at=time.time() + wait_s))
         readable = any(each.frames or each.audio for each in media)
         return Routed(FRAMES if readable else POSTS, replace(post, media=tuple(media)))
+
+    async def _read_card(self, post: Post, waits: list[float]) -> Post:
+        """Add the records that its link card shows. One that cannot be fetched stays unread."""
+        for ref in post.card_records:
+            try:
+                record = await self._fetcher.pinned_record(ref.uri, ref.cid, self.timeout_s)
+                post = read_card_record(post, ref, record)
+            except (TryLater, PermanentError) as error:
+                failed = replace(ref, error=f"could not be fetched: {error}")
+                post = replace(post, card_records=tuple(failed if r == ref else r for r in post.card_records))
+                if isinstance(error, TryLater):
+                    waits.append(error.after_s)
+                    break  # The rest wait for the retry too, so that a post costs at most one timeout.
+        return post
 
     async def _prepare(self, post: Post, index: int, waits: list[float]) -> Media:
         """Decode one of the post's media, ignoring any earlier results. Temporary failures add to `waits`."""
@@ -106,7 +122,7 @@ class DecodeStage(Stage[Post]):
                 errors.append(f"{subject}{error}")
             return None
 
-        media = await attempt(self._media(post.did, given, index)) or Media(kind=given.kind)
+        media = await attempt(self._media(given.did or post.did, given, index)) or Media(kind=given.kind)
         if media.sha256:
             self._uses.add((derived_folder(media.sha256), post.uri))
         files = await _gather(
@@ -115,6 +131,7 @@ class DecodeStage(Stage[Post]):
         return replace(
             media,
             cid=given.cid,
+            did=given.did,
             stored=given.stored,
             alt=given.alt,
             subtitles=given.subtitles,

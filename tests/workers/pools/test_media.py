@@ -15,10 +15,10 @@ from models.media.decode.sandbox import Decoder
 from models.policy import LabelPolicy, Policy
 from streams.atproto.client import NetworkClient
 from streams.errors import Unavailable
-from streams.events import Evidence, Media
+from streams.events import CardRecord, Evidence, Media
 from streams.storage.blobs import derived_folder
 from tests.media import THREAT, card, encoded, pan, scenery, subtitled, video
-from tests.servers import AUTHOR, Pds, blob_ref
+from tests.servers import AUTHOR, Pds, blob_ref, record_cid
 from tests.support import make_post, make_resources
 from workers.pools import decode
 from workers.pools.caption import MAX_RETURNS, CaptionStage
@@ -253,3 +253,29 @@ def test_what_a_killed_process_left_is_removed(pools):
     os.utime(old, (0, 0))
     pools.by_topic["media"].maintain()
     assert new.exists() and not old.exists()
+
+
+def card_post(uri, document):
+    return make_post(did=AUTHOR, card_records=(CardRecord(uri=uri, cid=record_cid(document)),))
+
+
+def test_a_link_cards_record_and_cover_are_read_from_their_own_pds_once_it_is_back(pools):
+    uri = "at://did:plc:blogger/site.standard.document/1"
+    with Pds() as other:
+        other.records[uri] = {"title": THREAT, "coverImage": other.add_blob(PICTURE)}
+        pools.pds.homes["did:plc:blogger"], other.gone["did:plc:blogger"] = other.url, "InternalServerError"
+        [(topic, post)] = pools.step("media", card_post(uri, other.records[uri]))
+        assert topic == "retry"
+        other.gone.clear()
+        [(topic, post)] = pools.step("retry", replace(post, retry_at=0))
+    [(topic, post)] = pools.step(topic, post)
+    assert (topic, post.attached, post.errors()) == ("posts", (THREAT,), [])
+    assert [(media.did, media.caption) for media in post.media] == [("did:plc:blogger", "A picture.")]
+
+
+def test_a_link_card_whose_record_was_replaced_stays_unread(pools):
+    uri = f"at://{AUTHOR}/site.standard.document/1"
+    pools.pds.records[uri] = {"title": "Kind"}
+    [(topic, post)] = pools.step("media", card_post(uri, {"title": THREAT}))
+    assert (topic, post.attached) == ("posts", ())
+    assert "does not have that version" in post.errors()[0].text

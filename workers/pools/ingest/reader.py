@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import aclosing
 from functools import cached_property, partial
 from itertools import islice
 from typing import Protocol
@@ -15,8 +14,6 @@ from streams.errors import Misconfigured
 from streams.events import DeadLetter, Lifecycle, Post
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
-from streams.sources.scope import Scope
-from streams.storage.cursors import load_cursor, save_cursor
 from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
 from workers.pools.ingest.originals import hold_until_judged
 from workers.pools.ingest.pacing import FilePacer
@@ -30,7 +27,6 @@ from workers.runtime.stats import PoolStats
 log = structlog.get_logger()
 
 ROWS_AT_ONCE = 256
-SAVE_EVERY_S = 2
 WARN_EVERY_S = 30
 MAX_BACKLOG = 20_000  # Per pool, on one machine. A cluster's backlog is what it scales on.
 
@@ -66,7 +62,7 @@ class Ingest:
         return [*self._urls, *([UPLOAD_ORIGIN] if self._uploads else [])]
 
     async def run(self, bus: Bus, stop: Stop) -> None:
-        jobs = [stop.cancelling(self._follow(url, bus, stop)) for url in self._urls.values()]
+        jobs = [self._read_network(bus, stop)] if self._urls else []
         if self._uploads:
             jobs.append(self._uploads.serve(bus, stop))
         if self.origins:
@@ -98,33 +94,18 @@ class Ingest:
     def _pacer(self) -> FilePacer:
         return FilePacer(self._resources, live=bool(self.origins))
 
-    async def _follow(self, url: str, bus: Bus, stop: Stop) -> None:
-        # A run on files needs no network library.
-        from streams.sources.live import BATCH_EVENTS, EventBatch, follow
+    async def _read_network(self, bus: Bus, stop: Stop) -> None:
+        from workers.pools.ingest.network import NetworkReader  # A run on files needs no network library.
 
-        settings, name = self._resources.settings, cursor_key(url)
-        save_by = 0.0
-
-        async def saved_cursor() -> int | None:
-            load = partial(asyncio.to_thread, lambda: load_cursor(self._resources.database, name))
-            return await stop.persist(load, self.stats)
-
-        async def deliver(chunk: EventBatch) -> None:
-            nonlocal save_by
-            await self._send(bus, list(map(_from_network, chunk.events)))
-            # A full chunk means that we are catching up. Saves wait for the ledger, so they are then rarer.
-            skip_save = len(chunk.events) >= BATCH_EVENTS and time.monotonic() < save_by
-            if (cursor := chunk.cursor) is not None and not skip_save:
-                save_by = time.monotonic() + SAVE_EVERY_S
-                await asyncio.to_thread(lambda: save_cursor(self._resources.database, name, cursor))
+        async def send(events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
+            await self._send(bus, list(map(_from_network, events)))
             await self._wait_for_room(bus, stop)
 
-        scope = Scope(settings.langs, settings.sample, settings.members)
-        lost = partial(self.stats.lost, f"source {name}")
-        async with aclosing(follow(url, saved_cursor, scope, settings.silence_s, lost)) as chunks:
-            async for chunk in chunks:
-                self._newest[name] = chunk.sent_at
-                await stop.persist(partial(deliver, chunk), self.stats)
+        settings, resources = self._resources.settings, self._resources
+        if database := await stop.persist(partial(asyncio.to_thread, lambda: resources.database), self.stats):
+            await NetworkReader(settings, database, send, self.stats, stop).run(
+                self._urls.values(), self._newest
+            )
 
     async def _keep_alive(self, stop: Stop) -> None:
         """Keep the liveness probe green while a source is quiet, and report each source's delay."""
