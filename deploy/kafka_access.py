@@ -13,7 +13,7 @@ _OUTPUTS = {
     "risk": {"embeddings", "escalations", "media-escalations"},
     "actor": set(),
     "trend": {"sketches", "trends"},
-    "ledger": {"labels", "justifications"},
+    "ledger": {"labels", "justifications", "media"},
 }
 _WATCHED = {"decode": set(BacklogStage.watches)}
 _WAITED_ON = {topic.name for topics in READERS.values() for topic in topics}  # `status` dates the oldest.

@@ -87,6 +87,7 @@ class Media(Part, frozen=True, kw_only=True):
     error: str | None = None  # Why some or all of it could not be read.
 
     caption: str | None = None
+    caption_skipped: bool = False  # Nothing was suspected, and only flagged media is captioned.
     words: tuple[Evidence, ...] = ()  # Seen on screen, heard or subtitled.
     models: dict[str, str] = {}
 

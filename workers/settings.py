@@ -43,7 +43,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 # The settings that can change a verdict. When one of them changes, `run` judges a file's rows again.
-JUDGING = {"detail", "profile", "judge", "model", "caption_model", "endpoint", "audit"}
+JUDGING = {"detail", "profile", "judge", "model", "caption_model", "captions", "endpoint", "audit"}
 
 
 class Settings(BaseSettings):
@@ -133,6 +133,8 @@ class Settings(BaseSettings):
     the endpoint's only model."""
     caption_model: str | None = None
     """Captioner. By default SmolVLM2-256M on `cpu`, else the same as `model`."""
+    captions: Annotated[Literal["all", "flagged"], AnyCase] = "all"
+    """Which media gets a caption: `all`, or `flagged` for only what is suspected, reviewed or labelled."""
     endpoint: str | None = None
     """Base URL of an OpenAI-compatible server, such as `http://localhost:8000/v1`."""
     endpoint_key: SecretStr | None = None

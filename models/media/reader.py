@@ -127,6 +127,7 @@ class MediaReader:
                 if at in described.picked or frame.resembles or (on_screen[at] and frame.at_s in new_text_at)
             ),
             caption=described.caption,
+            caption_skipped=bool(media.frames) and not described.wants_caption,
             words=distinct([*written, *spoken]),
             models={job: name for job, name in self._names.items() if ran.get(job, media.frames)},
             error=NO_CAPTION if refused else TOO_MUCH_TEXT if None in on_screen else None,

@@ -71,7 +71,8 @@ def merge(drafts: list[Decision]) -> Decision:
         ),
     )
     models = {role: name for draft in reversed(agreeing) for role, name in draft.models.items()}
-    return replace(agreeing[0], labels=tuple(labels.values()), justification=why, models=models)
+    media = drafts[0].media  # A trend's claim may be older than the captions.
+    return replace(agreeing[0], labels=tuple(labels.values()), justification=why, media=media, models=models)
 
 
 def merge_versions(drafts: list[Decision]) -> Decision:

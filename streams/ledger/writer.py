@@ -14,13 +14,14 @@ from streams.events import Account, Claim, Decision, Delete, Edit, Label, Lifecy
 from streams.ledger import blob_uses, retention, review_queue
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
+from streams.ledger.captions import posts_to_caption
 from streams.ledger.case import MACHINES, Case, apply_event, reconcile
 from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
 from streams.storage.database import Database, delete_among, select_among, upsert
 from streams.storage.schema import cases, outbox, reports
 from streams.times import DAY_S
-from streams.topics import JUSTIFICATIONS, LABELS, Message
+from streams.topics import JUSTIFICATIONS, LABELS, MEDIA, Message
 
 log = structlog.get_logger()
 
@@ -70,6 +71,7 @@ class LedgerWriter:
 
             claims = [event for event in events if isinstance(event, Claim)]
             store_posts(connection, claims, before, after)
+            published += [(post.did, MEDIA.message(post)) for post in posts_to_caption(claims, before, after)]
             blob_uses.keep(connection, self._media_uses(claims, after, now))
             taken_down = {did for did, account in accounts.items() if account.taken_down}
             blob_uses.release(connection, [uri for uri, case in after.items() if case.did in taken_down])

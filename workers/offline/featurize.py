@@ -35,9 +35,13 @@ def read_rows(resources: Resources, rows: Sequence[Row], *, whole: bool = True) 
         for number, row in enumerate(rows)
     ]
     with Runner(partial(build_stage, resources), resources.snapshot()) as runner:
-        outputs = runner.run((Routed(first_topic(p), p) for p in posts), ("decode", "caption", "risk"))
+        # A later attempt always gets captions, which examples need whatever the setting `captions` says.
+        inputs = (Routed(first_topic(post), replace(post, attempt=1)) for post in posts)
+        outputs = runner.run(inputs, ("decode", "caption", "risk"))
     embedded: dict[str, Post] = {post.uri: post for topic, post in outputs if topic is EMBEDDINGS}
-    read = [replace(embedded[post.uri], uri=row.uri) for row, post in zip(rows, posts, strict=True)]
+    read = [
+        replace(embedded[post.uri], uri=row.uri, attempt=0) for row, post in zip(rows, posts, strict=True)
+    ]
     for row, post in zip(rows, read, strict=True):
         if whole and (errors := post.errors()):
             raise Misconfigured(f"{row.place}: {errors[0].text}")

@@ -27,9 +27,14 @@ class CaptionStage(Stage[Post]):
     wait_s = 0.2
 
     def __init__(
-        self, reader: "Callable[[Snapshot], MediaReader]", blobs: BlobStore, batch_size: int
+        self,
+        reader: "Callable[[Snapshot], MediaReader]",
+        blobs: BlobStore,
+        batch_size: int,
+        caption_all: bool = True,
     ) -> None:
-        self._reader, self._blobs, self.batch_size = reader, blobs, batch_size
+        self._reader, self._blobs = reader, blobs
+        self.batch_size, self._caption_all = batch_size, caption_all
 
     def load(self, now: Snapshot) -> "MediaReader":
         return self._reader(now)
@@ -41,22 +46,35 @@ class CaptionStage(Stage[Post]):
             return reading_key(media, (reader.setup, now.policy.version))
 
         wanted = {key_of(media): media for post in posts for media in post.media if _is_unread(media)}
-        readings = {key: reading for key in wanted if (reading := get_cached(self._blobs, key))}
-        readings |= self._read(reader, {key: media for key, media in wanted.items() if key not in readings})
+        # A post that is judged again has been flagged or reported, and one with an error will be reviewed.
+        flagged = [post for post in posts if self._caption_all or post.attempt or post.errors()]
+        must_caption = {key_of(media) for post in flagged for media in post.media}
+        readings = {
+            key: reading
+            for key in wanted
+            if (reading := get_cached(self._blobs, key))
+            if not (reading.caption_skipped and key in must_caption)
+        }
+        unread = {key: media for key, media in wanted.items() if key not in readings}
+        readings |= self._read(reader, unread, must_caption)
         return [_route(post, lambda media: readings.get(key_of(media))) for post in posts]
 
-    def _read(self, reader: "MediaReader", unread: dict[str, Media]) -> dict[str, Media]:
+    def _read(
+        self, reader: "MediaReader", unread: dict[str, Media], must_caption: set[str]
+    ) -> dict[str, Media]:
         """Media whose frames or sound have expired or are damaged is left out, and will be decoded again."""
+        if_suspected = {index for index, key in enumerate(unread) if key not in must_caption}
         try:
-            readings = dict(zip(unread, reader.read(list(unread.values()), self._blobs.get), strict=True))
+            readings = reader.read(list(unread.values()), self._blobs.get, if_suspected)
         except MissingBlob as missing:
             sha256 = next(str(media.sha256) for media in unread.values() if str(media.sha256) in missing.key)
             self._blobs.put(decoded_key(sha256), b"")
-            return self._read(reader, {key: media for key, media in unread.items() if media.sha256 != sha256})
-        for key, reading in readings.items():
-            if reading.caption:  # A model that refused may answer the next time.
+            others = {key: media for key, media in unread.items() if media.sha256 != sha256}
+            return self._read(reader, others, must_caption)
+        for key, reading in zip(unread, readings, strict=True):
+            if reading.caption or reading.caption_skipped:  # A model that refused may answer the next time.
                 put_cached(self._blobs, key, reading)
-        return readings
+        return dict(zip(unread, readings, strict=True))
 
 
 def _route(post: Post, reading_of: Callable[[Media], Media | None]) -> Routed:
@@ -70,6 +88,7 @@ def _route(post: Post, reading_of: Callable[[Media], Media | None]) -> Routed:
                     media,
                     frames=reading.frames,
                     caption=reading.caption,
+                    caption_skipped=reading.caption_skipped,
                     words=(*reading.words, *media.words),
                     models=reading.models,
                     error=media.error or reading.error,
@@ -89,4 +108,5 @@ def _is_unread(media: Media) -> bool:
 def build(resources: Resources) -> CaptionStage:
     # On a CPU a large batch gains little, and a stop would wait minutes for it. A GPU needs many rows.
     batch_size = {"cpu": max(4, cores()), "endpoint": 16, "gpu": 128}[resources.models.profile]
-    return CaptionStage(resources.models.media_reader, resources.blobs, batch_size)
+    caption_all = resources.settings.captions == "all"
+    return CaptionStage(resources.models.media_reader, resources.blobs, batch_size, caption_all)

@@ -312,7 +312,7 @@ spec:
     - resource: {type: topic, name: lifecycle}
       operations: [Describe, Read]
     - resource: {type: topic, name: media}
-      operations: [Describe]
+      operations: [Describe, Write]
     - resource: {type: topic, name: media-escalations}
       operations: [Describe]
     - resource: {type: topic, name: posts}

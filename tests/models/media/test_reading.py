@@ -84,9 +84,13 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
         Image.open(shared / "media" / next(r["file"] for r in rows if r.get("group") == g)) for g in groups
     ]
     plain = read(photos[:2], if_suspected={0})
-    assert plain.frames and (plain.caption, plain.error) == (None, None) and "captioner" not in plain.models
+    assert (
+        plain.caption_skipped
+        and (plain.caption, plain.error) == (None, None)
+        and "captioner" not in plain.models
+    )
     done = read(photos, if_suspected={0})
-    assert done.caption and "captioner" in done.models
+    assert done.caption and not done.caption_skipped and "captioner" in done.models
     assert [(frame.at_s, *frame.resembles) for frame in done.frames if frame.resembles] == [(2, "snake")]
     shown = vlm.batches[-1][0].parts[:-1]
     assert len(shown) == 3 and any(

@@ -33,14 +33,17 @@ class Reader:
         self.batches, self.caption = [], "A picture."
         self.setup = "first"
 
-    def read(self, batch, load):
+    def read(self, batch, load, if_suspected):
         for key in (frame.key for media in batch for frame in media.frames):
             if load(key) is None:
                 raise MissingBlob(key)
         self.batches += [batch] if batch else []
         read = {"caption": self.caption, "error": None if self.caption else "refused", "models": {"ocr": "x"}}
         words = (Evidence(kind="ocr", text="seen"),)
-        return [Media(kind=media.kind, frames=media.frames[:1], words=words, **read) for media in batch]
+        done = [Media(kind=media.kind, frames=media.frames[:1], words=words, **read) for media in batch]
+        for index in if_suspected:
+            done[index] = replace(done[index], caption=None, caption_skipped=True)
+        return done
 
 
 class Pools:
@@ -217,6 +220,19 @@ def test_a_blob_that_never_comes_is_given_up_and_not_remembered(pools):
     assert route == ["retry"] * decode.MAX_RETRIES + ["posts"] and "does not have it" in media.error
     pools.served(PICTURE)
     assert pools.finish(post)[1][0].error is None
+
+
+def test_with_flagged_captions_only_a_later_attempt_or_a_broken_post_is_captioned(pools):
+    pools.by_topic["frames"] = CaptionStage(lambda _: pools.reader, pools.resources.blobs, 4, False)
+    post = post_of(image(pools.served(PICTURE)))
+    for _ in range(2):
+        _, [plain] = pools.finish(post)
+        assert plain.caption_skipped and not plain.caption and plain.words and len(pools.reader.batches) == 1
+    _, [again] = pools.finish(replace(post, media=(plain,), attempt=1))
+    assert again.caption and not again.caption_skipped and pools.fetches() == 1
+    assert pools.finish(replace(post_of(image(pools.served(encoded(scenery(1))))), error="broken"))[1][
+        0
+    ].caption
 
 
 def test_a_refused_caption_is_not_remembered(pools):
