@@ -1,6 +1,6 @@
 """Reference counting for the blob store: a folder is deleted when the last post that uses it expires."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
@@ -13,9 +13,11 @@ SWEEP_AT_ONCE = 1000
 DELETES_AT_ONCE = 16
 
 
-def keep(connection: sa.Connection, uses: Mapping[tuple[str, str], float]) -> None:
+def keep(connection: sa.Connection, uses: Mapping[tuple[str, str], float], did: str | None = None) -> None:
     """Set when each (folder, uri) expires."""
-    rows = [{"folder": folder, "uri": uri, "expires_at": at} for (folder, uri), at in uses.items()]
+    rows = [
+        {"folder": folder, "uri": uri, "expires_at": at, "did": did} for (folder, uri), at in uses.items()
+    ]
     upsert(connection, blob_uses, rows)
 
 
@@ -28,6 +30,12 @@ def postpone(connection: sa.Connection, folder: str, expected: float, expires_at
 def release(connection: sa.Connection, uris: Iterable[str]) -> None:
     for these in among(blob_uses.c.uri, uris):
         connection.execute(blob_uses.update().where(these).values(expires_at=0))
+
+
+def authors(database: Database, names: Sequence[str]) -> dict[str, str | None]:
+    """For the posts with stored media whose URI or author is one of the names, the author if it is known."""
+    named = blob_uses.c.uri.in_(names) | blob_uses.c.did.in_(names)
+    return {row.uri: row.did for row in database.rows(blob_uses.select().where(named))}
 
 
 def has_any(database: Database, uri: str) -> bool:

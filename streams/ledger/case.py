@@ -67,6 +67,10 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
         return bool(self.deleted_rev) and self.deleted_rev >= self.rev
 
     @property
+    def latest_rev(self) -> str:
+        return max(self.rev, self.deleted_rev)
+
+    @property
     def stands(self) -> bool:
         """Whether it has a label or a person's ruling, which are kept after the archive expires."""
         ruled = not self.deleted and any(claim.source == "human" for claim in self.claims)

@@ -45,6 +45,7 @@ class Row:
     labels: tuple[str, ...] = ()
     known: tuple[str, ...] | None = None
     error: str | None = None
+    table: str = ""  # The real path of its file, if it has an `id` but no `cid` to mark it as an edit.
     fields: Mapping[str, object] = field(default_factory=dict, compare=False)  # All of its columns.
 
 
@@ -151,9 +152,12 @@ def _table_rows(path: Path, ids: dict[str, tuple[str, str]]) -> Iterator[Row]:
         row = _read_row(record, f"{shown}:{record.line}", position, folder)
         # Only a row that states its `cid` is a new version. Any other would silently replace the first.
         if row.uri != position:
+            row = row if record.fields.get("cid") else replace(row, table=real)
             cid, place = ids.setdefault(row.uri, (row.cid, row.place))
-            if cid != row.cid and not record.fields.get("cid"):
-                row = replace(row, uri=position, error=f"the id {row.uri} is already that of {place}")
+            if cid != row.cid and row.table:
+                row = replace(
+                    row, uri=position, table="", error=f"the id {row.uri} is already that of {place}"
+                )
         yield row
 
 

@@ -64,6 +64,7 @@ blob_uses = Table(
     Column("folder", Text, primary_key=True),
     Column("uri", Text, primary_key=True, index=True),
     Column("expires_at", Double, nullable=False, index=True),
+    Column("did", Text),  # The author of a file or upload, until the ledger has judged it.
 )
 
 cursors = Table(

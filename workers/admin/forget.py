@@ -7,7 +7,9 @@ import msgspec
 from streams.atproto.syntax import did_of
 from streams.errors import Misconfigured
 from streams.events import Account, Delete, Lifecycle
+from streams.ledger import blob_uses
 from streams.ledger.archive import load_cases
+from streams.ledger.case import Case
 from streams.revs import local_rev
 from streams.storage.schema import cases
 from streams.storage.sqlite import compact
@@ -28,6 +30,9 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
         found = load_cases(connection, cases.c.uri, spellings(subject))
         found = found or load_cases(connection, cases.c.did, [subject])
     rev = local_rev()
+    # An upload or a file that still waits to be judged has no case, only its stored media.
+    waiting = blob_uses.authors(resources.database, spellings(subject))
+    found = {uri: Case(uri, did or uri, rev) for uri, did in waiting.items()} | found
     events: list[Lifecycle] = [
         Delete(uri=uri, did=case.did, rev=max(rev, case.rev)) for uri, case in found.items()
     ]

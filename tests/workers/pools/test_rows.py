@@ -1,9 +1,11 @@
 import time
 
+from streams.events import Upload
 from streams.sources.files import read_files
 from tests.processes import write_lines
 from tests.support import make_claim, make_resources
 from workers.pools import ledger as ledger_pool
+from workers.pools import uploads
 from workers.pools.ingest.rows import RowAdmitter
 from workers.registry.shedding import set_shed
 
@@ -32,3 +34,33 @@ def test_only_what_can_change_a_verdict_has_a_row_judged_again(tmp_path):
     set_shed(resources.kv, ["audits"], shed=True)
     assert RowAdmitter(make_resources(state=tmp_path, monitor="9100", labels_per_hour=5)).admit(rows) == []
     assert len(RowAdmitter(make_resources(state=tmp_path, judge="lite")).admit(rows)) == 1
+
+
+def run(resources, path, rows):
+    """Judge a file, labelling each row that says "abuse". Return its rows' URIs and all standing labels."""
+    admitter = RowAdmitter(resources)
+    posts = admitter.admit(list(read_files(write_lines(path.with_suffix(".jsonl"), rows))))
+    resources.ledger.apply([make_claim(post, *["rude"] * ("abuse" in post.text)) for post in posts])
+    return list(admitter.revs), {case.uri for case in resources.archive.standing()}
+
+
+def test_an_edit_counts_though_the_clock_was_set_back(tmp_path, monkeypatch):
+    resources, now = make_resources(state=tmp_path), time.time()
+    run(resources, tmp_path / "a", [{"id": "1", "text": "hello"}])
+    monkeypatch.setattr(time, "time", lambda: now - 3600)
+    assert run(resources, tmp_path / "a", [{"id": "1", "text": "abuse"}]) == (["1"], {"1"})
+    assert run(resources, tmp_path / "a", [{"id": "1", "text": "hello"}]) == (["1"], set())
+
+    [(_, post)] = uploads.build(resources)([Upload(id="1", key="file")], resources.snapshot())
+    assert post.rev > resources.archive.case("1").rev
+
+
+def test_another_file_with_the_same_ids_is_judged_and_withdraws_no_label(tmp_path):
+    resources, jan, feb = make_resources(state=tmp_path), tmp_path / "jan", tmp_path / "feb"
+    run(resources, jan, [{"id": "1", "text": "abuse"}, {"id": "2", "text": "hello"}])
+    for _ in range(2):
+        uris, labelled = run(resources, feb, [{"id": "1", "text": "hi"}, {"id": "2", "text": "more abuse"}])
+        assert (uris, labelled) == ([f"{feb}.jsonl#1", "2"], {"1", "2"})
+    assert resources.archive.case(uris[0]).decision.verdict == "approve"
+    assert run(resources, tmp_path / "copy", [{"id": "1", "text": "abuse"}]) == (["1"], {"1", "2"})
+    assert run(resources, tmp_path / "edits", [{"id": "1", "cid": "v2", "text": "sorry"}]) == (["1"], {"2"})

@@ -15,6 +15,7 @@ from streams.times import DAY_S
 from streams.topics import MEDIA, UPLOADS
 from tests.services import free_port
 from tests.support import make_claim, make_resources, read_events
+from workers.admin.forget import forget_subject
 from workers.pools import ledger as ledger_pool
 from workers.pools.uploads import UploadStage
 from workers.runtime.shutdown import Stop
@@ -54,6 +55,17 @@ async def test_an_accepted_upload_is_kept_until_it_is_judged_and_no_longer(servi
         resources.ledger.apply([make_claim(posts[0])])
     sweep(resources.database, resources.blobs, later)
     assert resources.blobs.get(posts[0].media[0].stored) is None
+
+
+@pytest.mark.parametrize("by", ["id", "author"])
+async def test_forget_erases_an_upload_that_is_still_pending(service, by):
+    resources, bus, client, _ = service
+    reply = await client.post("/uploads", data=b"file", params={"author": "user-7"}, headers=BEARER)
+    id = (await reply.json())["id"]
+    assert (await forget_subject(resources, id if by == "id" else "user-7")).posts == 1
+    assert resources.blobs.store.list().collect() == []
+    assert (await client.get(f"/uploads/{id}", headers=BEARER)).status == 404
+    assert resources.ledger.apply([make_claim(*await read_events(bus, MEDIA, 1), "threat")]) == {}
 
 
 async def test_an_upload_is_stored_and_on_the_bus_when_acknowledged_and_can_be_polled(service):
@@ -124,7 +136,8 @@ def test_there_is_no_service_without_a_token(tmp_path):
 
 def test_an_operators_own_file_is_judged_but_never_deleted(tmp_path):
     upload = UPLOADS.decode(b'{"id": "job-1", "key": "videos/a.mp4"}')
-    [(topic, post)] = UploadStage()([upload], make_resources(state=tmp_path).snapshot())
+    resources = make_resources(state=tmp_path)
+    [(topic, post)] = UploadStage(resources.archive)([upload], resources.snapshot())
     assert topic is MEDIA
     assert (post.uri, post.media) == ("job-1", (Media(kind="video", stored="videos/a.mp4"),))
     assert folders_of(post.media[0]) == set()

@@ -1,11 +1,8 @@
-"""Files and uploads have no repository, so ingest gives them a rev and stores a copy of their media."""
+"""Files and uploads have no repository, so ingest stores a copy of their media."""
 
-import itertools
-import time
 from collections.abc import Iterable
 from typing import IO
 
-from streams.atproto.syntax import tid
 from streams.events import Post, digest
 from streams.ledger import blob_uses
 from streams.storage.blobs import ORIGINALS, BlobStore, folders_of
@@ -17,13 +14,6 @@ HOLD_S = MEDIA.retention_days * DAY_S
 KAFKA_WAIT_S = 30 * DAY_S  # More than the retention of all the topics that a post passes through.
 EMBEDDED_WAIT_S = 100 * 365 * DAY_S  # Work on the embedded bus never expires.
 
-_count = itertools.count()  # Keeps revs in order when several rows arrive within one clock tick.
-
-
-def local_rev() -> str:
-    """Return a rev that increases with time, and sorts correctly among the network's revs."""
-    return f"{tid(time.time())}{next(_count):012}"
-
 
 def hold_in_flight(database: Database, uses: Iterable[tuple[str, str]], since: float) -> None:
     """Keep each (folder, uri) until the ledger records the post, or for three days if it never does."""
@@ -34,7 +24,8 @@ def hold_in_flight(database: Database, uses: Iterable[tuple[str, str]], since: f
 def store_original(database: Database, blobs: BlobStore, post: Post, index: int, file: IO[bytes]) -> str:
     """Copy a file to the blob store, where it expires with its post, and return its key."""
     folder = ORIGINALS + digest(post.uri, post.rev, index)
-    hold_in_flight(database, [(folder, post.uri)], post.seen_at)
+    with database.write() as connection:
+        blob_uses.keep(connection, {(folder, post.uri): post.seen_at + HOLD_S}, post.did)
     blobs.put(f"{folder}/file", file)
     return f"{folder}/file"
 

@@ -1,7 +1,8 @@
 """Rows of files become posts. A row that is already decided, under the same set-up, is skipped."""
 
+import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from itertools import groupby, starmap
@@ -12,10 +13,12 @@ from msgspec.structs import replace
 
 from streams.events import MAX_MEDIA_BYTES, Media, Post, digest
 from streams.ledger.case import Case
+from streams.ledger.review_queue import awaiting
+from streams.revs import local_rev
 from streams.sources.files import Row, media_kind
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
-from workers.pools.ingest.originals import local_rev, store_original
+from workers.pools.ingest.originals import store_original
 from workers.registry.precedents import PRECEDENTS
 from workers.resources import Resources
 from workers.settings import JUDGING
@@ -40,9 +43,10 @@ class RowAdmitter:
 
     def admit(self, rows: Sequence[Row]) -> list[Post]:
         """Return the posts that need judging, with their media in the blob store."""
-        cases = self._resources.archive.cases(row.uri for row in rows)
-        posts, revs = [], {}
-        for row in rows:
+        uris = [row.uri for row in rows] + [_qualified_id(row) for row in rows if row.table]
+        cases, posts = self._resources.archive.cases(uris), []
+        revs: dict[str, str] = {}
+        for row in (_keeping_ids_apart(row, cases) for row in rows):
             if row.error:
                 log.warning("bad row", place=row.place, cause=row.error)
             files = [
@@ -55,7 +59,9 @@ class RowAdmitter:
             if case and self._is_done(case, fingerprint) and row.uri not in self.revs and row.uri not in revs:
                 revs[row.uri] = case.rev
             else:
-                posts.append(post_of(row, self._resources.database, self._resources.blobs, fingerprint))
+                latest = max(case.latest_rev if case else "", revs.get(row.uri) or self.revs.get(row.uri, ""))
+                stores = self._resources.database, self._resources.blobs
+                posts.append(post_of(row, *stores, _table_prefix(row) + fingerprint, latest))
                 revs[row.uri] = posts[-1].rev
         self.revs |= revs
         self.sent_media |= any(post.media for post in posts)
@@ -76,18 +82,45 @@ class RowAdmitter:
 
     def _is_done(self, case: Case, fingerprint: str) -> bool:
         """A row is not done if it could not be read or judged, or if its decision may expire in this run."""
-        if case.fingerprint != fingerprint or not (case.decision and case.decision.judged):
+        if not case.fingerprint.endswith(fingerprint) or not (case.decision and case.decision.judged):
             return False
         return case.stands or time.time() - case.history[-1].at < self._resources.settings.archive_s / 2
 
 
-def post_of(row: Row, database: Database, blobs: BlobStore, fingerprint: str = "") -> Post:
+def _keeping_ids_apart(row: Row, cases: Mapping[str, Case]) -> Row:
+    """A row must not replace another file's row of the same id if that has a label, a ruling or a review."""
+    case = cases.get(row.uri)
+    from_another_file = (
+        case and ":" in case.fingerprint and not case.fingerprint.startswith(_table_prefix(row))
+    )
+    clashes = case and from_another_file and case.cid != row.cid and (case.stands or awaiting(case))
+    if not (row.table and (clashes or _qualified_id(row) in cases)):
+        return row
+    remedy = "give the row a `cid` if it is an edit, or use another --state"
+    log.warning(
+        "the id belongs to another file's row", place=row.place, uri=_qualified_id(row), remedy=remedy
+    )
+    return dataclasses.replace(row, uri=_qualified_id(row))
+
+
+def _qualified_id(row: Row) -> str:
+    return f"{row.table}#{row.uri}"
+
+
+def _table_prefix(row: Row) -> str:
+    """The start of a fingerprint, which records the file that the id came from."""
+    return f"{digest(row.table)[:8]}:"
+
+
+def post_of(
+    row: Row, database: Database, blobs: BlobStore, fingerprint: str = "", after_rev: str = ""
+) -> Post:
     """Make a post of a row, and copy its media to the blob store."""
     post = Post(
         uri=row.uri,
         cid=row.cid,
         did=row.author or row.uri,
-        rev=local_rev(),
+        rev=local_rev(after_rev),
         seen_at=time.time(),
         origin=ORIGIN,
         fingerprint=fingerprint,
