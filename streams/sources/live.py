@@ -158,7 +158,7 @@ class _Source:
     def _annotate(self, event: SourceEvent) -> SourceEvent:
         """Mark the changes to posts outside the sample, and the posts of a resync."""
         if isinstance(event, Edit | Delete):
-            return replace(event, sampled=self.scope.samples(event.uri))
+            return replace(event, sampled=self.scope.may_have_sampled(event.uri, time.time()))
         if not (isinstance(event, Post) and self._dialect is JETSTREAM_V2):
             return event
         # After a `#sync`, Jetstream v2 sends all of the account's posts again, as creates with its rev.

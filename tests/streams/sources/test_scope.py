@@ -1,6 +1,6 @@
 import pytest
 
-from streams.sources.scope import Scope, sampled
+from streams.sources.scope import IN_FLIGHT_S, Scope, sampled
 from tests.support import make_post
 
 MEMBER = "did:plc:member"
@@ -37,3 +37,14 @@ def test_the_audit_sample_is_independent_of_the_scopes():
     assert len(kept) == pytest.approx(2000, rel=0.1)
     assert sum(sampled(post.uri, 0.2, "audit") for post in kept) == pytest.approx(400, rel=0.2)
     assert all(sampled(post.uri, 1, "audit") and not sampled(post.uri, 0, "audit") for post in posts)
+
+
+def test_deletes_get_tombstones_under_a_wider_sample_while_its_posts_may_be_in_the_pipeline(database):
+    def share(scope, now):
+        return sum(scope.may_have_sampled(f"{THEIRS}{number}", now) for number in range(2000)) / 2000
+
+    Scope(sample=1).record_sample(database, 0)
+    for restart in (100, 200):
+        (scope := Scope(sample=0.01)).record_sample(database, restart)
+        assert share(scope, restart) == 1
+    assert 0 < share(scope, 100 + IN_FLIGHT_S) < 0.02

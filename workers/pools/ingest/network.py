@@ -41,6 +41,8 @@ class NetworkReader:
 
     async def run(self, urls: Iterable[str], newest: dict[str, float]) -> None:
         """Until a stop. It keeps in `newest`, by source, the time of the last event read."""
+        record = partial(asyncio.to_thread, self._scope.record_sample, self._database, time.time())
+        await self._stop.persist(record, self._stats)
         async with self._client:
             jobs = self._check_deletions(), *(self._follow(url, newest) for url in urls)
             await self._stop.together(*map(self._stop.cancelling, jobs))
