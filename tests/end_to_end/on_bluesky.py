@@ -50,9 +50,12 @@ class User:
     def ask(self, method, labeler=None, **params):
         return self.request("GET", method, labeler, params=params).raise_for_status().json()
 
-    def post(self, text):
+    def post(self, text, **fields):
         made = self.call(
-            "com.atproto.repo.createRecord", repo=self.did, collection=POSTS, record=post_record(text)
+            "com.atproto.repo.createRecord",
+            repo=self.did,
+            collection=POSTS,
+            record=post_record(text, **fields),
         )
         return {"$type": "com.atproto.repo.strongRef", "uri": made["uri"], "cid": made["cid"]}
 
@@ -150,6 +153,7 @@ def test_on_its_own(bluesky, tmp_path):
     labeler("declare")
     declared = owner.ask("com.atproto.repo.getRecord", **record)["value"]
     assert declared["kept"] == 1
+    assert "sexual-text" in declared["policies"]["labelValues"]
     assert declared["policies"]["labelValues"][:2] == ["!warn", "porn"]
 
     serve = ("labeler", "serve", "--publish", "--port", port)
@@ -180,6 +184,37 @@ def test_on_its_own(bluesky, tmp_path):
             server.until(lambda: len(again(insult)) == 2)
             assert again(insult)[0] == label | {"key": second_key}
         server.interrupt()
+
+
+def test_a_link_card_an_edit_and_an_accounts_deletion(bluesky, tmp_path):
+    author, blogger = User("leaver"), User("blogger")
+    with pipeline({"plc_url": PLC, "allow_loopback": True, "state": tmp_path / "state"}) as resources:
+
+        def case(subject):
+            return resources.archive.case(subject["uri"])
+
+        document = {"site": "https://blog.test", "title": INSULT, "publishedAt": "2026-01-01T00:00:00Z"}
+        made = blogger.call(
+            "com.atproto.repo.createRecord",
+            repo=blogger.did,
+            collection="site.standard.document",
+            record=document,
+        )
+        refs = [{"uri": made["uri"], "cid": made["cid"]}]
+        card = {"uri": "https://blog.test", "title": "", "description": "", "associatedRefs": refs}
+        shared = author.post("", embed={"$type": "app.bsky.embed.external", "external": card})
+        assert wait_until(lambda: decision(resources, shared)).verdict == "violation"
+
+        insult = author.post(INSULT)
+        name = {"repo": author.did, "collection": POSTS, "rkey": insult["uri"][-13:]}
+        edit = author.call("com.atproto.repo.putRecord", **name, record=post_record(CALM))
+        wait_until(lambda: case(insult) and len({claim.draft.cid for claim in case(insult).claims}) == 2)
+        assert (case(insult).cid, case(insult).label_cids["rude"]) == (edit["cid"], insult["cid"])
+
+        author.request("POST", "com.atproto.server.requestAccountDelete", None).raise_for_status()
+        proof = {"did": author.did, "password": PASSWORD, "token": emailed_code(bluesky, author)}
+        author.request("POST", "com.atproto.server.deleteAccount", None, json=proof).raise_for_status()
+        wait_until(lambda: case(insult).deleted and case(shared).deleted)
 
 
 def test_through_ozone(bluesky, tmp_path):
