@@ -66,11 +66,12 @@ async def gather_status(database: Database, settings: Settings, bus: Bus) -> Sta
 
 
 def bottleneck(ages: Mapping[str, float], shed: Sequence[str]) -> str | None:
-    """Deferred media waits on purpose, and must not hide the pool that is too slow."""
+    """The backlog and deferred media wait on purpose, and must not hide the pool that is too slow."""
+    waiting = {"backlog", *(MEDIA_POOLS if "media" in shed else ())}
     behind = [
         name
         for name, age_s in ages.items()
-        if age_s - READERS[name][0].delay_s > BEHIND_S and not (name in MEDIA_POOLS and "media" in shed)
+        if age_s - READERS[name][0].delay_s > BEHIND_S and name not in waiting
     ]
     return max(behind, key=ages.__getitem__, default=None)
 
@@ -82,7 +83,8 @@ def pool_status(name: str, lag: int, oldest_s: float | None, beats: Sequence[Rep
     needed = None
     if topics := READERS.get(name):
         arriving = sum(beat.sent_per_s.get(topic.name, 0) for beat in beats for topic in topics)
-        if capacities := [beat.capacity_per_s for beat in own if beat.capacity_per_s]:
+        capacities = [beat.capacity_per_s for beat in own if beat.capacity_per_s]
+        if capacities and name != "backlog":  # It waits for other pools, so more replicas would not help.
             each = BUSY_AT_MOST * sum(capacities) / len(capacities)
             needed = max(1, math.ceil((arriving + lag / CATCH_UP_S) / each))
     return PoolStatus(

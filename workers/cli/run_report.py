@@ -64,7 +64,7 @@ class RunReport:
         self._errors = Console(stderr=True)
         piped = self._output is not None and self._output.is_stream  # Then standard output may be taken.
         self._console = Console(stderr=piped, highlight=False, soft_wrap=True)
-        if self._pipeline.ingest.follows_network:
+        if self._pipeline.ingest.follows_network and not as_json:
             self._errors.print(describe_capacity(resources.models.profile), highlight=False, soft_wrap=True)
 
     def run(self) -> None:

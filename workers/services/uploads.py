@@ -39,8 +39,9 @@ class UploadService:
         settings = resources.settings
         if not settings.upload_token:
             raise Misconfigured("uploads need a token: set SKYSIEVE_UPLOAD_TOKEN to a long random string")
-        self._database, self._blobs, self._scratch = resources.database, resources.blobs, settings.state
-        self._on_kafka = bool(settings.kafka)
+        # The database is opened by the first request, so that an outage at the start gives 503 too.
+        self._database, self._blobs = lambda: resources.database, resources.blobs
+        self._scratch, self._on_kafka = settings.state, bool(settings.kafka)
         self._host, self._port = address("uploads", str(settings.uploads))
         self._token = settings.upload_token.get_secret_value().encode()
 
@@ -64,11 +65,11 @@ class UploadService:
         with _outage_as_503(), tempfile.TemporaryFile(dir=self._scratch) as file:
             sha256 = await _receive(request, file)
             file.seek(0)
-            post = as_post(replace(upload, cid=sha256))
-            key = await asyncio.to_thread(store_original, self._database, self._blobs, post, 0, file)
+            post, database = as_post(replace(upload, cid=sha256)), await asyncio.to_thread(self._database)
+            key = await asyncio.to_thread(store_original, database, self._blobs, post, 0, file)
             post = replace(post, media=(replace(post.media[0], stored=key),))
             await self._bus.send([MEDIA.message(post)])
-            await asyncio.to_thread(hold_until_judged, self._database, post, on_kafka=self._on_kafka)
+            await asyncio.to_thread(hold_until_judged, database, post, on_kafka=self._on_kafka)
         pending = {"id": upload.id, "state": "pending"}
         return web.json_response(pending, status=202, headers={"Location": f"/uploads/{upload.id}"})
 
@@ -82,8 +83,8 @@ class UploadService:
         return web.json_response({"id": id, **status}, dumps=_json)
 
     def _status(self, id: str) -> dict[str, object] | None:
-        pending = id.startswith(PREFIX) and blob_uses.has_any(self._database, id)
-        case = Archive(self._database).case(id)
+        pending = id.startswith(PREFIX) and blob_uses.has_any(self._database(), id)
+        case = Archive(self._database()).case(id)
         if case and case.decision and case.origin == UPLOAD_ORIGIN:
             return {"state": "decided", "decision": case.decision}
         return {"state": "pending"} if pending else None

@@ -93,5 +93,6 @@ async def test_an_idle_pool_is_not_ready_while_its_bus_is_away_and_gauges_fall_b
 
 def test_deferred_media_does_not_hide_the_bottleneck():
     ages = {"decode": 900, "actor": 60, "risk": 1}
+    ages["backlog"] = 10**6
     assert (bottleneck(ages, []), bottleneck(ages, ["media"])) == ("decode", "actor")
     assert bottleneck({"risk": 1, "retry": 8}, []) is None

@@ -11,10 +11,13 @@ import structlog
 
 from streams.ledger import blob_uses
 from streams.sources.files import Row
+from streams.storage.blobs import BlobStore
+from streams.storage.database import Database
+from streams.storage.kv import VersionedKV
 from streams.topics import NETWORK_LANES
-from workers.pools.backlog import READING, media_window
+from workers.pools.backlog import READING
 from workers.registry.shedding import shed_loads
-from workers.resources import Resources
+from workers.settings import Settings
 
 log = structlog.get_logger()
 
@@ -22,13 +25,14 @@ RESERVE_BYTES = 500_000_000  # For the databases, and the frames of one long vid
 
 
 class FilePacer:
-    def __init__(self, resources: Resources, *, live: bool) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, blobs: BlobStore, window: int, *, live: bool
+    ) -> None:
         """With a `live` source beside the files, the pools are never idle, so nothing waits for that."""
-        settings = resources.settings
-        self._database, self._blobs, self._kv = resources.database, resources.blobs, resources.kv
+        self._database, self._blobs, self._kv = database, blobs, VersionedKV(database)
         self._folder, self._media_s, self._live = settings.state, settings.media_hours * 3600, live
         self._local_blobs = not settings.blobs
-        self._window = 2 * media_window(resources)  # Larger than the network's, so files go first.
+        self._window = 2 * window  # Larger than the network's, so files go first.
         self._sizes: deque[int] = deque(maxlen=self._window)  # Of the latest rows, newest first.
         self._resuming: bool | None = None
         self._warned = False

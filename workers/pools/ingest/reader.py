@@ -15,6 +15,7 @@ from streams.events import DeadLetter, Lifecycle, Post
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
 from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
+from workers.pools.backlog import media_window
 from workers.pools.ingest.originals import hold_until_judged
 from workers.pools.ingest.pacing import FilePacer
 from workers.pools.ingest.rows import RowAdmitter
@@ -92,7 +93,9 @@ class Ingest:
 
     @cached_property
     def _pacer(self) -> FilePacer:
-        return FilePacer(self._resources, live=bool(self.origins))
+        resources = self._resources
+        stores = resources.database, resources.blobs
+        return FilePacer(resources.settings, *stores, media_window(resources), live=bool(self.origins))
 
     async def _read_network(self, bus: Bus, stop: Stop) -> None:
         from workers.pools.ingest.network import NetworkReader  # A run on files needs no network library.
