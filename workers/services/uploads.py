@@ -20,6 +20,7 @@ from streams.errors import Misconfigured, Unavailable
 from streams.events import MAX_MEDIA_BYTES, Upload
 from streams.ledger import blob_uses
 from streams.ledger.archive import Archive
+from streams.storage.database import Database
 from streams.topics import MEDIA
 from workers.pools.ingest.originals import hold_until_judged, store_original
 from workers.pools.uploads import UPLOAD_ORIGIN, as_post
@@ -40,7 +41,8 @@ class UploadService:
         if not settings.upload_token:
             raise Misconfigured("uploads need a token: set SKYSIEVE_UPLOAD_TOKEN to a long random string")
         # The database is opened by the first request, so that an outage at the start gives 503 too.
-        self._database, self._blobs = lambda: resources.database, resources.blobs
+        self._database: Callable[[], Database] = lambda: resources.database
+        self._blobs = resources.blobs
         self._scratch, self._on_kafka = settings.state, bool(settings.kafka)
         self._host, self._port = address("uploads", str(settings.uploads))
         self._token = settings.upload_token.get_secret_value().encode()
