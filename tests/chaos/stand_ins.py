@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from models.media.decode.result import MissingBlob
 from streams.bus.kafka import KafkaBus
 from streams.events import Justification, Media, Ruling, ScoredLabel
 from workers.resources.models import Models
@@ -64,12 +65,19 @@ class Judge:
 
 
 class Reader:
-    def read(self, batch, load):
+    setup = ()
+
+    def read(self, batch, load, if_suspected=()):
+        def size(key):
+            if (content := load(key)) is None:
+                raise MissingBlob(key)
+            return len(content)
+
         return [
             Media(
                 kind=media.kind,
                 frames=media.frames,
-                caption=f"A picture of {len(load(media.frames[0].key))} bytes.",
+                caption=f"A picture of {size(media.frames[0].key)} bytes.",
                 models={"captioner": "stand-in"},
             )
             for media in batch
