@@ -105,7 +105,7 @@ def describe_capacity(profile: str) -> str:
         return f"The share of Bluesky's media that this machine can read depends on its model. {measured}"
     share = min(1, cores() / NETWORK_CORES)
     return (
-        f"This machine can read about {share:.0%} of Bluesky's media on its CPU (--sample {share:.2g})."
+        f"This machine can read about {share:.0%} of Bluesky's media (SKYSIEVE_SAMPLE={share:.2g})."
         f" The rest waits, and beyond {MAX_WAITING:,} posts goes to review unread. {measured}"
     )
 
