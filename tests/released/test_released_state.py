@@ -209,9 +209,10 @@ def test_the_labeler_keeps_its_log_its_hold_its_retraction_and_its_declaration(d
         settings = {"plc_url": directory.url, "allow_loopback": True, "labels_per_second": 1000}
         with drained.start("labeler", "serve", "--publish", "--port", port, **settings) as labeler:
             labeler.until(lambda: "serving labels" in labeler.stderr)
-            # Withdrawn: `insult` by the retraction, and three threats by an edit, a delete and a closed
-            # account. The retraction also covers `late-insult`, which the labeler had not yet read.
-            standing = {(uri("threat"), "threat"), (uri("appealed"), "threat"), (uri("bread"), "rude")}
+            # Withdrawn: `insult` by the retraction, which also covers the unread `late-insult`, and two
+            # threats by a delete and a closed account. The edit withdraws nothing.
+            threats = {(uri(name), "threat") for name in ("threat", "appealed", "to-edit")}
+            standing = {*threats, (uri("bread"), "rude")}
             labeler.until(lambda: public() == standing, seconds=120)
             status = drained.json("labeler", "status")
             waiting = {lane["what"]: lane["labels"] for lane in status["backlog"]}
