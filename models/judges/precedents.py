@@ -119,12 +119,15 @@ class Precedents:
         return len(self._by_id)
 
     def put(self, precedent: Precedent) -> None:
-        """A precedent from another encoder is left out, as its vector cannot be compared with a post's."""
+        """Self-labels are left out, since anyone can label their own post and so would sway others' rulings.
+
+        So is a precedent from another encoder, as its vector cannot be compared with a post's.
+        """
         with self._lock:
             self.remove(precedent.id)
             if precedent.encoder != TEXT_EMBEDDER:
                 _warn_once(precedent.encoder)
-            else:
+            elif precedent.source != AUTHORS:
                 self._by_id[precedent.id] = precedent
                 self._invalidate(precedent)
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from msgspec.structs import replace
 
 from models.judges.base import Item, Judge
-from models.judges.precedents import AUTHORS, HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
+from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
 from models.judges.ruling import Finding, build_ruling
 from models.policy import Policy
 from streams.events import Ruling
@@ -29,8 +29,7 @@ class PrecedentVote:
         ]
         posts, labels = [items[at].post for at in unsure], [*self._policy.labels, HARMLESS]
         for at, nearest in zip(unsure, self._precedents.nearest(posts, NEAREST, labels), strict=True):
-            # Anyone can label their own post, and must not be able to get another's labelled that way.
-            if votes := [n for n in nearest if n.similarity >= SIMILAR and n.precedent.source != AUTHORS]:
+            if votes := [n for n in nearest if n.similarity >= SIMILAR]:
                 rulings[at] = self._count(rulings[at], votes)
         return rulings
 

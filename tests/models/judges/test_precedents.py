@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from models.judges.precedents import HARMLESS, Precedent, Precedents
+from models.judges.precedents import AUTHORS, HARMLESS, Precedent, Precedents
 from models.text.embedder import TEXT_EMBEDDER
 from tests.models.judges.fakes import embedding
 from tests.support import make_post
@@ -103,3 +103,12 @@ def test_a_search_never_misses_a_precedent_that_another_thread_is_correcting():
     finally:
         sys.setswitchinterval(interval)
     assert [search.result() for search in searches] == [["one"]] * 300
+
+
+def test_a_self_label_is_never_given_to_a_judge():
+    precedents, post = library(("ruled", ["rude"], [1, 1])), make_post(embedding=embedding(1))
+    own_label = Precedent.of(make_post("self-labelled", embedding=embedding(1)), ["rude"])
+    precedents.put(msgspec.structs.replace(own_label, source=AUTHORS))
+    assert texts(precedents, post) == ["ruled"]
+    for central in (True, False):
+        assert [found.text for found in precedents.fixed(post, 10, "rude", central)] == ["ruled"]
