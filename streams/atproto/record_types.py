@@ -16,10 +16,11 @@ from streams.events import Post
 class RecordType(NamedTuple):
     read: Callable[[Post, object], Post]  # Fills in a `Post` from the decoded record.
     web_url: str  # Where Bluesky's app shows it.
+    edits_hidden: bool = False  # The app goes on showing the original, so an edit must not shed a label.
 
 
 POSTS = "app.bsky.feed.post"
-RECORD_TYPES = {POSTS: RecordType(read_post, "https://bsky.app/profile/{did}/post/{rkey}")}
+RECORD_TYPES = {POSTS: RecordType(read_post, "https://bsky.app/profile/{did}/post/{rkey}", edits_hidden=True)}
 
 AT_URI = re.compile(rf"at://({DID.pattern})/([\w.-]+)/([\w.:~-]{{1,512}})", re.ASCII)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
+from streams.atproto.record_types import parse_uri
 from streams.atproto.syntax import tid
 from streams.events import Claim, Decision, Delete, Edit, Label, StageName, Verdict, digest
 from streams.ledger.drafts import draft_of, findings, merge, merge_versions
@@ -197,7 +198,8 @@ def standing(decision: Decision | None) -> dict[str, float]:
 
 def _outlasts_edits(uri: str, rev: str) -> bool:
     """Bluesky's app goes on showing the original of an edited post, so every version of one counts."""
-    return uri.startswith("at://") and "/app.bsky.feed.post/" in uri and not is_local(rev)
+    record = parse_uri(uri)
+    return record is not None and record.type.edits_hidden and not is_local(rev)
 
 
 def _advance(case: Case, rev: str, cid: str) -> Case:

@@ -1,4 +1,4 @@
-"""What must hold after any faults. It imports none of skysieve, and reads with kcat and SQL."""
+"""What must hold after any faults. It reads with kcat and SQL, and uses none of skysieve's logic."""
 
 import json
 import subprocess
@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 import msgspec
 import psycopg
 
+from streams.storage.compression import decompress
+
 
 @dataclass
 class Truth:
     """What authors and reviewers did to one post."""
 
-    cid: str
+    cids: list[str]  # Of its versions, in order.
     deleted: bool = False
-    trend: str | None = None  # The label that a taught head has for this version.
-    rulings: dict[str, set[str]] = field(default_factory=dict)  # By CID, a person's last word.
+    earned: set[str] = field(default_factory=set)  # Labels that must stand, whatever else does.
+    ruling: set[str] | None = None  # Exactly the labels that must stand, if a person had the last word.
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Outcome:
     labels: list[dict]
     justifications: list[dict]
     ledger: dict[str, dict]  # The decision of each URI that has one.
+    judged: dict[str, set[str]]  # For each URI, the versions that the pipeline judged.
     archived: set[str]
     dead_letters: list[str]
 
@@ -35,11 +38,19 @@ def read_outcome(brokers, database):
 
     with psycopg.connect(database.replace("+psycopg", "")) as connection:
         rows = connection.execute("SELECT uri, record FROM cases")
-        decisions = {uri: msgspec.msgpack.decode(record).get("decision") for uri, record in rows}
+        cases = {uri: msgspec.msgpack.decode(decompress(record)) for uri, record in rows}
         return Outcome(
             labels=list(map(json.loads, topic("labels"))),
             justifications=list(map(json.loads, topic("justifications"))),
-            ledger={uri: decision for uri, decision in decisions.items() if decision},
+            ledger={uri: case["decision"] for uri, case in cases.items() if "decision" in case},
+            judged={
+                uri: {
+                    each["draft"]["cid"]
+                    for each in case.get("claims", ())
+                    if each["source"] in ("filter", "actor")
+                }
+                for uri, case in cases.items()
+            },
             archived={uri for (uri,) in connection.execute("SELECT uri FROM archive")},
             dead_letters=topic("dead-letters", "%k\n"),
         )
@@ -50,14 +61,15 @@ def check(truths, outcome):
     ledger, shown = outcome.ledger, _fold(outcome.labels)
     live = {uri: truth for uri, truth in truths.items() if not truth.deleted}
     deleted = truths.keys() - live.keys()
-    ruled = {uri: truth.rulings[truth.cid] for uri, truth in live.items() if truth.cid in truth.rulings}
+    ruled = {uri: truth.ruling for uri, truth in live.items() if truth.ruling is not None}
     newest = {event["uri"]: event for event in sorted(outcome.justifications, key=_revision)}
-    values = defaultdict(set, {uri: {val for val, _ in labels} for uri, labels in shown.items()})
+    values = defaultdict(set, shown)
     return {
-        "no post is lost": {uri for uri in live if newest.get(uri, {}).get("cid") != live[uri].cid},
+        "no post is lost": {uri for uri in live if newest.get(uri, {}).get("cid") not in live[uri].cids},
+        "every version is judged": {uri for uri in live if set(live[uri].cids) != outcome.judged.get(uri)},
         "no post is given up": {
             *outcome.dead_letters,
-            *(uri for uri, decision in ledger.items() if decision["cause"] not in (None, "unsure")),
+            *(uri for uri, decision in ledger.items() if decision["cause"] in ("unreadable", "unjudged")),
         },
         "no two decisions have one id": _clashes(outcome.justifications, "id"),
         "no two decisions have one revision": _clashes(outcome.justifications, "uri", "revision"),
@@ -67,9 +79,7 @@ def check(truths, outcome):
         "no label is against a person": {
             uri for uri in ruled if values[uri] != ruled[uri] or newest.get(uri, {}).get("stage") != "human"
         },
-        "no trend claim is lost": {
-            uri for uri in live.keys() - ruled.keys() if live[uri].trend not in {None, *values[uri]}
-        },
+        "no label is shed": {uri for uri in live if live[uri].earned - values[uri]},
         "the labels topic, folded, equals the ledger": {
             uri for uri in {*ledger, *shown} if shown.get(uri, set()) != _applied(ledger.get(uri))
         },
@@ -85,14 +95,14 @@ def _fold(labels):
     standing = defaultdict(set)
     for (uri, val), label in newest.items():
         if not label["neg"]:
-            standing[uri].add((val, label["cid"]))
+            standing[uri].add(val)
     return dict(standing)
 
 
 def _applied(decision):
     if not decision or decision["verdict"] != "violation":
         return set()
-    return {(label["val"], decision["cid"]) for label in decision["labels"]}
+    return {label["val"] for label in decision["labels"]}
 
 
 def _clashes(events, *fields):

@@ -63,8 +63,21 @@ class Fault(NamedTuple):
             time.sleep(0.05)
 
 
+class Burst(NamedTuple):
+    """A fault that comes from the network's authors. `Trial` has a method for each kind."""
+
+    kind: str
+    count: int
+    target = "ingest"
+
+    def __str__(self):
+        return f"{self.kind.replace('_', ' ')}: {self.count:,}"
+
+
 def all_faults(rng):
     faults = [
+        *[Burst("edits", 300), Burst("false_deletions", 50)] * 2,
+        Burst("media_flood", 3000),
         *(Fault("kill", pool, moment) for pool in POOLS for moment in MOMENTS),
         *(Fault("kill", pool, rng.choice(list(MOMENTS))) for pool in POOLS),
         *(Fault("freeze", pool, rng.choice(list(MOMENTS)), 1) for pool in POOLS),
@@ -79,6 +92,9 @@ def all_faults(rng):
 
 def one_of_each(rng):
     faults = [
+        Burst("edits", 40),
+        Burst("false_deletions", 10),
+        Burst("media_flood", 100),
         Fault("kill", "ingest", "before sending"),
         Fault("kill", "risk", "before sending"),
         Fault("kill", "ledger", "before sending"),

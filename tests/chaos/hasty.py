@@ -5,11 +5,12 @@ from tests.chaos import stand_ins
 from workers.runtime.loop import Worker
 
 
-async def commit_first(worker, pool, subscription, records, *_):
+async def commit_first(worker, subscription, records, *_):
     await subscription.commit({record.partition: Position(record.offset + 1) for record in records})
-    await worker._deliver(pool, records)
+    await worker._deliver(records)
 
 
 if __name__ == "__main__":
-    Worker._fly = commit_first
+    assert Worker._attempt  # If it were renamed, nothing would be patched.
+    Worker._attempt = commit_first
     stand_ins.main()

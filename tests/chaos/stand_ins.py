@@ -17,6 +17,7 @@ from streams.events import Justification, Media, Ruling, ScoredLabel
 from workers.resources.models import Models
 
 RISKY, CAMPAIGN = "you fool", "free giveaway"  # The words that the filter knows.
+ABUSE = f"{RISKY}, I will find you"  # The only words that the judge always labels, as a threat.
 LABELS = ("intolerant", "rude", "threat")
 WIDTH = 384
 BEFORE_SENDING, AFTER_SENDING = signal.SIGUSR1, signal.SIGUSR2
@@ -44,16 +45,18 @@ class Filter:
 
 
 class Judge:
-    """Never gives the same answer twice: its dice have no seed."""
+    """Apart from `ABUSE`, it never gives the same answer twice: its dice have no seed."""
 
     name, wants_context, blind_to = "stand-in", False, ()
 
     def judge(self, items):
-        return [self._ruling() for _ in items]
+        return [self._ruling(item) for item in items]
 
-    def _ruling(self):
+    def _ruling(self, item):
         verdict, score = random.choice(("approve", "violation", "review")), random.random()
         labels = [] if verdict == "approve" else random.sample(LABELS, random.randint(1, 2))
+        if ABUSE in item.post.text:
+            verdict, labels = "violation", ["threat"]
         return Ruling(
             verdict=verdict,
             cause="unsure" if verdict == "review" else None,

@@ -16,10 +16,10 @@ def label(uri, val, revision=1, neg=False):
 
 
 TRUTHS = {
-    "plain": Truth("c"),
-    "gone": Truth("c", deleted=True),
-    "ruled": Truth("c", rulings={"c": set(), "older": {"rude"}}),
-    "spam": Truth("c", trend="scam"),
+    "plain": Truth(["c"]),
+    "gone": Truth(["c"], deleted=True),
+    "ruled": Truth(["older", "c"], ruling=set()),
+    "spam": Truth(["c", "harmless"], earned={"scam"}),
 }
 
 
@@ -30,6 +30,7 @@ def sound():
         labels=[*labels, *labels, label("spam", "scam")],
         justifications=[decision("gone", "rude"), *ledger, *ledger],
         ledger={each["uri"]: each for each in ledger},
+        judged={uri: set(truth.cids) for uri, truth in TRUTHS.items()},
         archived={"plain"},
         dead_letters=[],
     )
@@ -37,6 +38,7 @@ def sound():
 
 HARMS = {
     "no post is lost": lambda o: o.justifications.append(decision("plain") | {"cid": "old", "revision": 2}),
+    "every version is judged": lambda o: o.judged["ruled"].remove("older"),
     "no post is given up": lambda o: o.dead_letters.append("plain"),
     "no two decisions have one id": lambda o: o.justifications.append(decision("gone", "threat")),
     "no two decisions have one revision": lambda o: o.justifications.append(decision("gone") | {"id": "x"}),
@@ -44,7 +46,7 @@ HARMS = {
     "no deleted post has a label": lambda o: o.labels.append(label("gone", "rude", 3)),
     "no deleted post is kept": lambda o: o.archived.add("gone"),
     "no label is against a person": lambda o: o.labels.append(label("ruled", "rude")),
-    "no trend claim is lost": lambda o: o.labels.pop(),
+    "no label is shed": lambda o: o.labels.pop(),
     "the labels topic, folded, equals the ledger": lambda o: o.labels.append(label("plain", "rude", 2, True)),
     "the last justification equals the ledger": lambda o: o.ledger.pop("ruled"),
 }

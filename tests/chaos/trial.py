@@ -1,14 +1,19 @@
 """Traffic, faults, and then the checker."""
 
 import asyncio
+import signal
 import time
 from contextlib import asynccontextmanager
 
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.storage.cursors import load_cursor
+from streams.storage.schema import account_deletions
 from tests.chaos.checker import check, read_outcome
 from tests.chaos.cluster import Cluster
+from tests.chaos.faults import Burst
+from tests.chaos.stand_ins import ABUSE
 from tests.chaos.traffic import Traffic
+from tests.servers import post_record
 from tests.support import make_resources
 from workers.runtime.shutdown import Stop
 
@@ -44,12 +49,38 @@ class Trial:
             share = len(range(number, posts, len(faults)))
             sending = asyncio.create_task(self.traffic.send(share, share / POSTS_PER_S))
             await asyncio.sleep(share / POSTS_PER_S / 5)
-            await asyncio.gather(sending, asyncio.to_thread(fault.strike, self.cluster))
+            if isinstance(fault, Burst):
+                await asyncio.gather(sending, getattr(self, fault.kind)(fault.count))
+            else:
+                await asyncio.gather(sending, asyncio.to_thread(fault.strike, self.cluster))
+
+    async def edits(self, count):
+        later = self.traffic.edit_abuse_away(count)
+        for uri in later:
+            await self._case_is(uri, lambda case: case.decision or case.deleted)
+            self.traffic.edit(uri)
+
+    async def false_deletions(self, count):
+        self.traffic.announce_deletions(count)
+
+    async def media_flood(self, count):
+        """With the captioner stopped under the flood, a text post is still decided, and then deleted."""
+        (captioner,) = (replica.process for replica in self.cluster.replicas["caption"])
+        captioner.send_signal(signal.SIGSTOP)
+        try:
+            self.traffic.flood_with_media(count)
+            uri = self.traffic.post(post_record(ABUSE))
+            await self._case_is(uri, lambda case: case.decision or case.deleted)
+            self.traffic.delete(uri)
+            await self._case_is(uri, lambda case: case.deleted)
+        finally:
+            captioner.send_signal(signal.SIGCONT)
 
     async def verdict(self):
         """Wait until all is quiet. Print what the checker finds, and give the properties that are broken."""
         await self.traffic.reviewed()
         await self._firehose_is_read()
+        await self._deletions_are_checked()
         await self._lag_falls_to(0)
         settings = self.cluster.settings
         outcome = await asyncio.to_thread(read_outcome, settings["kafka"], settings["database"])
@@ -73,6 +104,21 @@ class Trial:
             return (await asyncio.to_thread(load_cursor, self._resources.database, source) or 0) >= last
 
         await self._until(read)
+
+    async def _case_is(self, uri, wanted):
+        async def reached():
+            case = await asyncio.to_thread(self._resources.archive.case, uri)
+            return bool(case and wanted(case))
+
+        await self._until(reached)
+
+    async def _deletions_are_checked(self):
+        due = account_deletions.select().where(account_deletions.c.due_at.is_not(None))
+
+        async def checked():
+            return not await asyncio.to_thread(self._resources.database.rows, due)
+
+        await self._until(checked)
 
     async def _lag_falls_to(self, most):
         async def low():

@@ -42,8 +42,6 @@ spec:
             - name: SKYSIEVE_KAFKA_PASSWORD
               valueFrom: {secretKeyRef: {name: skysieve-decode, key: password}}
             - {name: OMP_NUM_THREADS, value: "1"}
-            - name: SKYSIEVE_ENDPOINT_KEY
-              valueFrom: {secretKeyRef: {name: endpoint, key: key, optional: true}}
 ---
 apiVersion: apps/v1
 kind: Deployment
