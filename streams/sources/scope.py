@@ -56,17 +56,18 @@ class Scope:
         return self.samples(uri) or sampled(uri, max(shares, default=0), "scope")
 
     def admits(self, post: Post) -> bool:
-        if not self.samples(post.uri):
-            return False
-        if not (self._langs or self._members):
-            return True
-        in_language = not self._langs or any(
-            f"{lang.lower()}-".startswith(self._langs) for lang in post.langs
-        )
-        if in_language and not (self._members and self._members.isdisjoint(_people(post))):
+        if not self._passes(post):
+            return post.edited and (post.uri in self._recent or self._was_judged(post.uri))
+        if self._langs or self._members:  # An edit can change what these two filters look at.
             self._recent[post.uri] = None
-            return True
-        return post.edited and (post.uri in self._recent or self._was_judged(post.uri))
+        return True
+
+    def _passes(self, post: Post) -> bool:
+        if self._langs and not any(f"{lang.lower()}-".startswith(self._langs) for lang in post.langs):
+            return False
+        if self._members and self._members.isdisjoint(_people(post)):
+            return False
+        return self.samples(post.uri)
 
 
 def _people(post: Post) -> list[str]:

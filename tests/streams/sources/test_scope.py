@@ -24,8 +24,9 @@ def test_a_language_takes_in_its_regions(declared, inside):
     assert Scope(langs=["pt", "zh-hant"]).admits(make_post(langs=declared)) == inside
 
 
-def test_an_edit_does_not_take_a_judged_post_out_of_scope_nor_bring_another_in():
-    scope = Scope(members=[MEMBER], was_judged=lambda uri: uri == "judged")
+@pytest.mark.parametrize("narrowed", [{"members": [MEMBER]}, {"langs": ["pt"]}, {"sample": 1e-9}])
+def test_an_edit_does_not_take_a_judged_post_out_of_scope_nor_bring_another_in(narrowed):
+    scope = Scope(**narrowed, was_judged=lambda uri: uri == "judged")
     edits = {uri: make_post(uri=uri, edited=True) for uri in ("judged", "other")}
     assert [uri for uri, post in edits.items() if scope.admits(post)] == ["judged"]
 
