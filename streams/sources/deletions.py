@@ -22,6 +22,7 @@ from streams.atproto.syntax import tid
 from streams.events import Account, Delete, Post
 from streams.ledger.archive import load_cases
 from streams.ledger.case import Case
+from streams.revs import is_local
 from streams.sources.scope import Scope
 from streams.storage.database import Database, insert_into, select_among
 from streams.storage.schema import account_deletions as table
@@ -92,17 +93,25 @@ class AccountDeletions:
         """Fetch the posts that the deletion erased, and send them with a rev that outranks it."""
         rev = max(tid(time.time()), deleted_rev[:-1] + "z")  # The deletion may be ahead of our clock.
         await self.send([Account(did=did, rev=rev, active=True)])
+        failure = None
         for case in await asyncio.to_thread(self._erased_cases, did, deleted_rev):
-            if not (post := await self.client.record(case.uri)):
+            try:
+                post = await self.client.record(case.uri)
+            except FetchError as error:  # It is tried again later, and must not hold up the other posts.
+                failure = error
+                continue
+            if not post:
                 await self.send([Delete(uri=case.uri, did=did, rev=rev)])
             elif case.revision or self.scope.admits(post):
                 await self.send([replace(post, rev=rev, origin=case.origin, replayed=True)])
+        if failure:
+            raise failure
 
     def _erased_cases(self, did: str, deleted_rev: str) -> list[Case]:
-        """Those that were labelled come first. Those that an earlier try has restored are left out."""
+        """Labelled ones come first. Those that an earlier try restored, or `forget` erased, are left out."""
         with self.database.read() as connection:
             found = load_cases(connection, cases.c.did, [did]).values()
-        erased = (case for case in found if max(case.rev, case.deleted_rev) <= deleted_rev)
+        erased = (case for case in found if case.latest_rev <= deleted_rev and not is_local(case.deleted_rev))
         return sorted(erased, key=lambda case: not case.ever_labelled)
 
     async def _write(self, statement: sa.Executable) -> None:

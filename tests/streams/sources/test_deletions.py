@@ -6,10 +6,11 @@ import time
 import pytest
 from aiohttp import web
 
-from streams.atproto.client import NetworkClient
+from streams.atproto.client import MAX_RECORD_BYTES, NetworkClient
 from streams.events import Account, Delete, Post
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
+from streams.revs import local_rev
 from streams.sources import deletions
 from streams.sources.deletions import AccountDeletions
 from streams.sources.scope import Scope
@@ -133,3 +134,25 @@ async def test_an_account_that_comes_back_is_judged_again(site, sign):
     site.sent.clear()
     await site.hear(delete := Delete(uri=POST.uri, did=AUTHOR, rev=new_tid()), back, after_s=DAY_S)
     assert (site.sent, site.labels()) == ([delete, back], set())
+
+
+async def comes_back(site):
+    site.pds.gone[AUTHOR] = "RepoNotFound"
+    await site.hear(deleted())
+    site.pds.gone.clear()
+    await site.hear(Account(did=AUTHOR, rev=new_tid(), active=True))
+
+
+async def test_a_return_does_not_bring_back_a_post_that_the_operator_had_forgotten(site):
+    site.pds.records[POST.uri] = ABUSE
+    enter(site.database, Delete(uri=POST.uri, did=AUTHOR, rev=local_rev()))
+    await comes_back(site)
+    assert Archive(site.database).post(POST.uri) is None
+
+
+async def test_a_post_that_can_never_be_fetched_keeps_no_other_from_being_judged_again(site):
+    flag(site.database, others := [network_post(name) for name in "bc"], "rude")
+    site.pds.records = {post.uri: ABUSE for post in others}
+    site.pds.records[POST.uri] = post_record("x" * MAX_RECORD_BYTES)
+    await comes_back(site)
+    assert [site.labels(post.uri) for post in others] == [{"rude"}] * 2
