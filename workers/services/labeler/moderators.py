@@ -72,8 +72,9 @@ class Moderators:
         before = dict.fromkeys(reconciler.visible(uri, standing(decision)), True)
         labels = {policy_value(val) for val, applied in (before | changes).items() if applied}
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
-        # taken down, or given a label that is not ours, is no example of a harmless one.
-        in_review = decision and decision.cid == cid and decision.cause
+        # taken down, or given a label that is not ours, is no example of a harmless one. Nor is an
+        # urgent one: it has no label to apply, so its report is closed even if the danger was real.
+        in_review = decision and decision.cid == cid and decision.cause and not decision.urgent
         closing = "ResolveAppeal" if labels else "Acknowledge" if in_review else None
         otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())

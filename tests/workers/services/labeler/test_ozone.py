@@ -4,16 +4,18 @@ import time
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from streams.atproto.session import XrpcError
 from streams.errors import Unavailable
+from streams.events import Evidence, Justification
 from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.times import timestamp
 from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
-from tests.support import make_resources, teach_from
+from tests.support import make_claim, make_resources, teach_from
 from tests.vectors import Traffic
 from workers.admin.review import rule
 from workers.registry.precedents import PRECEDENTS
@@ -116,6 +118,15 @@ def test_only_a_clear_act_is_a_ruling(resources, remote, ozone, verdict, acts, e
         remote.act(*act)
     assert heard(resources, ozone) == expected
     assert bool(resources.kv.changes(PRECEDENTS).poll()) == taught
+
+
+def test_closing_an_urgent_report_does_not_teach_that_such_posts_are_harmless(resources, remote, ozone):
+    claim = make_claim(POST, "self-harm", verdict="review")
+    why = Justification(summary="Intent.", evidence=(Evidence(kind="urgent", text="See this at once."),))
+    enter(resources.database, replace(claim, ruling=replace(claim.ruling, cause="policy", justification=why)))
+    remote.act("Acknowledge")
+    assert heard(resources, ozone) == []
+    assert not resources.kv.changes(PRECEDENTS).poll()
 
 
 @pytest.mark.parametrize("why", ["shadow", "trial", "held", "discarded", "retracted"])
