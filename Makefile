@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Each process loads its own models, and runs whole files so that a file's fixtures are built once.
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10
 
-.PHONY: demo test test-all test-slow test-bluesky chaos lint install kafka kafka-jars docs
+.PHONY: demo test test-all test-slow test-bluesky chaos gpu lint install kafka kafka-jars docs
 
 demo: install ## Judge the posts in examples/
 	@state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && $(BIN)/skysieve run examples --state "$$state"
@@ -26,6 +26,9 @@ test-bluesky: install .tools/bluesky/installed ## Test the labeler on Bluesky's 
 
 chaos: install kafka-jars ## Break a cluster 56 times under 100,000 posts, and check that nothing is lost
 	$(BIN)/python -m tests.chaos $(CHAOS)
+
+gpu: install ## Run every check and take every figure that needs a GPU; without one, rehearse them
+	$(BIN)/python -m benchmarks.gpu $(GPU)
 
 lint: install ## Check style, types and which package imports which
 	$(BIN)/ruff check

@@ -10,6 +10,7 @@ import argparse
 import io
 import json
 import random
+import time
 from pathlib import Path
 
 import torch
@@ -39,7 +40,9 @@ def main(media, count):
     photos = [Image.open(media / row["file"]).convert("RGB") for row in rows]
     resaved = [Image.open(io.BytesIO(encoded(photo, "JPEG", quality=85))) for photo in photos]
     captioner, exact = Captioner.of(load_policy(), small=True), None
-    print(f"{count} photos{'same caption':>24}{'same token':>12}{'names the subject':>19}")
+    print(
+        f"{count} photos{'same caption':>24}{'same token':>12}{'names the subject':>19}{'a CPU minute':>14}"
+    )
     for name, pictures, int8 in [
         ("fp32", photos, False),
         ("int8", photos, True),
@@ -50,8 +53,10 @@ def main(media, count):
         prompts = [captioner.prompt([picture]) for picture in pictures]
         decode, engine.codec.decode = engine.codec.decode, list
         encoder = engine.model.get_encoder("image").encoder
+        started = time.process_time()
         with encoder.register_forward_hook(lambda _, __, output, states=states: states.append(output)):
             written = engine.generate(prompts, captioner.tokens)
+        rate = 60 * count / (time.process_time() - started)
         exact, agreed = exact or written, []
         for prompt, seen, tokens in zip(prompts, states, exact, strict=True):
             agreed.append(
@@ -60,7 +65,7 @@ def main(media, count):
         same = sum(own == other for own, other in zip(written, exact, strict=True))
         subjects = [row["subject"].lower().split()[-1] for row in rows]
         named = sum(word in decode(own).lower() for word, own in zip(subjects, written, strict=True))
-        print(f"{name:9}{same:24}{torch.cat(agreed).float().mean():12.1%}{named:19}", flush=True)
+        print(f"{name:9}{same:24}{torch.cat(agreed).float().mean():12.1%}{named:19}{rate:14.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -22,11 +22,12 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 CUDA = torch.device("cuda", 0)
 PROPERTIES = {"device": CUDA, "is_cpu": False, "is_cuda": True}
 READS = {"item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__"}
+MATRIX_PRODUCTS = {"linear", "conv1d", "conv2d", "scaled_dot_product_attention"}
 ACROSS_DEVICES = {"copy_", "_has_compatible_shallow_copy_type", "__set__"}
 
 
@@ -128,7 +129,10 @@ class _Placement(TorchFunctionMode):
             arguments = tree_map(lambda value: "cpu" if _is_device(value) else value, arguments)
         if _is_device(options.get("device")):
             options = options | {"device": "cpu"}
-        result = (Tensor.cpu if name == "cuda" else function)(*arguments, **options)
+        if from_device and name in MATRIX_PRODUCTS:
+            result = _in_fp32(function, *arguments, **options).to(tensors[0].dtype)
+        else:
+            result = (Tensor.cpu if name == "cuda" else function)(*arguments, **options)
         if name in ("to", "cpu", "cuda", "as_tensor") and to_device != from_device:
             result = result.clone()
         if to_device:
@@ -162,6 +166,17 @@ def _check_devices(name, arguments, tensors):
     if any(tensor.ndim and not _on_device(tensor) for tensor in tensors):
         raise RuntimeError(f"{name}: Expected all tensors to be on the same device, but found cuda:0 and cpu")
     return True
+
+
+def _in_fp32(function, *arguments, **options):
+    """A GPU accumulates half-precision products in fp32. On most CPUs, that is also many times faster."""
+    floats = [tensor for tensor in _tensors((arguments, options)) if tensor.is_floating_point()]
+    if len({tensor.dtype for tensor in floats}) > 1:
+        raise RuntimeError(f"{function}: expected all tensors to have the same dtype")
+    arguments, options = tree_map_only(
+        Tensor, lambda tensor: tensor.float() if tensor.is_floating_point() else tensor, (arguments, options)
+    )
+    return function(*arguments, **options)
 
 
 def _tensors(tree):
@@ -238,7 +253,8 @@ def _flash(query, key, value, dropout=0.0, causal=False, debug=False, *, scale=N
     assert query.dtype in (torch.bfloat16, torch.float16)
     kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
     unused = [torch.empty(0) for _ in range(5)]
-    return *kernel(query, key, value, dropout, causal, scale=scale), *unused[:2], 0, 0, *unused[2:]
+    output, lse = _in_fp32(kernel, query, key, value, dropout, causal, scale=scale)
+    return output.to(query.dtype), lse, *unused[:2], 0, 0, *unused[2:]
 
 
 if __name__ == "__main__":

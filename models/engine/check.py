@@ -91,12 +91,12 @@ def _trials(runner: Runner, requests: Sequence[Request], thorough: bool) -> Iter
     if thorough:  # torch.compile treats a batch of one as a special case.
         yield runner.prefill(requests[-1:]).cpu(), slice(-1, None)
     if isinstance(runner, PackedRunner):
-        yield _decoded(runner, requests, steps=3 if thorough else 1).cpu(), slice(None)
+        yield decode_endings(runner, requests, steps=3 if thorough else 1).cpu(), slice(None)
         if thorough:
-            yield _decoded(runner, requests[:1], steps=1).cpu(), slice(1)
+            yield decode_endings(runner, requests[:1], steps=1).cpu(), slice(1)
 
 
-def _decoded(runner: PackedRunner, requests: Sequence[Request], steps: int) -> Tensor:
+def decode_endings(runner: PackedRunner, requests: Sequence[Request], steps: int) -> Tensor:
     """Pass each prompt's last tokens through decode steps, as if the model had generated them."""
     shortened, end = [], sum(len(request.tokens) for request in requests)
     for request in requests:

@@ -12,6 +12,7 @@ from streams.errors import Misconfigured
 MIN_TOKENS = 4096
 """Room for the largest prompt, a video at the pixel budget with its transcript, and for its answer."""
 MAX_BATCHED_TOKENS = 12_288
+MAX_SEQS = 256
 ACTIVATIONS_PER_TOKEN = 24
 """In multiples of the hidden size: three tensors as wide as the MLP, and those of attention."""
 DRIVER_BYTES = GIB // 2
@@ -58,5 +59,6 @@ def divide_memory(
             f" {NO_ROOM_REMEDY}"
         )
     working = batched_tokens * (activation_bytes + kv_bytes)
-    cache_tokens = max(batched_tokens, min(spare - working, int(total * MAX_CACHE_SHARE)) // kv_bytes)
-    return Limits(batched_tokens, cache_tokens, max_num_seqs=256), [cache_tokens * kv_bytes, working + media]
+    cache_bytes = min(spare - working, int(total * MAX_CACHE_SHARE), MAX_SEQS * MIN_TOKENS * kv_bytes)
+    cache_tokens = max(batched_tokens, cache_bytes // kv_bytes)
+    return Limits(batched_tokens, cache_tokens, MAX_SEQS), [cache_tokens * kv_bytes, working + media]

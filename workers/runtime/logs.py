@@ -25,7 +25,7 @@ def configure_logs(level: int) -> None:
 
     def filter_by_level(_: object, method: str, entry: EventDict) -> EventDict:
         """What was loaded onto a GPU, and with which limits, is logged by every command."""
-        if method == "info" and level > logging.INFO and entry.get("device", "cpu") == "cpu":
+        if logging.getLevelNamesMapping()[method.upper()] < level and entry.get("device", "cpu") == "cpu":
             raise structlog.DropEvent
         return entry
 

@@ -11,9 +11,10 @@ from transformers import AutoProcessor
 
 from models.chat import Prompt
 from models.device import hardware
+from models.engine.check import decode_endings
 from models.engine.engine import Engine
 from models.engine.load import build_engine, read_model
-from models.engine.packed import PackedRunner
+from models.engine.optimizations import applicable
 from models.engine.runner import relative_error
 from models.engine.scheduler import Limits
 from tests.models.engine.families import FAST, OTHERS, build
@@ -86,10 +87,10 @@ def test_logits_match_stock_whatever_the_neighbours(family, dtype):
     tolerance = 1e-4 + 2 * relative_error(rounded, expected)
     requests = [engine.codec.encode(prompt) for prompt in MIXED]
 
-    assert isinstance(engine.runner, PackedRunner) == (family in FAST)
-    assert engine.runner.cost(requests[0]).batched_tokens == len(requests[0].tokens), (
-        "the prefix is not reused"
-    )
+    kept = ["packed", *applicable(model, int8=False)] if family in FAST else ["plain", "prefix"]
+    assert engine.runner.features == kept
+    if family in FAST:
+        assert relative_error(decode_endings(engine.runner, requests, steps=4), expected) < tolerance
     for chosen in ([0, 1, 2, 3, 4, 5, 6, 7], [6, 2, 5], [3], [7, 0]):
         assert (
             relative_error(engine.runner.prefill([requests[i] for i in chosen]), expected[chosen]) < tolerance
