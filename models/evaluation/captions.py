@@ -9,6 +9,8 @@ import numpy as np
 
 from models.evaluation.outcomes import Prediction
 from models.evaluation.statistics import Estimate, ratio
+from models.hub import loading
+from streams.errors import Misconfigured
 
 PREMISE_CHARACTERS = 1200  # With a claim, this fits the 512 tokens of most entailment models.
 
@@ -21,6 +23,23 @@ class CaptionQuality(msgspec.Struct, frozen=True):
     event_recall: Estimate | None
     violation_recall: Estimate | None
     precision: Estimate | None
+
+
+def load_entailment(name: str) -> Entails:
+    """A natural-language-inference model. A claim is entailed if that is the likeliest class."""
+    from transformers import pipeline  # It is slow to import, and few data sets have references.
+
+    with loading(name):
+        classify = pipeline("text-classification", name, device="cpu", dtype="float32", batch_size=16)
+    if "entailment" not in map(str.lower, (classify.model.config.id2label or {}).values()):
+        raise Misconfigured(f"entailment model {name}: it has no class named `entailment`")
+
+    def entails(pairs: Sequence[tuple[str, str]]) -> list[bool]:
+        inputs = [{"text": premise, "text_pair": claim} for premise, claim in pairs]
+        found = classify(inputs, truncation=True, max_length=512, split_special_tokens=True) if pairs else []
+        return [each["label"].lower() == "entailment" for each in found]
+
+    return entails
 
 
 def score_captions(predictions: Sequence[Prediction], entails: Entails) -> CaptionQuality:

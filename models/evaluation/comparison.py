@@ -1,17 +1,11 @@
 """How two configurations differ on the same posts: in their decisions, and in the rules that they cite."""
 
-from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import msgspec
 import numpy as np
 from scipy.stats import entropy, spearmanr
 
-from models.evaluation.outcomes import Prediction
-from models.evaluation.quality import Masks
+from models.evaluation.quality import EvalRun, Masks
 from models.evaluation.statistics import Column, Estimate, gwet_ac1, of_totals, share
-from models.policy import Policy
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,25 +20,11 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     never_cited: list[str]  # By either.
 
 
-class Side(NamedTuple):
-    name: str
-    masks: Masks
-    cited: Counter[str]
-
-
-def count_citations(predictions: Sequence[Prediction], policy: Policy) -> Counter[str]:
-    """How many decisions cite each rule of the policy."""
-    counts = Counter(dict.fromkeys(policy.rules, 0))
-    for each in predictions:
-        if each.decision:
-            counts.update(dict.fromkeys(each.decision.justification.rules, 1))
-    return counts
-
-
-def compare(first: Side, second: Side) -> Comparison:
+def compare(first: EvalRun, second: EvalRun) -> Comparison:
     both = first.masks.answered & second.masks.answered
     flags = first.masks.flagged[both], second.masks.flagged[both]
-    totals = {rule: [first.cited[rule], second.cited[rule]] for rule in {**first.cited, **second.cited}}
+    rules = {**first.citations, **second.citations}
+    totals = {rule: [first.citations[rule], second.citations[rule]] for rule in rules}
     cited = np.array([pair for pair in totals.values() if any(pair)]).reshape(-1, 2).T
     varied = all(len(set(counts)) > 1 for counts in cited)
     return Comparison(

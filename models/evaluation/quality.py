@@ -1,13 +1,16 @@
 """How good the decisions are, overall and for each label. An unanswered post counts as wrong."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import msgspec
 import numpy as np
 
 from models.evaluation.outcomes import Prediction, is_flagged
 from models.evaluation.statistics import Column, Estimate, Floats, Mask, curve, ranking, ratio, share
+from models.policy import Policy
 
 
 class Quality(msgspec.Struct, frozen=True, kw_only=True):
@@ -121,3 +124,28 @@ class Masks:
             over_removal=share(self.negative, self.predicted_positive),
             curve=curve(truth, scores),
         )
+
+
+@dataclass(frozen=True)
+class EvalRun:
+    """One configuration's pass over the data set."""
+
+    name: str
+    policy: Policy
+    predictions: Sequence[Prediction]
+    seconds: float
+    dollars_per_hour: float | None
+    price_basis: str
+
+    @cached_property
+    def masks(self) -> Masks:
+        return Masks.overall(self.predictions, frozenset(self.policy.labels))
+
+    @cached_property
+    def citations(self) -> Counter[str]:
+        """How many decisions cite each rule of the policy."""
+        counts = Counter(dict.fromkeys(self.policy.rules, 0))
+        for each in self.predictions:
+            if each.decision:
+                counts.update(dict.fromkeys(each.decision.justification.rules, 1))
+        return counts

@@ -3,34 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 import numpy as np
 
 from models.evaluation.captions import CaptionQuality, Entails, score_captions
-from models.evaluation.comparison import Comparison, Side, compare, count_citations
+from models.evaluation.comparison import Comparison, compare
 from models.evaluation.outcomes import Prediction
-from models.evaluation.quality import Masks, Quality
+from models.evaluation.quality import EvalRun, Masks, Quality
 from models.evaluation.statistics import RESAMPLES, Estimate, Mask, share
-from models.policy import Policy
 from streams.events import Decision
 
 MAX_MISTAKES = 20  # Of each kind.
 MAX_TEXT = 2000
 
 Kind = Literal["false alarm", "miss", "wrong label", "unanswered"]
-
-
-class EvalRun(NamedTuple):
-    """One configuration's pass over the data set."""
-
-    name: str
-    policy: Policy
-    predictions: Sequence[Prediction]
-    seconds: float
-    dollars_per_hour: float | None
-    price_basis: str
 
 
 class Speed(msgspec.Struct, frozen=True):
@@ -79,23 +67,17 @@ def build_report(
     dataset: str, runs: Sequence[EvalRun], entails: Entails | None = None, notes: Sequence[str] = ()
 ) -> EvalReport:
     """The runs hold the same posts, in the same order."""
-    sides = []
-    for run in runs:
-        masks = Masks.overall(run.predictions, frozenset(run.policy.labels))
-        sides.append(Side(run.name, masks, count_citations(run.predictions, run.policy)))
     return EvalReport(
         dataset=dataset,
         posts=len(runs[0].predictions),
         notes=list(notes),
-        results=[
-            _result(run, side.masks, side.cited, entails) for run, side in zip(runs, sides, strict=True)
-        ],
-        comparisons=[compare(*pair) for pair in combinations(sides, 2)],
+        results=[_result(run, entails) for run in runs],
+        comparisons=[compare(*pair) for pair in combinations(runs, 2)],
     )
 
 
-def _result(run: EvalRun, masks: Masks, citations: Counter[str], entails: Entails | None) -> EvalResult:
-    predictions, policy = run.predictions, run.policy
+def _result(run: EvalRun, entails: Entails | None) -> EvalResult:
+    predictions, policy, masks = run.predictions, run.policy, run.masks
     decisions = [each.decision for each in predictions if each.decision]
     verdicts = Counter(decision.verdict for decision in decisions)
     labels = Counter(label for each in predictions for label in each.example.labels)
@@ -109,18 +91,18 @@ def _result(run: EvalRun, masks: Masks, citations: Counter[str], entails: Entail
         overall=masks.quality(),
         labels={label: masks.for_label(predictions, label).quality() for label in policy.labels},
         filter_pass_rate=share(masks.passed, masks.filtered),
-        speed=_speed(run, int(masks.answered.sum())),
-        citations={rule: count for rule, count in citations.most_common() if count},
-        never_cited=[rule for rule, count in citations.items() if not count],
+        speed=_speed(run),
+        citations={rule: count for rule, count in run.citations.most_common() if count},
+        never_cited=[rule for rule, count in run.citations.items() if not count],
         captions=score_captions(predictions, entails) if entails else None,
         mistakes=_mistakes(predictions, masks),
     )
 
 
-def _speed(run: EvalRun, answered: int) -> Speed:
+def _speed(run: EvalRun) -> Speed:
     """Only answered posts count, so that failing quickly does not look fast."""
-    per_min, price = 60 * answered / run.seconds, run.dollars_per_hour
-    per_million = price / 60 / per_min * 1e6 if answered and price is not None else None
+    per_min, price = 60 * int(run.masks.answered.sum()) / run.seconds, run.dollars_per_hour
+    per_million = price / 60 / per_min * 1e6 if per_min and price is not None else None
     return Speed(run.seconds, per_min, per_million, price, run.price_basis)
 
 

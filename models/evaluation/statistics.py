@@ -69,8 +69,6 @@ def ranking(truth: Mask, scores: Floats) -> Sequence[Estimate | None]:
 
 def curve(truth: Mask, scores: Floats) -> list[tuple[float, float]]:
     """(Recall, precision) as the threshold falls, at each rise in recall, thinned for drawing."""
-    if truth.all() or not truth.any():
-        return []
     levels = np.unique(-scores[truth])
     found, flagged = (np.searchsorted(np.sort(-some), levels, "right") for some in (scores[truth], scores))
     kept = np.unique(np.linspace(0, len(levels) - 1, CURVE_POINTS).round().astype(int))

@@ -2,14 +2,17 @@
 
 import asyncio
 import gc
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import joblib
+
+from models.evaluation.captions import load_entailment
 from models.evaluation.outcomes import GroundTruth, Prediction
-from models.evaluation.report import EvalReport, EvalRun, build_report
+from models.evaluation.quality import EvalRun
+from models.evaluation.report import EvalReport, build_report
 from models.policy import load_policy
 from streams.bus import Bus
 from streams.bus.embedded import EmbeddedBus
@@ -58,11 +61,8 @@ def evaluate(
 ) -> EvalReport:
     with TemporaryDirectory(prefix="skysieve-eval-") as scratch:
         dataset = load_dataset(name, Path(scratch))
-        entails = None
-        if any(example.events or example.violations for example in dataset.examples):
-            from models.evaluation.entailment import Entailment  # It imports torch.
-
-            entails = Entailment(entailment)
+        has_references = any(example.events or example.violations for example in dataset.examples)
+        entails = load_entailment(entailment) if has_references else None
         runs = []
         for title, each in settings.items():
             with TemporaryDirectory(dir=scratch) as state:
@@ -102,8 +102,8 @@ class _TimedIngest(Ingest):
 def _run(
     name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress
 ) -> EvalRun:
-    sources = [str(dataset.source.absolute())]
-    pipeline = Pipeline(resources, ingest := _TimedIngest(resources, sources))
+    ingest = _TimedIngest(resources, [str(dataset.source.absolute())])
+    pipeline = Pipeline(resources, ingest)
     decided: set[str] = set()
     ended = 0.0
 
@@ -150,6 +150,5 @@ def _price(profile: str, given: float | None) -> tuple[float | None, str]:
         return None, "Cost is unknown, as the model runs elsewhere; give its price with --price."
     if profile == "gpu":
         return GPU_PRICE, f"Cost assumes ${GPU_PRICE} an hour for one GPU; --price sets another."
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    price = round(cores * CORE_PRICE, 2)
+    price = round(joblib.cpu_count() * CORE_PRICE, 2)  # The count respects a container's quota.
     return price, f"Cost assumes ${price:.2f} an hour (${CORE_PRICE} a core); --price sets another."

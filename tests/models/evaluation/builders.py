@@ -1,7 +1,8 @@
 """Outcomes and reports, written briefly."""
 
 from models.evaluation.outcomes import GroundTruth, Prediction
-from models.evaluation.report import EvalRun, build_report
+from models.evaluation.quality import EvalRun
+from models.evaluation.report import build_report
 from models.policy import load_policy
 from streams.events import Decision, Justification, MediaSummary, ScoredLabel
 

@@ -1,6 +1,6 @@
 import pytest
 
-from models.evaluation.captions import PREMISE_CHARACTERS, score_captions
+from models.evaluation.captions import PREMISE_CHARACTERS, load_entailment, score_captions
 from streams.errors import Misconfigured
 from tests.models.evaluation.builders import outcome
 from workers.cli.evaluate import ENTAILMENT
@@ -34,20 +34,18 @@ def test_the_end_of_a_long_caption_is_read():
 
 @pytest.mark.slow
 def test_a_real_model_follows_meaning_rather_than_words():
-    from models.evaluation.entailment import Entailment
-
     post = outcome(
         captions=["A man punches another man in a car park. A dog is swimming in a lake."],
         events=("A dog is in the water.", "A woman plays the piano."),
         violations=("A man hits someone.",),
     )
-    found = score_captions([post], Entailment(ENTAILMENT))
+    entails = load_entailment(ENTAILMENT)
+    assert entails([]) == []  # As for a post without a caption.
+    found = score_captions([post], entails)
     assert (found.event_recall.value, found.violation_recall.value) == (2 / 3, 1)
     assert found.precision.value <= 1 / 2
 
 
 def test_a_folder_with_no_model_is_named(tmp_path):
-    from models.evaluation.entailment import Entailment
-
     with pytest.raises(Misconfigured, match=r"^model "):
-        Entailment(str(tmp_path))
+        load_entailment(str(tmp_path))

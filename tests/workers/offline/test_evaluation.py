@@ -131,7 +131,7 @@ def test_it_judges_with_the_operators_precedents_and_writes_to_nothing_of_theirs
     assert not list(scratch.iterdir())
 
 
-def test_a_judge_that_fails_its_exam_is_measured(oracle, dataset, command):
+def test_a_judge_that_fails_its_start_up_check_is_measured(oracle, dataset, command):
     oracle.phrases.clear()
     code, out, _ = command(dataset, "--price", "2")
     assert code == 0 and "6 posts" in out and "$2 an hour" in out
