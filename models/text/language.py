@@ -1,6 +1,7 @@
 """Which languages a post declares, and which scripts its words are in."""
 
 import unicodedata
+from collections.abc import Iterable
 
 import regex
 
@@ -10,9 +11,13 @@ from streams.events import Post
 _NOT_LATIN = regex.compile(r"[^\P{Letter}\p{Latin}\p{Common}]{2}")  # One letter alone may be a symbol.
 
 
+def base_languages(tags: Iterable[str]) -> set[str]:
+    """The languages of these tags, without regions."""
+    return {tag.lower().replace("_", "-").partition("-")[0] for tag in tags} - {"", "und"}
+
+
 def post_languages(post: Post) -> set[str]:
-    """The languages that its author declared, without regions."""
-    return {tag.lower().replace("_", "-").partition("-")[0] for tag in post.langs} - {"", "und"}
+    return base_languages(post.langs)
 
 
 def non_latin_scripts(post: Post) -> set[str]:

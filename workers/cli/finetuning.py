@@ -63,7 +63,7 @@ def lite(
 
     options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 3e-4), seed, full)
     run = FinetuneRun(model or _model_in_use(resources, resources.settings.model), options, output, _say)
-    train_lite(run, dataset, resources.policy, detail, [code.lower() for code in lang or ()], posts)
+    train_lite(run, dataset, resources.policy, detail, lang or (), posts)
     _say(f"To serve it, set SKYSIEVE_JUDGE=lite and SKYSIEVE_MODEL={output.resolve()}")
 
 

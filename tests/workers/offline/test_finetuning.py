@@ -60,7 +60,8 @@ def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, tra
     (tmp_path / "policy.toml").write_text(POLICY)
     rows = [
         {"text": "Buy now", "labels": ["spam"], "reason": "It is an advert.", "lang": "xx"},
-        {"text": "Hello", "labels": [], "lang": "xx-YY"},
+        {"text": "Hello", "labels": [], "lang": "xx_YY"},
+        {"text": "Breaks some rule", "labels": [], "unsafe": True},
         {"media": [files[0]], "labels": ["spam"]},
         {"media": [files[2]], "labels": ["spam"]},
         {"text": "Unjudged", "known": []},
@@ -72,7 +73,7 @@ def test_lite_trains_on_what_is_labelled_and_writes_an_adapter(train, files, tra
     command = ("lite", "posts.jsonl", "--model", "base", "--output", "out", "--policy", "policy.toml")
     said = train(*command, "--batch", 2)
     assert "Training on 3 posts in xx, 0 of them generated" in said
-    assert said.count("Left out") == 3
+    assert said.count("Left out") == 4
     assert sorted(each.answer for each in trained_on[0] if each.answer in ("Yes", "No")) == [
         "No",
         "Yes",

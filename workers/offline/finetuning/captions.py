@@ -65,9 +65,8 @@ def synthesise(source: Path, output: Path, teacher: ChatModel, policy: Policy, s
             stream.write("\n")
         for start in track(range(0, len(wanted), BATCH), "Captioning", console=Console(stderr=True)):
             pictures = _pictures_of(wanted[start : start + BATCH], say)
-            for file, description in zip(
-                pictures, describe(teacher, captioner, list(pictures.values())), strict=True
-            ):
+            descriptions = describe(teacher, captioner, list(pictures.values()))
+            for file, description in zip(pictures, descriptions, strict=True):
                 if description:
                     stream.write(_line(file, description, output))
                     written += 1
@@ -79,11 +78,7 @@ def synthesise(source: Path, output: Path, teacher: ChatModel, policy: Policy, s
 
 def export_sheet(source: Path, output: Path, say: Say) -> int:
     rows = [
-        (
-            _relative(file, output),
-            "'" * bool(re.match(_FORMULA, description.caption)) + description.caption,
-            "",
-        )
+        (_relative(file, output), re.sub(f"^(?={_FORMULA})", "'", description.caption), "")
         for file, description in read_captions(source, say)
     ]
     if not rows:
@@ -136,12 +131,7 @@ def _relative(file: Path, table: Path) -> str:
 
 
 def _line(file: Path, description: Description, table: Path) -> str:
-    row = {
-        "media": [_relative(file, table)],
-        "caption": description.caption,
-        "qa": msgspec.to_builtins(description.qa),
-    }
-    return json.dumps(row) + "\n"
+    return json.dumps({"media": [_relative(file, table)], **msgspec.to_builtins(description)}) + "\n"
 
 
 def _open(path: Path, mode: str, suffix: str, encoding: str = "utf-8") -> IO[str]:

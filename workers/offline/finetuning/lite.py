@@ -8,6 +8,7 @@ from pathlib import Path
 from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES
 from models.judges.lite import DETAIL_FILE
 from models.policy import Detail, Policy
+from models.text.language import base_languages
 from models.text.normalise import normalise
 from models.training.finetuning import verdicts
 from models.training.finetuning.verdicts import Sample, SftExampleBuilder
@@ -24,7 +25,8 @@ def train_lite(
 ) -> None:
     rows = list(_labelled(dataset, policy, run.say))
     present = [lang for lang, _ in Counter(lang for own, _ in rows for lang in own).most_common()]
-    langs = (present if "all" in langs else langs or present[:1]) or ["en"]
+    wanted = sorted(base_languages(langs))
+    langs = (present if "all" in wanted else wanted or present[:1]) or ["en"]
     samples = [sample for own, sample in rows if not own or set(own) & set(langs)]
     if len({bool(sample.labels) for sample in samples}) < 2:
         raise Misconfigured(
@@ -58,6 +60,8 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
             say(f"Left out {row.place}: {row.error}")
         elif example.breaks(names) is None:
             left["are judged for none of the policy's labels"] += 1
+        elif example.unsafe and not example.labels & names:
+            left["are unsafe, but have none of the policy's labels"] += 1
         elif not (row.media or normalise(row.text[:CHUNK_BYTES])) or len(row.text.encode()) > CHUNK_BYTES:
             # Only one chunk is shown, and the label may depend on words beyond it.
             left[f"are empty or over {CHUNK_BYTES:,} bytes"] += 1
@@ -69,7 +73,7 @@ def _labelled(dataset: Path, policy: Policy, say: Say) -> Iterator[tuple[list[st
                 reason=str(row.fields.get("reason") or ""),
                 media=tuple(map(str, row.media)),
             )
-            yield [lang.partition("-")[0].lower() for lang in row.langs], sample
+            yield sorted(base_languages(row.langs)), sample
     for cause, count in left.items():
         say(f"Left out {count:,} posts that {cause}.")
 
