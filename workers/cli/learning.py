@@ -38,7 +38,6 @@ def risk(
     json: Json = False,
 ) -> None:
     """Teach the risk filter and the cpu actor from labelled posts, and promote what is not worse."""
-    from models.training.adapters.label_fit import OperatingPoint
     from models.training.adapters.trainer import HeadTrainer
     from workers.offline.featurize import read_rows
     from workers.offline.training_rows import from_file, from_ledger
@@ -54,15 +53,15 @@ def risk(
     current = resources.snapshot().heads()
     if output:
         check_folder(output, *(f"{role}.safetensors" for role in current))
-    roles = ["filter", "multilingual"] if resources.models.judge_kind == "classifier" else ["filter"]
+    goals = {"filter": recall}
+    if resources.models.judge_kind == "classifier":
+        goals["multilingual"] = precision
     if dataset == LEDGER:
         rows = from_ledger(resources.database, resources.policy, since(hours))
     else:
         rows = from_file(dataset, resources.policy, partial(read_rows, resources, whole=False))
     with progress(quiet=json) as say:
-        result = HeadTrainer(current, resources.policy, OperatingPoint(recall, precision), say).train(
-            rows, roles
-        )
+        result = HeadTrainer(current, resources.policy, goals, say).train(rows)
     if output:
         store.save_heads(result.heads, output)
     if promoted := promote and result.passed:
@@ -149,15 +148,9 @@ def _print_heads(found: Mapping[str, Head], as_json: bool) -> None:
     rows = [(role, head.name, len(head.adapters)) for role, head in found.items()]
     print_table(("role", "name", "lessons"), rows)
     adapters = [
-        (
-            role,
-            meta.label,
-            " ".join(meta.media or meta.languages) or None,
-            f"{meta.threshold:.3g}",
-            meta.policy,
-        )
+        (role, one.label, " ".join(one.media or one.languages) or "-", f"{one.threshold:.3g}", one.policy)
         for role, head in found.items()
-        for meta, _ in head.adapters
+        for one in head.meta.adapters
     ]
     if adapters:
         print()

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from platformdirs import user_cache_path
 
-from streams.events import Claim, Decision, Media, Post
+from streams.events import Claim, Media, Post
 from streams.ledger.case import MACHINES, Case, apply_event, decide
 from streams.ledger.scan import newest
 from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
@@ -33,7 +33,9 @@ class Outcome(msgspec.Struct, frozen=True):
     summary: str
 
     @classmethod
-    def of(cls, decision: Decision) -> "Outcome":
+    def of(cls, case: Case) -> "Outcome":
+        decision = decide(case)
+        assert decision, "only cases with a machine's claim are replayed"
         labels = tuple(sorted(label.val for label in decision.labels))
         return cls(decision.verdict, labels, decision.score, decision.justification.summary)
 
@@ -81,7 +83,7 @@ class Replay:
 
     def __init__(self, resources: Resources) -> None:
         policy = resources.policy_file.policy if resources.settings.policy else resources.workers_policy()
-        # Load that is shed in an incident is no part of a set-up.
+        # Load shedding is temporary, so a replay ignores it.
         self._now = dataclasses.replace(resources.snapshot(), policy=policy, shed=frozenset())
         self._resources = resources
         self._screen_of = cache(self._load_screen)
@@ -101,21 +103,20 @@ class Replay:
         was = {post.uri: decide(cases[post.uri].without("failure", "human")) for post in current}
         judged = [self._screened(post, old.policy) for post in current if (old := was[post.uri])]
         filtered = runner.run((Routed(POSTS, post) for post in judged), through=["risk"])
-        for topic, claim in runner.run(
-            map(self._without_expired_frames, filtered), through=["actor", "vision"]
-        ):
+        escalated = map(self._without_expired_frames, filtered)
+        for topic, claim in runner.run(escalated, through=["actor", "vision"]):
             if topic is VERDICTS:
                 self._compare(cases[claim.post.uri], claim)
         self.result.never_judged += len(current) - len(judged)
 
     def _compare(self, case: Case, claim: Claim) -> None:
         candidate, result = apply_event(case.without(*MACHINES), claim), self.result
-        before, after = _outcome(case), _outcome(candidate)
+        before, after = Outcome.of(case), Outcome.of(candidate)
         result.posts += 1
         if case.decision and case.decision.stage == "human":
             result.ruled_by_people += 1
-            result.people_agree_before += before.agrees(_outcome(case.without("human")))
-            result.people_agree_after += before.agrees(_outcome(candidate.without("human")))
+            result.people_agree_before += before.agrees(Outcome.of(case.without("human")))
+            result.people_agree_after += before.agrees(Outcome.of(candidate.without("human")))
         elif not before.agrees(after):
             result.flips.append(Flip(case.uri, claim.post.words()[:MAX_QUOTE], before, after))
 
@@ -149,9 +150,3 @@ class Replay:
             return routed
         self.result.without_frames += 1
         return Routed(topic, replace(post, media=tuple(replace(media, frames=()) for media in post.media)))
-
-
-def _outcome(case: Case) -> Outcome:
-    decision = decide(case)
-    assert decision, "only cases with a machine's claim are replayed"
-    return Outcome.of(decision)

@@ -90,10 +90,8 @@ def from_ledger(database: Database, policy: Policy, since: float) -> list[Labell
 
 
 def _stated_labels(example: GroundTruth, labels: Collection[str]) -> dict[str, float]:
-    if (
-        example.unsafe and not example.labels
-    ):  # Which rule it breaks is unknown, so it is no use for any label.
-        return {}
+    if example.unsafe and not example.labels:
+        return {}  # Which rule it breaks is unknown, so it is no use for any label.
     return {label: float(has) for label in labels if (has := example.has(label)) is not None}
 
 

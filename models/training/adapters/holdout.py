@@ -66,9 +66,9 @@ def check_adapter(
         failure = "no better than chance"
     elif new.auroc < old.auroc:
         failure = "worse than the current head"
-    elif fit.is_filter and _falls_short(new.recall, old.recall, fit.goal.recall, positive.sum()):
+    elif fit.is_filter and _falls_short(new.recall, old.recall, fit.goal, positive.sum()):
         failure = "passes on fewer than the current head"
-    elif not fit.is_filter and _falls_short(new.precision, old.precision, fit.goal.precision, flagged.sum()):
+    elif not fit.is_filter and _falls_short(new.precision, old.precision, fit.goal, flagged.sum()):
         failure = "labels wrongly more often than the current head"
     elif not adapter.meta.media and _forgets(fit, adapted, built_in):
         failure = "misjudges built-in examples"

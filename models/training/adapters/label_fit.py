@@ -34,18 +34,12 @@ class FitRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OperatingPoint:
-    recall: float = 0.95  # Of the filter.
-    precision: float = 0.9  # Of the actor's violations.
-
-
-@dataclass(frozen=True)
 class LabelFit:
     head: Head
     is_filter: bool  # Otherwise the head is the actor's.
     label: str
     rows: Sequence[FitRow]
-    goal: OperatingPoint
+    goal: float  # The filter's recall, or the precision of the actor's violations.
 
     def targets(self, rows: Sequence[FitRow]) -> Reals:
         """The filter must escalate whatever the actor would suspect, so its soft targets are rounded up."""
@@ -67,10 +61,8 @@ class LabelFit:
         problem = self._problem(replay_set)
         weights, logits = probe.fit(problem)
         targets, counts = problem.targets[problem.folds >= 0], problem.weights[problem.folds >= 0]
-        if self.is_filter:
-            threshold = measures.for_recall(expit(logits), targets, counts, self.goal.recall)
-        else:
-            threshold = measures.for_precision(expit(logits), targets, counts, self.goal.precision)
+        choose_threshold = measures.for_recall if self.is_filter else measures.for_precision
+        threshold = choose_threshold(expit(logits), targets, counts, self.goal)
         # Without an earlier score to fall back on, the gate is always open.
         gated = not media and self.label in self.head.labels
         gate = self._gate(replay_set, meta) if gated else np.append(np.zeros(len(weights) - 1), 1)

@@ -25,6 +25,7 @@ class Split:
     """No held-out row shares an author or a near-duplicate with a training row. A few are in neither."""
 
     def __init__(self, rows: Sequence[LabelledPost]) -> None:
+        self.rows = rows
         keys = [content_keys(row.post) for row in rows]
         self._keys, self._owners = np.concatenate(keys), np.repeat(np.arange(len(rows)), [*map(len, keys)])
         self._has_author = np.array([row.post.did not in ("", row.post.uri) for row in rows])

@@ -25,12 +25,10 @@ class Target(NamedTuple):
     held_out: Mask
 
 
-def find_targets(
-    rows: Sequence[LabelledPost], split: Split, heads: Sequence[Head], policy: Policy
-) -> tuple[list[Target], list[str]]:
+def find_targets(split: Split, heads: Sequence[Head], policy: Policy) -> tuple[list[Target], list[str]]:
     """The targets with enough rows, and a note about each of the others."""
     targets, notes = [], []
-    built_in = load_policy().labels
+    rows, built_in = split.rows, load_policy().labels
     has_frames = np.array([bool(_kinds(row.post)) for row in rows])
     has_text = np.array([bool(row.post.passages()) for row in rows])
     for label, definition in policy.labels.items():
@@ -38,8 +36,8 @@ def find_targets(
         truth = np.array([row.truth.get(label, 0) > 0 for row in rows])
         visual = bool(definition.looks_like) or label not in built_in
         # If a post with pictures has a visual label, the pictures are assumed to be the reason.
-        media = {False: known & has_text & ~(truth & has_frames & visual), True: known & has_frames & visual}
-        for frames, among in media.items():
+        usable = {False: known & has_text & ~(truth & has_frames & visual), True: known & has_frames & visual}
+        for frames, among in usable.items():
             if not (among & truth).any():
                 continue
             if frames:

@@ -1,7 +1,7 @@
 """From labelled posts to new heads: fits every adapter that the rows allow, and tests each one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from models.heads.head import Head
 from models.heads.scorer import Scorer
 from models.policy import Policy
 from models.training.adapters.holdout import HoldoutResult, check_adapter
-from models.training.adapters.label_fit import FitRow, LabelFit, OperatingPoint
+from models.training.adapters.label_fit import FitRow, LabelFit
 from models.training.adapters.probe import FOLDS
 from models.training.adapters.rows import LabelledPost, Mask, Split
 from models.training.adapters.targets import Target, find_targets
@@ -48,20 +48,20 @@ def built_in_sentences() -> list[LabelledPost]:
 class HeadTrainer:
     heads: Mapping[str, Head]
     policy: Policy
-    goal: OperatingPoint = field(default_factory=OperatingPoint)
-    progress: Callable[[str], None] = lambda line: None
+    goals: Mapping[str, float]  # By the role of each head to train: the filter's recall or actor's precision.
+    progress: Callable[[str], None]
 
-    def train(self, rows: Sequence[LabelledPost], roles: Sequence[str]) -> TrainingResult:
+    def train(self, rows: Sequence[LabelledPost]) -> TrainingResult:
         """Raises `Misconfigured`, before any long work, if no label has enough rows."""
         if any(len(head.adapters) >= MAX_ADAPTERS for head in self.heads.values()):
             raise Misconfigured("the heads are full; run `skysieve heads rollback --all`, and train again")
         split = Split(rows)
-        targets, notes = find_targets(rows, split, [self.heads[role] for role in roles], self.policy)
+        targets, notes = find_targets(split, [self.heads[role] for role in self.goals], self.policy)
         if not targets:
             raise Misconfigured(notes[0] if notes else "no row has any of the policy's labels")
         hashes: Any = split.training_keys()
         tensor = f"rows.{digest(hashes.tobytes())}"
-        fitted = {role: list(self._fit(role, rows, split, targets, tensor)) for role in roles}
+        fitted = {role: list(self._fit(role, split, targets, tensor)) for role in self.goals}
         results = [result for own in fitted.values() for _, result in own]
         passed = any(not result.failure for result in results)
         heads = dict(self.heads)
@@ -73,14 +73,10 @@ class HeadTrainer:
         return TrainingResult(heads, results, passed, notes)
 
     def _fit(
-        self,
-        role: str,
-        rows: Sequence[LabelledPost],
-        split: Split,
-        targets: Sequence[Target],
-        row_hashes: str,
+        self, role: str, split: Split, targets: Sequence[Target], row_hashes: str
     ) -> Iterator[tuple[LinearAdapter, HoldoutResult]]:
-        head, name = self.heads[role], "filter" if role == "filter" else "actor"
+        head, goal, rows = self.heads[role], self.goals[role], split.rows
+        name = "filter" if role == "filter" else "actor"
         text_labels = {target.label for target in targets if not target.frames}
         used = np.flatnonzero(np.any([each.training | each.held_out for each in targets], axis=0)).tolist()
         # The English head is slow, and it does not affect a label that is not among its outputs.
@@ -102,7 +98,7 @@ class HeadTrainer:
 
         for target in targets:
             self.progress(f"{name}: learning {target.label}")
-            fit = LabelFit(head, role == "filter", target.label, select(target, target.training), self.goal)
+            fit = LabelFit(head, role == "filter", target.label, select(target, target.training), goal)
             meta = AdapterMeta(
                 label=fit.label, policy=self.policy.version, row_hashes=row_hashes, threshold=0
             )

@@ -83,13 +83,11 @@ def _mine_negatives(space: Space, examples: Floats, traffic: Floats, rng: np.ran
     cut = leave_one_out.mean() - 2.5 * max(leave_one_out.std(ddof=1), _MIN_SPREAD * leave_one_out.mean())
     order = np.argsort(-scores, kind="stable")
     order = order[scores[order] <= max(cut, np.median(scores))]
-    if (
-        space.medium == "media"
-    ):  # Synthetic pictures are made from all examples, so they would leak into folds.
+    if space.medium == "media":
+        # Synthetic pictures are made from all the examples, so they would leak into every fold.
         order = order[order < len(traffic)]
-    return np.asarray(
-        candidates[np.r_[order[:HARD_NEGATIVES], rng.permutation(order[HARD_NEGATIVES:])[:EASY_NEGATIVES]]]
-    )
+    easy = rng.permutation(order[HARD_NEGATIVES:])[:EASY_NEGATIVES]
+    return np.asarray(candidates[np.append(order[:HARD_NEGATIVES], easy)])
 
 
 def _fit(
@@ -113,12 +111,7 @@ def _fit(
     total = means.sum(axis=0)
     to_the_others = (unit(total - means) * means).sum(axis=1)
     reach = min(np.quantile(to_the_others, 0.1), SAME_TOPIC[space.medium]) - _REACH_MARGIN
-    parts = (
-        hidden * scale,
-        hidden_bias - mean @ hidden * scale,
-        output[:, 0],
-        output_bias,
-        unit(total),
-        [reach],
-    )
+    # The centring and scaling of the inputs are folded into the hidden layer.
+    hidden, hidden_bias = hidden * scale, hidden_bias - mean @ hidden * scale
+    parts = hidden, hidden_bias, output[:, 0], output_bias, unit(total), [reach]
     return Network(*(np.asarray(part, np.float32) for part in parts))
