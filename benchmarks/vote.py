@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from models.heads.head import load_heads
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.judges.precedents import Precedent, Precedents
@@ -33,7 +34,8 @@ def main():
     policy, precedents = load_policy(), Precedents(strict=True)
     for post, row in zip(posts, rows, strict=True):
         precedents.put(Precedent.of(post, row.labels))
-    rulings = PrecedentVote(ClassifierJudge(policy), precedents, policy).judge(list(map(Item, posts)))
+    vote = PrecedentVote(ClassifierJudge(policy), precedents, policy, load_heads()["filter"])
+    rulings = vote.judge(list(map(Item, posts)))
     counts = Counter((r.stage, r.verdict, bool(row.labels)) for r, row in zip(rulings, rows, strict=True))
     print("stage  verdict    abusive  harmless")
     for stage, verdict in sorted({key[:2] for key in counts}):

@@ -20,6 +20,7 @@ from streams.events import Evidence, Post, digest
 log = structlog.get_logger()
 
 HARMLESS = ""  # Stands for the label of precedents that have none.
+OWN = "*"  # Stands for any label or none, among the precedents that our own moderators made.
 AUTHORS = "authors"  # The `source` of precedents made from self-labels.
 NEAREST = 3
 SIMILAR = 0.85  # The cosine from which a precedent is taken for much the same post.
@@ -34,11 +35,14 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
     # The default is for precedents from the first release, which recorded no encoder. Never change it.
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211:12"
     source: str = ""  # Set if another labeler gave the label. It then says nothing of other labels.
+    policy: str = ""  # The version of the policy that our own moderator ruled under, if it is known.
+    only_words: bool = False  # Whether the ruling is known to rest on `text` alone.
+    had_media: bool = False
     posted_at: float = 0
     expires_at: float = math.inf
 
     @classmethod
-    def of(cls, post: Post, labels: Iterable[str]) -> "Precedent":
+    def of(cls, post: Post, labels: Iterable[str], policy: str = "") -> "Precedent":
         text, names = post.words(), tuple(sorted(set(labels)))
         return cls(
             id=_id(text),
@@ -47,7 +51,15 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
             labels=names,
             embedding=post.embedding,
             encoder=embedder_of(post),
+            policy=policy,
+            only_words=is_only_words(post),
+            had_media=bool(post.media),
         )
+
+
+def is_only_words(post: Post) -> bool:
+    """Whether nothing but its own text can bear on a post's ruling."""
+    return not (post.media or post.links or post.parent or post.quote or post.errors())
 
 
 class Neighbour(NamedTuple):
@@ -153,6 +165,11 @@ class Precedents:
             nearest.append(nlargest(count, usable, key=lambda each: each.similarity))
         return nearest
 
+    def with_words(self, text: str, post: Post) -> Precedent | None:
+        """Our own precedent for this text, which is all or part of the post."""
+        precedent = self._by_id.get(_id(text))
+        return precedent if precedent and not precedent.source and self._usable(precedent, post) else None
+
     def fixed(self, post: Post, count: int, label: str, central: bool) -> list[Precedent]:
         """A label's most typical precedents, or random ones. They are the same for nearly every post."""
         with self._lock:
@@ -185,7 +202,8 @@ def _size(post: Post) -> int:
 
 
 def _keys(precedent: Precedent) -> list[tuple[str, int]]:
-    return [(label, len(precedent.embedding)) for label in precedent.labels or (HARMLESS,)]
+    labels = [*(precedent.labels or (HARMLESS,)), *(() if precedent.source else (OWN,))]
+    return [(label, len(precedent.embedding)) for label in labels]
 
 
 def _id(text: str) -> str:

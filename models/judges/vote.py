@@ -5,7 +5,9 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from models.heads.head import Head
 from models.judges.base import Item, Judge
+from models.judges.override import is_covered
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
 from models.judges.ruling import Finding, build_ruling
 from models.policy import Policy
@@ -15,9 +17,10 @@ from streams.events import Ruling
 class PrecedentVote:
     """Only very similar precedents vote. Most precedents are violations, so distant ones would be biased."""
 
-    def __init__(self, judge: Judge, precedents: Precedents, policy: Policy) -> None:
+    def __init__(self, judge: Judge, precedents: Precedents, policy: Policy, filter_head: Head) -> None:
         self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
         self._judge, self._precedents, self._policy = judge, precedents, policy
+        self._filter_head = filter_head
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         rulings = self._judge.judge(items)
@@ -30,7 +33,10 @@ class PrecedentVote:
         posts, labels = [items[at].post for at in unsure], [*self._policy.labels, HARMLESS]
         for at, nearest in zip(unsure, self._precedents.nearest(posts, NEAREST, labels), strict=True):
             if votes := [n for n in nearest if n.similarity >= SIMILAR]:
-                rulings[at] = self._count(rulings[at], votes)
+                post = items[at].post
+                # Safe votes count only if the post adds nothing to one of theirs.
+                if any(v.precedent.labels or is_covered(post, v, self._filter_head) for v in votes):
+                    rulings[at] = self._count(rulings[at], votes)
         return rulings
 
     def _count(self, ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:

@@ -53,7 +53,7 @@ def rule(
     post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
     # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
-        store_precedents(VersionedKV(database), [Precedent.of(post, labels)])
+        store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)
     quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
     found = f"labelled this post {', '.join(sorted(labels))}" if labels else "approved this post"

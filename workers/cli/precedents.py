@@ -44,7 +44,14 @@ def add(
         *zip(read_rows(resources, rows), labels, strict=True),
         *((post, given) for post in archived.values()),
     ]
-    precedents = [Precedent.of(post, labels or ()) for post, labels in cases if post.passages()]
+    # A row that was checked for only some labels is no ruling under the whole policy.
+    policy = resources.policy
+    partial = {row.uri for row in rows if given is None and row.known and policy.labels.keys() - row.known}
+    precedents = [
+        Precedent.of(post, labels or (), "" if post.uri in partial else policy.version)
+        for post, labels in cases
+        if post.passages()
+    ]
     store_precedents(resources.kv, precedents)
     for post in archived.values():
         erase_if_deleted(resources.database, post)
@@ -58,7 +65,10 @@ def add(
     left_out = f"; {len(cases) - added} were empty or repeats" if added < len(cases) else ""
     print(f"Added {added} precedents{left_out}.")
     if (kind := resources.models.judge_kind) not in ("classifier", *EXAMPLES_A_CALL):
-        print(f"The {kind} judge does not read them; set `judge` to one of: {', '.join(EXAMPLES_A_CALL)}.")
+        print(
+            f"The {kind} judge does not read them, so they reach only posts with nearly the same words."
+            f" To change that, set `judge` to one of: {', '.join(EXAMPLES_A_CALL)}."
+        )
 
 
 @app.command("list")

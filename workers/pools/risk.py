@@ -6,6 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from models.heads.risk import RiskFilter
+from models.judges.override import find_rulings
+from models.judges.precedents import Precedents
 from streams.events import Claim, Justification, Post, Ruling
 from streams.sources.scope import sampled
 from streams.topics import EMBEDDINGS, ESCALATIONS, MEDIA_ESCALATIONS, VERDICTS, Routed
@@ -19,28 +21,41 @@ LOW_RISK = Justification(summary="The risk filter found nothing that needs a clo
 class RiskStage(Stage[Post]):
     batch_size = 512
 
-    def __init__(self, risk_filter: Callable[[Snapshot], RiskFilter], audit: float, actor_sees: bool) -> None:
-        self._filter, self._audit, self._actor_sees = risk_filter, audit, actor_sees
+    def __init__(
+        self,
+        risk_filter: Callable[[Snapshot], RiskFilter],
+        precedents: Precedents,
+        audit: float,
+        actor_sees: bool,
+    ) -> None:
+        self._filter, self._precedents = risk_filter, precedents
+        self._audit, self._actor_sees = audit, actor_sees
 
     def load(self, now: Snapshot) -> RiskFilter:
         return self._filter(now)
 
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> list[Routed]:
         risk_filter, audit = self.load(now), 0 if "audits" in now.shed else self._audit
+        assessments = risk_filter.assess(posts)
+        posts = [
+            replace(
+                post,
+                risk=round(found.risk, 4),
+                embedding=found.embedding.astype(np.float16).tobytes(),
+                models={"filter": risk_filter.name},
+            )
+            for post, found in zip(posts, assessments, strict=True)
+        ]
+        matches = find_rulings(self._precedents, posts, now.policy)
         outputs = []
-        for post, found in zip(posts, risk_filter.assess(posts), strict=True):
-            escalate = found.escalate or post.attempt > 0  # Whoever asks again wants a closer look.
+        for post, found, match in zip(posts, assessments, matches, strict=True):
+            # The actor also gets a post that someone asked about again, or whose words a person labelled.
+            escalate = found.escalate or post.attempt > 0 or bool(match and match.precedent.labels)
             # A post that is judged again stays in the audit sample, or reported leaks would drop out of it.
             audited = (
                 post.audited if post.attempt else not escalate and sampled(post.uri, audit, salt="audit")
             )
-            post = replace(
-                post,
-                risk=round(found.risk, 4),
-                audited=audited,
-                embedding=found.embedding.astype(np.float16).tobytes(),
-                models={"filter": risk_filter.name},
-            )
+            post = replace(post, audited=audited)
             outputs.append(Routed(EMBEDDINGS, post))
             outputs.append(self._escalate(post) if escalate or audited else _approve(post, now))
         return outputs
@@ -57,4 +72,6 @@ def _approve(post: Post, now: Snapshot) -> Routed:
 
 
 def build(resources: Resources) -> RiskStage:
-    return RiskStage(resources.models.risk_filter, resources.settings.audit, resources.models.actor_sees)
+    models = resources.models
+    precedents = resources.registry.precedents(strict=models.evaluating)
+    return RiskStage(models.risk_filter, precedents, resources.settings.audit, models.actor_sees)

@@ -47,7 +47,7 @@ def build_judge(
     """A judge that fails its start-up check raises `Misconfigured`, unless it is only to be evaluated."""
     if kind == "classifier":
         classifier = ClassifierJudge(now.policy, now.heads())
-        judge: Judge = PrecedentVote(classifier, load_precedents(), now.policy)
+        judge: Judge = PrecedentVote(classifier, load_precedents(), now.policy, now.heads()["filter"])
     elif kind in get_args(JudgeKind):
         judge = _generative(kind, now.policy, load_model(), load_precedents, detail, evaluating)
     elif build := getattr(import_module(f"models.judges.{kind}"), "build", None):

@@ -3,6 +3,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from models.heads.adapter import Score
+from models.heads.features import ScoredWindow
 from models.judges.base import Item
 from models.judges.precedents import Precedent, Precedents
 from models.judges.vote import PrecedentVote
@@ -12,6 +14,9 @@ from tests.models.judges.fakes import embedding
 from tests.support import make_claim, make_post
 
 NEAR, FAR = embedding(1, 0.1), embedding(1, 1)
+FILTER = SimpleNamespace(
+    score_windows=lambda texts: [[ScoredWindow(None, {"rude": Score(5 if "dimwit" in texts[0] else -5)})]]
+)
 
 
 def rule(votes, verdict="review", borrowed=(), label="rude", **fields):
@@ -21,7 +26,7 @@ def rule(votes, verdict="review", borrowed=(), label="rude", **fields):
         precedents.put(replace(case, **dict(borrowed)))
     first = make_claim(post, label, verdict=verdict).ruling
     judge = SimpleNamespace(name="heads", wants_context=False, blind_to=(), judge=lambda items: [first])
-    return first, PrecedentVote(judge, precedents, load_policy()).judge([Item(post)])[0]
+    return first, PrecedentVote(judge, precedents, load_policy(), FILTER).judge([Item(post)])[0]
 
 
 @pytest.mark.parametrize(
@@ -50,6 +55,8 @@ def test_close_precedents_that_agree_settle_a_doubt(votes, verdict, labels):
         ([(NEAR, ["rude"])], {"borrowed": {"expires_at": 1}}),
         ([(NEAR, [])], {"verdict": "violation"}),
         ([(NEAR, [])], {"media": (Media(kind="image"),)}),
+        ([(NEAR, [])], {"text": "case 0, dimwit"}),
+        ([(NEAR, [])], {"text": "case 0 and a good many more words"}),
         ([(NEAR, [])], {"error": "cut short"}),
     ],
 )

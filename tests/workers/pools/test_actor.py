@@ -9,6 +9,7 @@ import pytest
 
 from models.judges.generative import GenerativeJudge
 from models.judges.lite import Lite
+from models.judges.precedents import Precedents
 from models.judges.startup_check import CheckResult
 from streams.atproto.http import TryLater
 from streams.errors import Unavailable
@@ -71,7 +72,7 @@ def act(tmp_path, slow):
     lite = Lite(slow.model, now.policy, "full")
     judge = GenerativeJudge("lite", now.policy, lite, CheckResult(), lite)
     context = ContextLoader(resources.archive, slow, nullcontext(slow))
-    with closing(ActorStage(lambda now: judge, context)) as stage:
+    with closing(ActorStage(lambda now: judge, Precedents(), context)) as stage:
         yield lambda *posts: ((claim.post.text, claim.ruling.verdict) for _, claim in stage(posts, now))
         slow.open_all()
 

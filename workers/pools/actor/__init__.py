@@ -9,6 +9,8 @@ from typing import Any
 
 from models.judges.base import Item, Judge
 from models.judges.generative import GenerativeJudge, ScoredItem
+from models.judges.override import find_rulings, override
+from models.judges.precedents import Precedents
 from models.judges.ruling import apply_actions
 from streams.atproto.client import NetworkClient
 from streams.events import Claim, Post, Ruling
@@ -27,8 +29,10 @@ class ActorStage(Stage[Post]):
 
     batch_size = 128
 
-    def __init__(self, judge: Callable[[Snapshot], Judge], context: ContextLoader | None = None) -> None:
-        self._judge, self._context = judge, context
+    def __init__(
+        self, judge: Callable[[Snapshot], Judge], precedents: Precedents, context: ContextLoader | None = None
+    ) -> None:
+        self._judge, self._precedents, self._context = judge, precedents, context
 
     def load(self, now: Snapshot) -> Judge:
         return self._judge(now)
@@ -38,10 +42,14 @@ class ActorStage(Stage[Post]):
 
         def verdicts(items: Sequence[Item], rulings: Sequence[Ruling]) -> list[Routed]:
             claim = partial(Claim, source="actor", policy=now.policy.version, models={"actor": judge.name})
-            return [
-                Routed(VERDICTS, claim(post=item.post, ruling=apply_actions(now.policy, ruling)))
-                for item, ruling in zip(items, rulings, strict=True)
-            ]
+            judged, outputs = [item.post for item in items], []
+            matches = find_rulings(self._precedents, judged, now.policy)
+            for post, ruling, match in zip(judged, rulings, matches, strict=True):
+                ruling = apply_actions(now.policy, ruling)
+                if match:
+                    ruling = override(ruling, post, match, now.policy, now.heads()["filter"])
+                outputs.append(Routed(VERDICTS, claim(post=post, ruling=ruling)))
+            return outputs
 
         def finish(judge: GenerativeJudge, scored: Sequence[ScoredItem]) -> list[Routed]:
             return verdicts([each.item for each in scored], judge.rule(scored))
@@ -76,5 +84,5 @@ def build(resources: Resources) -> ActorStage:
     if models.actor_sees:
         client = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = ContextLoader(resources.archive, resources.blobs, client)
-    precedents = partial(resources.registry.precedents, strict=models.evaluating)
-    return ActorStage(partial(models.judge, precedents=precedents), context)
+    precedents = resources.registry.precedents(strict=models.evaluating)
+    return ActorStage(partial(models.judge, precedents=lambda: precedents), precedents, context)

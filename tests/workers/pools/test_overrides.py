@@ -1,0 +1,112 @@
+"""A person's ruling reaches other posts with the same or nearly the same words, through the real filter."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from models.judges.precedents import Precedent
+from streams.events import Media
+from streams.topics import POSTS, VERDICTS, Routed
+from tests.support import make_claim, make_post, make_resources
+from workers.admin.review import rule
+from workers.pools import build_stage
+from workers.registry.precedents import store_precedents
+from workers.resources.models import Models
+from workers.runtime.runner import Runner
+
+JOKE = "I'm going to kill my brother, he ate the last slice of my pizza"
+JOKE_AGAIN = "I am going to kill my brother for eating the last slice of my pizza"
+VEILED = "What a lovely garden you have, it would be a pity if it had a visitor tonight"
+VEILED_AGAIN = "What a nice garden you have. It'd be a pity if it had a visitor tonight"
+PHOTO = (Media(kind="image"),)
+LABELLED, SUSPECTED = ("violation", "threat"), ("review", "threat")
+
+
+class Literal(Models):
+    """Its judge is sure that every post with the word "kill" is a threat, and that no other is."""
+
+    def judge(self, now, precedents):
+        def judge(items):
+            return [make_claim(i.post, *["threat"] * ("kill" in i.post.text.lower())).ruling for i in items]
+
+        return SimpleNamespace(name="literal", wants_context=False, blind_to=(), judge=judge)
+
+
+class Site:
+    def __init__(self, folder):
+        self.resources = make_resources(Literal, state=folder, audit=0, profile="cpu")
+        self.stages = {name: build_stage(self.resources, name) for name in ("risk", "actor")}
+
+    def claim(self, text, **fields):
+        post = make_post(text, **{"uri": "another", "langs": ("en",), **fields})
+        with Runner(self.stages.get, self.resources.snapshot()) as runner:
+            outputs = runner.run([Routed(POSTS, post)], self.stages)
+        (claim,) = (event for topic, event in outputs if topic is VERDICTS)
+        return claim
+
+    def verdict(self, text, **fields):
+        ruling = self.claim(text, **fields).ruling
+        return ruling.verdict, *(label.val for label in ruling.labels)
+
+    def moderate(self, text, *labels, **fields):
+        build_stage(self.resources, "ledger")([self.claim(text, uri="ruled", **fields)])
+        rule(self.resources.database, self.resources.registry, "ruled", labels)
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)
+
+
+def test_an_approval_clears_a_copy_and_keeps_the_label_off_a_paraphrase(site):
+    assert site.verdict(JOKE) == site.verdict(JOKE_AGAIN) == LABELLED
+    site.moderate(JOKE)
+    assert site.verdict(JOKE.upper()) == ("approve",)
+    assert site.verdict(JOKE_AGAIN) == site.verdict(JOKE, parent="at://other") == SUSPECTED
+    ruling = site.claim(JOKE_AGAIN).ruling
+    assert (ruling.stage, ruling.justification.evidence[-1].kind) == ("rag", "precedent")
+    assert ruling.justification.summary.endswith("A moderator approved nearly the same words.")
+
+
+def test_an_approval_clears_nothing_that_the_person_did_not_see(site):
+    site.moderate(JOKE)
+    added = [f"{JOKE} {abuse}" for abuse in ("kys", "you stupid bitch", "and I know where your kids sleep")]
+    for text in [*added, "I'm going to kill my brother tonight, I have the knife ready"]:
+        assert site.verdict(text) == LABELLED, text
+    assert site.verdict(JOKE, media=PHOTO) == site.verdict(JOKE, error="cut short") == LABELLED
+
+
+def test_a_label_reaches_words_that_the_filter_would_approve(site):
+    assert {site.claim(text).source for text in (VEILED, VEILED_AGAIN)} == {"filter"}
+    site.moderate(VEILED, "threat")
+    assert site.verdict(VEILED) == LABELLED
+    padded = f"I baked bread. Trains were late again.\n{VEILED}\nMy cat is asleep. The match was a draw."
+    assert (
+        site.verdict(VEILED_AGAIN) == site.verdict(padded) == site.verdict(VEILED, media=PHOTO) == SUSPECTED
+    )
+    assert site.claim("What a lovely garden you have, the roses are wonderful").source == "filter"
+
+
+def test_a_ruling_that_may_rest_on_a_picture_does_not_reach_other_posts(site):
+    site.moderate("Good morning", "porn", media=PHOTO)
+    assert site.verdict("Good morning") == ("approve",)
+    assert site.verdict("Good morning", media=PHOTO) == ("review", "porn")
+
+
+def test_a_ruling_on_a_bare_link_does_not_reach_other_links(site):
+    site.moderate("https://bad.example", "other")
+    assert site.verdict("https://good.example") == ("approve",)
+
+
+def test_a_label_that_is_left_to_people_is_not_published_on_a_copy(site):
+    site.moderate(VEILED, "self-harm")
+    assert site.claim(VEILED).ruling.cause == "policy"
+
+
+def test_a_precedent_of_another_policy_reaches_review_and_another_labelers_nothing(site):
+    store = partial(store_precedents, site.resources.kv)
+    joke, veiled = (site.claim(text, uri="old").post for text in (JOKE, VEILED))
+    store([Precedent.of(joke, [], "earlier"), replace(Precedent.of(veiled, ["threat"]), source="did:web:x")])
+    assert (site.verdict(JOKE), site.verdict(VEILED)) == (SUSPECTED, ("approve",))
