@@ -39,9 +39,9 @@ class Codec:
         images = [part.convert("RGB") for part in parts if isinstance(part, Image)]
         if prompt.instructions:
             # The instructions are tokenized only once, so a placeholder marks where they go.
-            head, tail = self._render({"system": [INSTRUCTIONS], "user": parts}).split(INSTRUCTIONS, 1)
+            head, tail = self.render({"system": [INSTRUCTIONS], "user": parts}).split(INSTRUCTIONS, 1)
         else:
-            head, tail = "", self._render({"user": parts})
+            head, tail = "", self.render({"user": parts})
         with self._lock:
             prefix = self._prefix(head, prompt.instructions)
             if not images:
@@ -81,7 +81,9 @@ class Codec:
         """Break each control token with a space. A lone surrogate, which no tokenizer takes, becomes `?`."""
         return self._control.sub(r"\1 ", text.encode(errors="replace").decode())
 
-    def _render(self, messages: Mapping[str, Sequence[str | Image]]) -> str:
+    def render(self, messages: Mapping[str, Sequence[str | Image]]) -> str:
+        """Apply the chat template to each role's parts. Without an assistant's turn, it opens one."""
+
         def content(parts: Sequence[str | Image]) -> object:
             if not self.sees_images:
                 return parts[0]
@@ -91,7 +93,7 @@ class Codec:
             self.tokenizer.apply_chat_template(
                 [{"role": role, "content": content(parts)} for role, parts in messages.items()],
                 chat_template=self.processor.chat_template,
-                add_generation_prompt=True,
+                add_generation_prompt="assistant" not in messages,
                 enable_thinking=False,
                 tokenize=False,
             )

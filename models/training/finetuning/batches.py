@@ -85,23 +85,7 @@ def answer_loss(model: Any, batch: dict[str, Any]) -> Tensor:
 
 def _answer_delimiters(codec: Codec) -> tuple[str, int]:
     """The space, if any, that the chat template puts before an answer, and the token that ends one."""
-
-    def render(*turns: tuple[str, str], generating: bool) -> str:
-        messages = [
-            {"role": role, "content": [{"type": "text", "text": text}] if codec.sees_images else text}
-            for role, text in turns
-        ]
-        return str(
-            codec.tokenizer.apply_chat_template(
-                messages,
-                chat_template=codec.processor.chat_template,
-                add_generation_prompt=generating,
-                enable_thinking=False,
-                tokenize=False,
-            )
-        )
-
-    before, after = render(("user", "?"), ("assistant", PLACEHOLDER), generating=False).split(PLACEHOLDER)
-    prefix = " " if before == render(("user", "?"), generating=True) + " " else ""
+    before, after = codec.render({"user": ["?"], "assistant": [PLACEHOLDER]}).split(PLACEHOLDER)
+    prefix = " " if before == codec.render({"user": ["?"]}) + " " else ""
     ending = codec.tokenizer.encode(after.strip(), add_special_tokens=False)
     return prefix, ending[0] if ending else codec.tokenizer.eos_token_id
