@@ -53,7 +53,7 @@ class Appeal(NamedTuple):
 def update(
     connection: sa.Connection, before: Mapping[str, Case], changed: Iterable[Case], until: float
 ) -> None:
-    """Bring the queue in line with the cases that changed."""
+    """Add, update or remove the queue's rows for the cases that changed."""
     rows, left = [], []
     for case in changed:
         if decision := awaiting(case):

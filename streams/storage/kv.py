@@ -1,4 +1,4 @@
-"""What every replica must know without a restart, such as precedents and trained heads.
+"""A key-value store that every replica polls for changes. It holds policies, precedents and trained heads.
 
 It lives in the database rather than on a compacted topic so that a deleted post's copy is erased
 at once, in the transaction that erases the post.
@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from streams.storage.database import Database, among, lock, upsert
 from streams.storage.schema import shared
 
-LOCK = "shared"  # Writers take turns, so that versions become visible in order.
+LOCK = "shared"  # Writers hold it, so that versions become visible in order.
 
 
 class VersionedKV:
@@ -19,23 +19,22 @@ class VersionedKV:
         self._database = database
 
     def get(self, key: str) -> bytes | None:
-        with self._database.read() as connection:
-            value: bytes | None = connection.scalar(sa.select(shared.c.value).where(shared.c.key == key))
-            return value
+        value: bytes | None = self._database.scalar(sa.select(shared.c.value).where(shared.c.key == key))
+        return value
 
     def under(self, prefix: str) -> dict[str, bytes]:
-        """The values whose keys start so, in the order of those."""
+        """The values whose keys start with the prefix, sorted by key."""
         return {key: value for key, value in sorted(self.changes(prefix).poll().items()) if value}
 
     def put(self, key: str, value: bytes, uri: str | None = None) -> None:
-        """Set a value. One made from the post at `uri` is erased with that post."""
+        """Set a value. If it was made from the post at `uri`, it is erased when that post is deleted."""
         self.update({key: value}, {key: uri} if uri else None)
 
     def delete(self, key: str) -> None:
         self.update({key: None})
 
     def update(self, values: Mapping[str, bytes | None], uris: Mapping[str, str] | None = None) -> None:
-        """Put many values at once, or, for None, delete them."""
+        """Set many values in one transaction. A value of None deletes its key."""
         with self._database.write([LOCK]) as connection:
             version = _version(connection) + 1
             rows = [
@@ -58,7 +57,7 @@ class ChangeFeed:
         self._database, self._prefix, self._seen = database, prefix, 0
 
     def poll(self) -> dict[str, bytes | None]:
-        """What changed under the prefix since the last call (at first, all). None means deleted."""
+        """The values that changed since the last call, or at first all of them. None means deleted."""
         with self._database.read() as connection:
             newest = _version(connection)
             rows = connection.execute(
@@ -73,12 +72,12 @@ class ChangeFeed:
 
 
 def erase_made_from(connection: sa.Connection, uris: Iterable[str]) -> None:
-    """Delete what was made from these posts."""
-    for these in among(shared.c.uri, uris):
-        if connection.scalar(sa.select(sa.exists().where(these))):
+    """Delete the values that were made from these posts."""
+    for condition in among(shared.c.uri, uris):
+        if connection.scalar(sa.select(sa.exists().where(condition))):
             lock(connection, [LOCK])
             erased = {"value": None, "uri": None, "version": _version(connection) + 1}
-            connection.execute(shared.update().where(these).values(erased))
+            connection.execute(shared.update().where(condition).values(erased))
 
 
 def _version(connection: sa.Connection, prefix: str = "") -> int:
