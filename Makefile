@@ -24,7 +24,7 @@ test-bluesky: install .tools/bluesky/installed ## Test the labeler on Bluesky's 
 		&& $(BIN)/skysieve run "$$dir/post.jsonl" --state "$$dir/state" >/dev/null
 	HF_HUB_OFFLINE=1 deploy/bluesky/isolated.sh $(BIN)/pytest tests/end_to_end/on_bluesky.py
 
-chaos: install kafka-jars ## Break a cluster 56 times under 100,000 posts, and check that nothing is lost
+chaos: install kafka-jars ## Break a cluster 61 times under 100,000 posts, and check that nothing is lost
 	$(BIN)/python -m tests.chaos $(CHAOS)
 
 gpu: install ## Run every check and take every figure that needs a GPU; without one, rehearse them
