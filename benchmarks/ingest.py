@@ -43,7 +43,7 @@ def ours_from_socket(_, url):
 
     async def read():
         posts = 0
-        async with aclosing(live.follow(url, no_cursor, Scope(), 60)) as chunks:
+        async with aclosing(live.LiveSource(url, Scope(), 60).follow(no_cursor)) as chunks:
             async for chunk in chunks:
                 posts += admit_all(chunk.events)
                 if chunk.cursor == LAST_SEQ:

@@ -85,16 +85,12 @@ class NetworkClient:
             if error.name == "RepoNotFound":
                 return "deleted"
             raise
-        return (
-            "active"
-            if answer.get("active")
-            else "deleted"
-            if answer.get("status") == "deleted"
-            else "inactive"
-        )
+        if answer.get("active"):
+            return "active"
+        return "deleted" if answer.get("status") == "deleted" else "inactive"
 
     async def download(self, did: str, cid: str, file: IO[bytes], max_bytes: int, timeout_s: float) -> None:
-        """Write the blob to `file`, check it against its CID, and rewind. A failure leaves `file` empty."""
+        """Write the blob to an empty `file`, check it against its CID, and rewind. A failure empties it."""
         if (expected := sha256_of(cid)) is None:
             raise PermanentError("the CID is not a SHA-256")
 
@@ -106,16 +102,14 @@ class NetworkClient:
                 digest.update(piece)
                 file.write(piece)
 
-            file.seek(0)
             try:
                 await self._web.get(url, write, max_bytes, deadline)
                 if digest.hexdigest() != expected:
                     raise PermanentError("the bytes do not match their CID")
             except BaseException:
-                file.seek(0)
+                file.truncate(0)
                 raise
             finally:
-                file.truncate()
                 file.seek(0)
 
         await self._at_pds(did, request, timeout_s)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import islice
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -235,14 +235,7 @@ def _trip_breaker(connection: sa.Connection, state: State, new: list[Entry]) -> 
 
 
 def _labels_of(case: Case) -> list[Label]:
-    common: dict[str, Any] = {
-        "id": "",
-        "decision": "",
-        "uri": case.uri,
-        "revision": case.revision,
-        "neg": False,
-    }
+    label = partial(Label, id="", decision="", uri=case.uri, revision=case.revision, neg=False)
     return [
-        Label(cid=cid, val=val, time=timestamp(applied_at(case, val)), **common)
-        for val, cid in case.label_cids.items()
+        label(cid=cid, val=val, time=timestamp(applied_at(case, val))) for val, cid in case.label_cids.items()
     ]

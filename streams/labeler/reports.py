@@ -64,8 +64,7 @@ def due_reports(database: Database, now: float, limit: int) -> list[Report]:
 
 def reschedule(database: Database, id: int, due_at: float | None) -> None:
     """A `due_at` of None closes the report."""
-    with database.write() as connection:
-        connection.execute(reports.update().where(_c.id == id).values(due_at=due_at))
+    database.execute(reports.update().where(_c.id == id).values(due_at=due_at))
 
 
 def open_appeals(database: Database) -> list[Report]:
@@ -75,8 +74,7 @@ def open_appeals(database: Database) -> list[Report]:
 def close_appeals(database: Database, uris: Iterable[str]) -> None:
     """The post was ruled on, or deleted. The author's words are erased."""
     for these in among(_c.uri, uris):
-        with database.write() as connection:
-            connection.execute(reports.update().where(these, _c.appeal).values(due_at=None, reason=""))
+        database.execute(reports.update().where(these, _c.appeal).values(due_at=None, reason=""))
 
 
 def expire_reports(database: Database, now: float) -> None:

@@ -9,7 +9,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import sqlalchemy as sa
 import structlog
@@ -46,7 +46,7 @@ class AccountDeletions:
 
     def hold_back(self, events: Sequence[SourceEvent], now: float) -> list[SourceEvent]:
         """Store the announced deletions, and return the other events. Call it before saving the cursor."""
-        deleted = {each.did: each.rev for each in events if isinstance(each, Account) and _is_deletion(each)}
+        deleted = {each.did: each.rev for each in events if _is_deletion(each)}
         active = {e.did for e in events if isinstance(e, Post) or (isinstance(e, Account) and e.active)}
         with self.database.read() as connection:
             returned = [row.did for row in select_among(connection, table.c.did, active)]
@@ -59,7 +59,7 @@ class AccountDeletions:
                     connection.execute(
                         insert.on_conflict_do_update(index_elements=["did"], set_={"rev": rev, **due})
                     )
-        return [each for each in events if not (isinstance(each, Account) and _is_deletion(each))]
+        return [each for each in events if not _is_deletion(each)]
 
     async def check_due(self, now: float) -> None:
         """Ask the PDSes of the accounts that are due. One that does not answer is asked again later."""
@@ -115,12 +115,8 @@ class AccountDeletions:
         return sorted(erased, key=lambda case: not case.ever_labelled)
 
     async def _write(self, statement: sa.Executable) -> None:
-        def write() -> None:
-            with self.database.write() as connection:
-                connection.execute(statement)
-
-        await asyncio.to_thread(write)
+        await asyncio.to_thread(self.database.execute, statement)
 
 
-def _is_deletion(event: Account) -> bool:
-    return not event.active and event.status == "deleted"
+def _is_deletion(event: SourceEvent) -> TypeGuard[Account]:
+    return isinstance(event, Account) and not event.active and event.status == "deleted"

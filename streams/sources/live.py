@@ -43,35 +43,14 @@ class EventBatch:
 _Queue = asyncio.Queue[EventBatch | None]  # None ends a connection.
 
 
-async def follow(
-    url: str,
-    saved_cursor: Callable[[], Awaitable[int | None]],
-    scope: Scope,
-    silence_s: float,
-    lost: Callable[[int | None], None] = lambda events: None,
-) -> AsyncGenerator[EventBatch]:
-    """Never ends. It yields all that one connection read before it calls `saved_cursor` to reconnect.
-
-    `lost` is called if the server resumes far past the cursor, with an upper bound on the events missed.
-    """
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)) as session:
-        source = _Source(session, url, scope, silence_s, lost)
-        while True:
-            async for attempt in AsyncRetrying(retry=retry_if_not_result(bool), wait=BACK_OFF):
-                async with aclosing(source.connection(await saved_cursor())) as batches:
-                    async for batch in batches:
-                        yield batch
-                attempt.retry_state.set_result(source.healthy)
-
-
 @dataclass
-class _Source:
-    session: aiohttp.ClientSession
+class LiveSource:
+    """`lost` is called if the server resumes far past the cursor, with the most events that were missed."""
+
     url: str
     scope: Scope
     silence_s: float
-    lost: Callable[[int | None], None]
-    healthy: bool = False  # The last connection advanced or was merely quiet, so there is no back-off.
+    lost: Callable[[int | None], None] = lambda events: None
 
     def __post_init__(self) -> None:
         self._dialect, self._origin = dialect_of(self.url), cursor_key(self.url)
@@ -79,14 +58,25 @@ class _Source:
         self._recent = FIFOCache[object, None](RECENT_EVENTS)
         self._commit_sizes = LRUCache[tuple[str, str], int](RECENT_COMMITS)  # In posts, by DID and rev.
         self._next_alarm = 0.0
+        self._healthy = False  # The last connection advanced or was merely quiet, so there is no back-off.
 
-    async def connection(self, saved: int | None) -> AsyncGenerator[EventBatch]:
+    async def follow(self, saved_cursor: Callable[[], Awaitable[int | None]]) -> AsyncGenerator[EventBatch]:
+        """Never ends. It yields all that one connection read before it calls `saved_cursor` to reconnect."""
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=None)) as self._session:
+            while True:
+                async for attempt in AsyncRetrying(retry=retry_if_not_result(bool), wait=BACK_OFF):
+                    async with aclosing(self._connection(await saved_cursor())) as batches:
+                        async for batch in batches:
+                            yield batch
+                    attempt.retry_state.set_result(self._healthy)
+
+    async def _connection(self, saved: int | None) -> AsyncGenerator[EventBatch]:
         waiting: _Queue = asyncio.Queue(WAITING_BATCHES)
-        self.healthy = False
+        self._healthy = False
         reader = asyncio.create_task(self._read(saved, waiting))
         try:
             while batch := await self._next(waiting):
-                self.healthy |= batch.cursor is not None and (saved is None or batch.cursor > saved)
+                self._healthy |= batch.cursor is not None and (saved is None or batch.cursor > saved)
                 yield batch
         finally:
             reader.cancel()
@@ -103,7 +93,7 @@ class _Source:
             if not waiting.empty():
                 return waiting.get_nowait()
             log.warning("source_silent", source=self._origin, seconds=self.silence_s)
-            self.healthy = True
+            self._healthy = True
             return None
 
     async def _read(self, saved: int | None, waiting: _Queue) -> None:
@@ -113,7 +103,7 @@ class _Source:
             cursor, self._cursor_refused = self._dialect.oldest, False
         address = dial_url(self.url, cursor)
         try:
-            async with self.session.ws_connect(
+            async with self._session.ws_connect(
                 address, max_msg_size=MAX_MESSAGE_BYTES, timeout=aiohttp.ClientWSTimeout(ws_close=1)
             ) as socket:
                 log.info("source_connected", source=self._origin, cursor=address.query.get("cursor"))

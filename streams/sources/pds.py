@@ -5,7 +5,7 @@ A relay makes this check itself. A PDS could otherwise post, edit or delete in a
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from yarl import URL
@@ -32,12 +32,7 @@ class HostedOnly:
             return list(events)
         dids = list({each.did for each in events if not isinstance(each, DeadLetter)})
         faults = dict(zip(dids, await asyncio.gather(*map(self._fault, dids)), strict=True))
-        return [
-            self._letter(each, fault)
-            if not isinstance(each, DeadLetter) and (fault := faults[each.did])
-            else each
-            for each in events
-        ]
+        return [self._checked(event, faults) for event in events]
 
     async def _identify(self) -> None:
         """A relay and a PDS stream at the same path, but only a PDS answers `describeServer`."""
@@ -54,10 +49,8 @@ class HostedOnly:
         """Why this PDS cannot speak for the DID, or None if it can."""
         try:
             for recheck in (False, True):  # The account may just have moved here.
-                if (
-                    await self._client.resolver.pds(did, Deadline(TIMEOUT_S), recheck=recheck)
-                    in self._origins
-                ):
+                pds = await self._client.resolver.pds(did, Deadline(TIMEOUT_S), recheck=recheck)
+                if pds in self._origins:
                     return None
         except AccountGone:
             return None  # Nothing of a tombstoned DID is shown, and its deletion has to get through.
@@ -67,8 +60,9 @@ class HostedOnly:
             return f"the account's PDS is unknown: {error}"
         return "the account is hosted on another PDS"
 
-    def _letter(self, event: SourceEvent, cause: str) -> DeadLetter:
-        assert not isinstance(event, DeadLetter)
+    def _checked(self, event: SourceEvent, faults: Mapping[str, str | None]) -> SourceEvent:
+        if isinstance(event, DeadLetter) or not (cause := faults[event.did]):
+            return event
         source, payload = cursor_key(str(self._url)), msgspec.json.encode(event)
         key = getattr(event, "uri", event.did)
         return DeadLetter(pool="ingest", topic=source, key=key, payload=payload, cause=cause, at=time.time())

@@ -166,11 +166,9 @@ def _split_rows(
 
     while True:
         taken.clear()
+        error = None
         try:
-            cells, error = (
-                next(csv.reader(feed(), delimiter=separator, skipinitialspace=spaced, strict=True)),
-                None,
-            )
+            cells = next(csv.reader(feed(), delimiter=separator, skipinitialspace=spaced, strict=True))
         except StopIteration:
             return
         except csv.Error as fault:

@@ -77,9 +77,12 @@ class Database:
         with self.read() as connection:
             return connection.scalar(query)
 
-    def delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
+    def execute(self, statement: sa.Executable) -> None:
         with self.write() as connection:
-            connection.execute(table.delete().where(*conditions))
+            connection.execute(statement)
+
+    def delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
+        self.execute(table.delete().where(*conditions))
 
     def compact(self) -> bool:
         """Give back some free disk space, and return whether there is more. PostgreSQL has autovacuum."""

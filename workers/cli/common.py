@@ -68,7 +68,7 @@ def upload_service(resources: "Resources") -> "UploadService | None":
         return None
     from workers.services.uploads import UploadService
 
-    return UploadService(resources)
+    return UploadService(resources.settings, resources.blobs, lambda: resources.database)
 
 
 def on_bus(resources: "Resources", work: "Callable[[Bus], Awaitable[T]]") -> T:

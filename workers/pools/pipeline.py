@@ -1,9 +1,10 @@
 """Running pools in this process: all of them for `run`, or one for `worker`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -43,7 +44,7 @@ class Pipeline:
         async with AsyncExitStack() as stack:
             for companion in companions:
                 stack.callback(companion.close)  # In case it never starts.
-            await stack.enter_async_context(_only_run(self._resources))
+            stack.enter_context(_only_run(self._resources.settings.state))
             await asyncio.to_thread(self._resources.keep_policy)
             monitor = stack.enter_context(self._resources.monitor())
             bus = await stack.enter_async_context(self._resources.open_bus())
@@ -136,16 +137,9 @@ def _workers(
     ]
 
 
-@asynccontextmanager
-async def _only_run(resources: Resources) -> AsyncIterator[None]:
+def _only_run(state: Path) -> AbstractContextManager[object]:
     """Two runs on one state would judge each other's posts, each by its own policy."""
-    state = resources.settings.state
-    lock = FileLock(state / "run.lock")
     try:
-        lock.acquire(blocking=False)
+        return FileLock(state / "run.lock").acquire(blocking=False)
     except Timeout:
         raise Misconfigured(f"another run is using {state}; give this one its own with --state") from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -74,6 +74,16 @@ class Stop:
                 return await call()
         return None
 
+    async def repeat(
+        self, pause_s: float, call: Callable[[], Awaitable[object]], stats: PoolStats | None = None
+    ) -> None:
+        """`persist` again and again until stopped, with a pause after each success."""
+        while not self.requested:
+            await self.persist(call, stats)
+            if stats:
+                stats.progress()
+            await self.sleep(pause_s)
+
     async def together(self, *jobs: Coroutine[Any, Any, object]) -> None:
         """Run the jobs to their ends. One that fails stops the others gracefully, and its error is raised."""
 

@@ -20,14 +20,14 @@ from streams.errors import Misconfigured, Unavailable
 from streams.events import MAX_MEDIA_BYTES, Upload
 from streams.ledger import blob_uses
 from streams.ledger.archive import Archive
+from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
 from streams.topics import MEDIA
 from workers.pools.ingest.originals import hold_until_judged, store_original
 from workers.pools.uploads import UPLOAD_ORIGIN, as_post
-from workers.resources import Resources
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
-from workers.settings import address
+from workers.settings import Settings, address
 
 log = structlog.get_logger()
 
@@ -36,13 +36,11 @@ PREFIX = "upload:"
 
 
 class UploadService:
-    def __init__(self, resources: Resources) -> None:
-        settings = resources.settings
+    def __init__(self, settings: Settings, blobs: BlobStore, database: Callable[[], Database]) -> None:
+        """`database` is first called by a request, so that an outage at the start gives 503 too."""
         if not settings.upload_token:
             raise Misconfigured("uploads need a token: set SKYSIEVE_UPLOAD_TOKEN to a long random string")
-        # The database is opened by the first request, so that an outage at the start gives 503 too.
-        self._database: Callable[[], Database] = lambda: resources.database
-        self._blobs = resources.blobs
+        self._blobs, self._database = blobs, database
         self._scratch, self._on_kafka = settings.state, bool(settings.kafka)
         self._host, self._port = address("uploads", str(settings.uploads))
         self._token = settings.upload_token.get_secret_value().encode()

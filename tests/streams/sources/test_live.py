@@ -12,7 +12,7 @@ from streams.errors import Misconfigured
 from streams.events import Account, DeadLetter, Delete, Edit, Post
 from streams.sources import live
 from streams.sources.endpoints import cursor_key, dial_url, resolve_source
-from streams.sources.live import follow
+from streams.sources.live import LiveSource
 from streams.sources.scope import Scope
 from tests.servers import (
     PATHS,
@@ -36,7 +36,7 @@ class Reader:
 
     def __init__(self, url, cursor=None, scope=None, silence_s=60):
         self.cursor, self.events, self.batches = cursor, [], []
-        self.stream = follow(url, self.saved, scope or Scope(), silence_s)
+        self.stream = LiveSource(url, scope or Scope(), silence_s).follow(self.saved)
 
     async def saved(self):
         return self.cursor

@@ -16,6 +16,7 @@ from streams.topics import MEDIA, UPLOADS
 from tests.services import free_port
 from tests.support import make_claim, make_resources, read_events
 from workers.admin.forget import forget_subject
+from workers.cli.common import upload_service
 from workers.pools import ledger as ledger_pool
 from workers.pools.uploads import UploadStage
 from workers.runtime.shutdown import Stop
@@ -30,7 +31,7 @@ async def service(tmp_path):
     port, stop = free_port(), Stop()
     resources = make_resources(state=tmp_path, uploads=str(port), upload_token=TOKEN)
     async with resources.open_bus() as bus, aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
-        serving = asyncio.create_task(uploads.UploadService(resources).serve(bus, stop))
+        serving = asyncio.create_task(upload_service(resources).serve(bus, stop))
         await asyncio.sleep(0.05)
         yield resources, bus, client, port
         stop.request()
@@ -131,7 +132,7 @@ async def test_an_upload_is_not_acknowledged_while_the_bus_is_away(service, monk
 
 def test_there_is_no_service_without_a_token(tmp_path):
     with pytest.raises(Misconfigured, match="token"):
-        uploads.UploadService(make_resources(state=tmp_path, uploads="8600"))
+        upload_service(make_resources(state=tmp_path, uploads="8600"))
 
 
 def test_an_operators_own_file_is_judged_but_never_deleted(tmp_path):

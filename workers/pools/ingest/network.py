@@ -11,7 +11,7 @@ from streams.atproto.frames import SourceEvent
 from streams.ledger.archive import Archive
 from streams.sources.deletions import AccountDeletions
 from streams.sources.endpoints import cursor_key
-from streams.sources.live import BATCH_EVENTS, EventBatch, follow
+from streams.sources.live import BATCH_EVENTS, EventBatch, LiveSource
 from streams.sources.pds import HostedOnly
 from streams.sources.scope import Scope
 from streams.storage.cursors import load_cursor, save_cursor
@@ -44,16 +44,16 @@ class NetworkReader:
         record = partial(asyncio.to_thread, self._scope.record_sample, self._database, time.time())
         await self._stop.persist(record, self._stats)
         async with self._client:
-            jobs = self._check_deletions(), *(self._follow(url, newest) for url in urls)
+            checks = self._stop.repeat(
+                CHECK_DELETIONS_EVERY_S, lambda: self._deletions.check_due(time.time())
+            )
+            jobs = checks, *(self._follow(url, newest) for url in urls)
             await self._stop.together(*map(self._stop.cancelling, jobs))
 
     async def _follow(self, url: str, newest: dict[str, float]) -> None:
         name, hosted, save_by = cursor_key(url), HostedOnly(url, self._client), 0.0
-
-        async def saved_cursor() -> int | None:
-            return await self._stop.persist(
-                partial(asyncio.to_thread, load_cursor, self._database, name), self._stats
-            )
+        load = partial(asyncio.to_thread, load_cursor, self._database, name)
+        saved_cursor = partial(self._stop.persist, load, self._stats)
 
         async def deliver(batch: EventBatch) -> None:
             nonlocal save_by
@@ -65,15 +65,11 @@ class NetworkReader:
                 save_by = time.monotonic() + SAVE_EVERY_S
                 await asyncio.to_thread(save_cursor, self._database, name, batch.cursor)
 
-        lost = partial(self._stats.lost, f"source {name}")
-        async with aclosing(follow(url, saved_cursor, self._scope, self._silence_s, lost)) as batches:
+        source = LiveSource(url, self._scope, self._silence_s, partial(self._stats.lost, f"source {name}"))
+        async with aclosing(source.follow(saved_cursor)) as batches:
             async for batch in batches:
                 newest[name] = batch.sent_at
                 await self._stop.persist(partial(deliver, batch), self._stats)
-
-    async def _check_deletions(self) -> None:
-        while not await self._stop.sleep(CHECK_DELETIONS_EVERY_S):
-            await self._stop.persist(lambda: self._deletions.check_due(time.time()))
 
     def _was_judged(self, uri: str) -> bool:
         case = Archive(self._database).case(uri)

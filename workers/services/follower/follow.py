@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
@@ -54,25 +55,23 @@ async def follow(resources: Resources, source: str, renamed: Mapping[str, str], 
         async with NetworkClient(resources.settings.plc_url, resources.settings.allow_loopback) as client:
             follower = Follower(database, client, source, imported)
             await follower.look_up()  # A mistaken DID ends the command, whereas a later outage does not.
-            while not stop.requested:  # The back-off starts afresh after a connection that made progress.
-                await stop.persist(lambda: follower.listen(stop, 0 if history else None))
+            # The back-off starts afresh after a connection that made progress.
+            await stop.repeat(0, lambda: follower.listen(stop, 0 if history else None))
     return len(imported)
 
 
 def _learn_self_labels(database: Database, imported: ImportedPrecedents, since: float, stop: Stop) -> None:
-    newest = []  # The scan goes newest first, but eviction needs them added oldest first.
+    found = defaultdict[str, list[tuple[float, str]]](list)  # The time and URI of each post, by value.
     for page in scan(database, since):
         if stop.requested:
             return
         for post in page:
             for val in {*imported.values_on(post.uri)} - {*post.self_labels}:
                 imported.drop(post.uri, val)  # An edit removed the self-label.
-            newest += [(post.seen_at, post.uri, val) for val in post.self_labels if imported.wants(val)]
-    by_value: dict[str, list[str]] = {}
-    for _, uri, val in sorted(newest):
-        by_value.setdefault(val, []).append(uri)
-    for val, uris in by_value.items():
-        new = [uri for uri in uris[-MAX_PER_VALUE:] if not imported.holds(uri, val)]
+            for val in filter(imported.wants, post.self_labels):
+                found[val].append((post.seen_at, post.uri))
+    for val, labelled in found.items():  # Eviction needs them added oldest first.
+        new = [uri for _, uri in sorted(labelled)[-MAX_PER_VALUE:] if not imported.holds(uri, val)]
         posts = Archive(database).posts(new)
         for uri in filter(posts.__contains__, new):
             imported.add(posts[uri], val)

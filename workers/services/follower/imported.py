@@ -33,15 +33,13 @@ class ImportedPrecedents:
         self._kv, self._archive = VersionedKV(database), Archive(database)
         self._labels, self._source, self._renamed = labels, source, renamed
         self._prefix = f"{PRECEDENTS}{source}/"
-        self._held: dict[str, dict[str, tuple[str, float]]] = defaultdict(
-            dict
-        )  # (KV key, expiry) by value and URI.
+        # By value and URI, oldest first: the number that its key ends in, and when it expires.
+        self._held = defaultdict[str, dict[str, tuple[int, float]]](dict)
         self._unsaved: dict[str, Precedent | None] = {}
-        self._free: dict[str, list[str]] = {}
         found = stored_precedents(self._kv, self._prefix)
         for key, precedent in sorted(found.items(), key=lambda each: each[1].posted_at):
-            val = key.removeprefix(self._prefix).rpartition("/")[0]
-            self._held[val][precedent.uri] = key, precedent.expires_at
+            val, _, slot = key.removeprefix(self._prefix).rpartition("/")
+            self._held[val][precedent.uri] = int(slot), precedent.expires_at
 
     def __len__(self) -> int:
         return sum(map(len, self._held.values()))
@@ -59,12 +57,12 @@ class ImportedPrecedents:
         self.drop(post.uri, val)
         if not (post.embedding and post.passages()) or expires_at <= time.time():
             return
-        held, free = self._held[val], self._free_keys(val)
-        if not free:
+        held = self._held[val]
+        if len(held) >= MAX_PER_VALUE:
             self.drop(next(iter(held)), val)
-        key = free.pop()
-        held[post.uri] = key, expires_at
-        self._unsaved[key] = replace(
+        slot = min({*range(MAX_PER_VALUE)} - {taken for taken, _ in held.values()})
+        held[post.uri] = slot, expires_at
+        self._unsaved[f"{self._prefix}{val}/{slot}"] = replace(
             Precedent.of(post, [self._renamed.get(val, val)]),
             id=digest(self._source, post.uri, val)[:16],  # So that it never replaces one of our own.
             source=self._source,
@@ -74,10 +72,8 @@ class ImportedPrecedents:
 
     def drop(self, uri: str, val: str) -> None:
         if self.holds(uri, val):
-            free = self._free_keys(val)
-            key, _ = self._held[val].pop(uri)
-            free.append(key)
-            self._unsaved[key] = None
+            slot, _ = self._held[val].pop(uri)
+            self._unsaved[f"{self._prefix}{val}/{slot}"] = None
 
     def save(self) -> None:
         now = time.time()
@@ -95,10 +91,3 @@ class ImportedPrecedents:
         if deleted := [key for key, uri in uris.items() if uri not in kept]:
             self._kv.update(dict.fromkeys(deleted))
         self._unsaved = {}
-
-    def _free_keys(self, val: str) -> list[str]:
-        if val not in self._free:
-            taken = {key for key, _ in self._held[val].values()}
-            keys = (f"{self._prefix}{val}/{number}" for number in reversed(range(MAX_PER_VALUE)))
-            self._free[val] = [key for key in keys if key not in taken]
-        return self._free[val]

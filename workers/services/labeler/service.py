@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import structlog
 from aiohttp import web
@@ -45,6 +45,9 @@ HEARTBEAT_EVERY_S = 2
 MEASURE_EVERY_S = 5
 LOOK_UP_EVERY_S = 60
 
+# The arguments of `Stop.repeat`. The health probes watch the tasks that have stats.
+Task = tuple[float, Callable[[], Awaitable[object]], PoolStats | None]
+
 
 class Labeler:
     def __init__(self, resources: Resources, *, publish: bool, backfill: bool = False) -> None:
@@ -60,8 +63,6 @@ class Labeler:
         self._declared: list[str] = []
         self._holds: set[str] = set()
         self._looked_up = asyncio.Event()
-        self._tasks: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        self._stats: list[PoolStats] = []
 
     async def run(self, host: str, port: int) -> None:
         resources, stop, through_ozone = self._resources, self.stop, self._account.through_ozone
@@ -70,32 +71,33 @@ class Labeler:
             if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
                 return
             if through_ozone:
-                await self._connect_to_ozone(bus)
+                tasks = await self._connect_to_ozone(bus)
             else:
-                port = await stack.enter_async_context(listening(self._app(bus), host, port, grace_s=5))
+                app, tasks = self._own_server(bus)
+                port = await stack.enter_async_context(listening(app, host, port, grace_s=5))
             await asyncio.to_thread(self._end_trial)  # Only now, so that a failed start does not end it.
             if not through_ozone:
                 log.info("serving labels", host=host, port=port)
             if not self._publish:
                 log.warning("this is a shadow: nothing is published without --publish")
-            self._every(HEARTBEAT_EVERY_S, self._heartbeat)
-            self._every(
-                MEASURE_EVERY_S, partial(asyncio.to_thread, measure_labels, self._database, self._settings)
-            )
-            self._every(LOOK_UP_EVERY_S, self._look_up)
+            measure = partial(asyncio.to_thread, measure_labels, self._database, self._settings)
+            tasks += [
+                (HEARTBEAT_EVERY_S, self._heartbeat, None),
+                (MEASURE_EVERY_S, measure, None),
+                (LOOK_UP_EVERY_S, self._look_up, None),
+            ]
             build = partial(
                 Intake, self._database, self._settings.archive_s, through_ozone, not self._publish
             )
             intake = Worker("labeler", build, resources.snapshot, bus, stop, topics=[LABELS, JUSTIFICATIONS])
-            monitor.stats = [intake.stats, *self._stats]
+            monitor.stats = [intake.stats, *(stats for _, _, stats in tasks if stats)]
             mode = "shadow" if not self._publish else "ozone" if through_ozone else "own"
             metrics.set_all(metrics.LABELER_MODE, {mode: 1})  # Last, so that a failed start raises an alert.
-            tasks = (stop.cancelling(task()) for task in self._tasks)
-            await stop.together(intake.run(), monitor.report(bus, stop), *tasks)
+            jobs = (stop.cancelling(stop.repeat(*task)) for task in tasks)
+            await stop.together(intake.run(), monitor.report(bus, stop), *jobs)
         await asyncio.to_thread(state_store.write, self._database, Heartbeat())
 
-    def _app(self, bus: Bus) -> web.Application:
-        """Build the server of a labeler that works on its own, and schedule its tasks."""
+    def _own_server(self, bus: Bus) -> tuple[web.Application, list[Task]]:
         tokens = TokenVerifier(self._account.did, self._account.client)
         reports = ReportHandler(
             self._database, self._account.client, tokens, partial(judge_again, self._database)
@@ -109,18 +111,18 @@ class Labeler:
         async def health(_: web.Request) -> web.Response:
             return xrpc.reply({"status": "ok"})
 
-        self._every(0.5, partial(reports.resubmit_due, bus), PoolStats("reports"))
+        tasks: list[Task] = [(0.5, partial(reports.resubmit_due, bus), PoolStats("reports"))]
         if self._publish:
-            self._every(PUBLISH_EVERY_S, publish, PoolStats("publisher"))
+            tasks.append((PUBLISH_EVERY_S, publish, PoolStats("publisher")))
         app = web.Application(middlewares=[xrpc.errors], client_max_size=MAX_BODY_BYTES)
         app.router.add_get("/xrpc/com.atproto.label.queryLabels", self._feed.query)
         app.router.add_get("/xrpc/com.atproto.label.subscribeLabels", self._feed.subscribe)
         app.router.add_post(f"/xrpc/{METHOD}", reports.create)
         app.router.add_get("/xrpc/_health", health)
         app.on_shutdown.append(self._feed.close)
-        return app
+        return app, tasks
 
-    async def _connect_to_ozone(self, bus: Bus) -> None:
+    async def _connect_to_ozone(self, bus: Bus) -> list[Task]:
         from workers.services.labeler.ozone_link import OzoneLink  # The SDK's client is slow to import.
 
         make_claim = partial(rule, self._database, self._resources.registry)
@@ -131,28 +133,13 @@ class Labeler:
             await self._looked_up.wait()
             await link.exchange(bus, self._log if self._publish else None, partial(self._send_due, 1))
 
-        self._every(PUBLISH_EVERY_S, exchange, PoolStats("publisher"))
+        return [(PUBLISH_EVERY_S, exchange, PoolStats("publisher"))]
 
     def _end_trial(self) -> None:
         if self._publish and not self.stop.requested:
             publisher = self._account.did + (" through Ozone" if self._account.through_ozone else "")
             reconciler = LabelReconciler(self._database, severities(self._resources.snapshot()))
             reconciler.start_publishing(publisher, time.time(), backfill=self._backfill)
-
-    def _every(
-        self, pause_s: float, work: Callable[[], Awaitable[object]], stats: PoolStats | None = None
-    ) -> None:
-        """Schedule a periodic task. The health probes watch those that have `stats`."""
-
-        async def repeat() -> None:
-            while not self.stop.requested:
-                await self.stop.persist(work, stats)
-                if stats:
-                    stats.progress()
-                await self.stop.sleep(pause_s)
-
-        self._tasks.append(repeat)
-        self._stats += [stats] if stats else []
 
     def _send_due(self, limit: int) -> int:
         settings = self._settings
