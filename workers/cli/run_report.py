@@ -94,7 +94,7 @@ class RunReport:
         if self._output:
             self._output.append(decisions)
         self._summary.add(decisions)
-        self._rows_observed |= self._pipeline.ingest.rows.revs.keys() & {each.uri for each in decisions}
+        self._rows_observed |= self._pipeline.ingest.revs.keys() & {each.uri for each in decisions}
         for decision in decisions:
             if decision.verdict != "approve" and not self._as_json:
                 self._console.print(describe(decision))

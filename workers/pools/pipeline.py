@@ -55,7 +55,7 @@ class Pipeline:
 
     def decisions(self) -> Iterator[Decision]:
         """The current decision of each row of the files, once, in their order."""
-        archive, revs = self._resources.archive, dict(self.ingest.rows.revs)
+        archive, revs = self._resources.archive, dict(self.ingest.revs)
         for case in archive.walk(list(revs)):
             if case.decision and case.rev >= revs[case.uri]:
                 yield case.decision
@@ -73,7 +73,7 @@ class Pipeline:
         # for leftover media only if its own media has to queue behind it.
         await self._drain(bus, ignoring=(*MEDIA_POOLS, *NETWORK_LANES))
         await self.ingest.run(bus, self.stop)
-        unused = () if self.ingest.rows.sent_media else MEDIA_POOLS
+        unused = () if self.ingest.sent_media else MEDIA_POOLS
         await self._drain(bus, ignoring=(*unused, *NETWORK_LANES))
         self.stop.request()
 

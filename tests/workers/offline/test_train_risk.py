@@ -23,7 +23,7 @@ from tests.processes import write_lines
 from tests.support import make_claim, make_post, make_resources
 from workers.cli import app
 from workers.pools import build_stage
-from workers.pools.ingest.rows import RowAdmitter
+from workers.pools.ingest.rows import build_admitter
 from workers.registry import heads
 from workers.runtime.runner import Runner
 
@@ -253,10 +253,10 @@ def test_another_embedder_or_a_pickle_is_refused(tmp_path):
 def test_a_row_is_judged_again_when_the_weights_differ(tmp_path, monkeypatch):
     resources = make_resources(state=tmp_path)
     rows = list(read_files(write_lines(tmp_path / "a.jsonl", [{"text": "hello"}])))
-    build_stage(resources, "ledger")([make_claim(post) for post in RowAdmitter(resources).admit(rows)])
-    assert RowAdmitter(resources).admit(rows) == []
+    build_stage(resources, "ledger")([make_claim(post) for post in build_admitter(resources, {}).admit(rows)])
+    assert build_admitter(resources, {}).admit(rows) == []
     monkeypatch.setattr(heads, "load_heads", lambda: variant(1))  # As after an upgrade.
-    assert len(RowAdmitter(make_resources(state=tmp_path)).admit(rows)) == 1
+    assert len(build_admitter(make_resources(state=tmp_path), {}).admit(rows)) == 1
 
 
 @pytest.mark.parametrize(

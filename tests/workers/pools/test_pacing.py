@@ -89,5 +89,5 @@ async def test_a_copy_is_kept_for_as_long_as_its_post_waits(tmp_path, resources)
 
 async def test_a_file_over_the_limit_is_not_copied(tmp_path, resources, monkeypatch):
     monkeypatch.setattr(rows, "MAX_MEDIA_BYTES", MB)
-    [post] = rows.RowAdmitter(resources).admit(list(read_files(folder_of(tmp_path, 1, MB + 1))))
+    [post] = rows.build_admitter(resources, {}).admit(list(read_files(folder_of(tmp_path, 1, MB + 1))))
     assert post.media[0].error == "larger than the limit of 1 MB" and not copies(resources)

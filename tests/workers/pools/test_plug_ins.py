@@ -72,4 +72,4 @@ async def test_a_source(tmp_path, monkeypatch):
     ingest = Ingest(resources, ["words://one/two"])
     async with resources.open_bus() as bus:
         await ingest.run(bus, Stop())
-        assert (list(ingest.rows.revs), (await bus.lag())["risk"]) == (["one", "two"], 2)
+        assert (list(ingest.revs), (await bus.lag())["risk"]) == (["one", "two"], 2)

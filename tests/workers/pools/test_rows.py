@@ -6,18 +6,18 @@ from tests.processes import write_lines
 from tests.support import make_claim, make_resources
 from workers.pools import ledger as ledger_pool
 from workers.pools import uploads
-from workers.pools.ingest.rows import RowAdmitter
+from workers.pools.ingest.rows import build_admitter
 from workers.registry.shedding import set_shed
 
 
 def test_a_decided_row_is_skipped_unless_its_decision_may_soon_expire(tmp_path, monkeypatch):
     resources = make_resources(state=tmp_path)
     rows = list(read_files(write_lines(tmp_path / "a.jsonl", [{"text": "hello"}])))
-    ledger_pool.build(resources)([make_claim(post) for post in RowAdmitter(resources).admit(rows)])
-    assert RowAdmitter(resources).admit(rows) == []
+    ledger_pool.build(resources)([make_claim(post) for post in build_admitter(resources, {}).admit(rows)])
+    assert build_admitter(resources, {}).admit(rows) == []
     later = time.time() + 6 * 86_400
     monkeypatch.setattr(time, "time", lambda: later)
-    assert len(RowAdmitter(resources).admit(rows)) == 1
+    assert len(build_admitter(resources, {}).admit(rows)) == 1
 
 
 def test_two_files_that_share_an_id_lose_no_row(tmp_path):
@@ -30,15 +30,18 @@ def test_two_files_that_share_an_id_lose_no_row(tmp_path):
 def test_only_what_can_change_a_verdict_has_a_row_judged_again(tmp_path):
     resources = make_resources(state=tmp_path)
     rows = list(read_files(write_lines(tmp_path / "a.jsonl", [{"text": "hello"}])))
-    ledger_pool.build(resources)([make_claim(post) for post in RowAdmitter(resources).admit(rows)])
+    ledger_pool.build(resources)([make_claim(post) for post in build_admitter(resources, {}).admit(rows)])
     set_shed(resources.kv, ["audits"], shed=True)
-    assert RowAdmitter(make_resources(state=tmp_path, monitor="9100", labels_per_hour=5)).admit(rows) == []
-    assert len(RowAdmitter(make_resources(state=tmp_path, judge="lite")).admit(rows)) == 1
+    assert (
+        build_admitter(make_resources(state=tmp_path, monitor="9100", labels_per_hour=5), {}).admit(rows)
+        == []
+    )
+    assert len(build_admitter(make_resources(state=tmp_path, judge="lite"), {}).admit(rows)) == 1
 
 
 def run(resources, path, rows):
     """Judge a file, labelling each row that says "abuse". Return its rows' URIs and all standing labels."""
-    admitter = RowAdmitter(resources)
+    admitter = build_admitter(resources, {})
     posts = admitter.admit(list(read_files(write_lines(path.with_suffix(".jsonl"), rows))))
     resources.ledger.apply([make_claim(post, *["rude"] * ("abuse" in post.text)) for post in posts])
     return list(admitter.revs), {case.uri for case in resources.archive.standing()}

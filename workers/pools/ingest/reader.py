@@ -18,7 +18,7 @@ from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, 
 from workers.pools.backlog import media_window
 from workers.pools.ingest.originals import hold_until_judged
 from workers.pools.ingest.pacing import FilePacer
-from workers.pools.ingest.rows import RowAdmitter
+from workers.pools.ingest.rows import RowAdmitter, batches, build_admitter
 from workers.pools.uploads import UPLOAD_ORIGIN
 from workers.resources import Resources
 from workers.runtime import metrics
@@ -37,6 +37,8 @@ class UploadServer(Protocol):
 
 
 class Ingest:
+    """It builds the pool's parts on first use, so that it can wait for a database that is away."""
+
     def __init__(
         self, resources: Resources, sources: Sequence[str], uploads: UploadServer | None = None
     ) -> None:
@@ -48,7 +50,8 @@ class Ingest:
         self._resources, self._uploads = resources, uploads
         self._urls = {cursor_key(url): url for source in sources if (url := resolve_source(source))}
         self._paths = [source for source in dict.fromkeys(sources) if not resolve_source(source)]
-        self.rows = RowAdmitter(resources)
+        self.revs: dict[str, str] = {}  # See `RowAdmitter.revs`.
+        self.sent_media = False
         self.stats = PoolStats("ingest")
         self._newest = dict.fromkeys(self._urls, time.time())
         self._warn_at = 0.0
@@ -73,7 +76,7 @@ class Ingest:
     async def _read_files(self, bus: Bus, stop: Stop) -> None:
         rows = read_files(*self._paths)
         while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
-            for batch in self.rows.batches(some):
+            for batch in batches(some):
                 await stop.persist(partial(self._deliver_rows, batch, bus, stop), self.stats)
             if stop.requested:
                 return
@@ -85,11 +88,16 @@ class Ingest:
                 self.stats.progress()
                 if await stop.sleep(0.1):
                     return
-        posts = await asyncio.to_thread(self.rows.admit, rows)
+        posts = await asyncio.to_thread(lambda: self._admitter.admit(rows))
         await self._send(bus, list(map(admit, posts)))
         if posts and posts[0].media:
+            self.sent_media = True
             await asyncio.to_thread(hold_until_judged, self._resources.database, posts[0], on_kafka=on_kafka)
         await self._wait_for_room(bus, stop)
+
+    @cached_property
+    def _admitter(self) -> RowAdmitter:
+        return build_admitter(self._resources, self.revs)
 
     @cached_property
     def _pacer(self) -> FilePacer:

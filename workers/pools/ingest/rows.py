@@ -3,7 +3,6 @@
 import dataclasses
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from importlib.metadata import version
 from itertools import groupby, starmap
 from pathlib import Path
@@ -12,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from streams.events import MAX_MEDIA_BYTES, Media, Post, digest
+from streams.ledger.archive import Archive
 from streams.ledger.case import Case
 from streams.ledger.review_queue import awaiting
 from streams.revs import local_rev
@@ -28,23 +28,25 @@ log = structlog.get_logger()
 ORIGIN = "file"
 
 
-class RowAdmitter:
-    def __init__(self, resources: Resources) -> None:
-        self._resources = resources
-        self.sent_media = False
-        self.revs: dict[str, str] = {}  # For each row read so far, in order, the rev that its decision needs.
+def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """Batch text rows in order. A row with media is a batch alone, so it is sent as soon as copied."""
+    for has_media, run in groupby(rows, lambda row: bool(row.media)):
+        together = list(run)
+        yield from ([row] for row in together) if has_media else [together]
 
-    @staticmethod
-    def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
-        """Batch text rows in order. A row with media is a batch alone, so it is sent as soon as copied."""
-        for has_media, run in groupby(rows, lambda row: bool(row.media)):
-            together = list(run)
-            yield from ([row] for row in together) if has_media else [together]
+
+@dataclasses.dataclass
+class RowAdmitter:
+    database: Database
+    blobs: BlobStore
+    archive_s: float
+    setup: str  # A digest of everything that can change a row's verdict.
+    revs: dict[str, str]  # For each row read so far, in order, the rev that its decision needs.
 
     def admit(self, rows: Sequence[Row]) -> list[Post]:
         """Return the posts that need judging, with their media in the blob store."""
         uris = [row.uri for row in rows] + [_qualified_id(row) for row in rows if row.table]
-        cases, posts = self._resources.archive.cases(uris), []
+        cases, posts = Archive(self.database).cases(uris), []
         revs: dict[str, str] = {}
         for row in (_keeping_ids_apart(row, cases) for row in rows):
             if row.error:
@@ -54,37 +56,37 @@ class RowAdmitter:
                 for path in row.media
                 if path.exists()
             ]
-            fingerprint = digest(self._setup, row.cid, row.author, row.text, row.langs, row.error, files)
+            fingerprint = digest(self.setup, row.cid, row.author, row.text, row.langs, row.error, files)
             case = cases.get(row.uri)
             if case and self._is_done(case, fingerprint) and row.uri not in self.revs and row.uri not in revs:
                 revs[row.uri] = case.rev
             else:
                 latest = max(case.latest_rev if case else "", revs.get(row.uri) or self.revs.get(row.uri, ""))
-                stores = self._resources.database, self._resources.blobs
-                posts.append(post_of(row, *stores, _table_prefix(row) + fingerprint, latest))
+                posts.append(
+                    post_of(row, self.database, self.blobs, _table_prefix(row) + fingerprint, latest)
+                )
                 revs[row.uri] = posts[-1].rev
         self.revs |= revs
-        self.sent_media |= any(post.media for post in posts)
         return posts
-
-    @cached_property
-    def _setup(self) -> str:
-        """A digest of everything that can change a row's verdict."""
-        now = self._resources.snapshot()
-        return digest(
-            version("skysieve"),
-            self._resources.settings.model_dump(mode="json", include=JUDGING),
-            now.policy.version,
-            [head.name for head in now.heads().values()],
-            {name: head.revision for name, head in now.trend_heads.by_name.items()},
-            self._resources.kv.version(PRECEDENTS),
-        )
 
     def _is_done(self, case: Case, fingerprint: str) -> bool:
         """A row is not done if it could not be read or judged, or if its decision may expire in this run."""
         if not case.fingerprint.endswith(fingerprint) or not (case.decision and case.decision.judged):
             return False
-        return case.stands or time.time() - case.history[-1].at < self._resources.settings.archive_s / 2
+        return case.stands or time.time() - case.history[-1].at < self.archive_s / 2
+
+
+def build_admitter(resources: Resources, revs: dict[str, str]) -> RowAdmitter:
+    settings, now = resources.settings, resources.snapshot()
+    setup = digest(
+        version("skysieve"),
+        settings.model_dump(mode="json", include=JUDGING),
+        now.policy.version,
+        [head.name for head in now.heads().values()],
+        {name: head.revision for name, head in now.trend_heads.by_name.items()},
+        resources.kv.version(PRECEDENTS),
+    )
+    return RowAdmitter(resources.database, resources.blobs, settings.archive_s, setup, revs)
 
 
 def _keeping_ids_apart(row: Row, cases: Mapping[str, Case]) -> Row:
