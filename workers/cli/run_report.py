@@ -64,8 +64,8 @@ class RunReport:
         self._errors = Console(stderr=True)
         piped = self._output is not None and self._output.is_stream  # Then standard output may be taken.
         self._console = Console(stderr=piped, highlight=False, soft_wrap=True)
-        if self._pipeline.ingest.follows_network and not as_json:
-            self._errors.print(describe_capacity(resources.models.profile), highlight=False, soft_wrap=True)
+        tell_capacity = self._pipeline.ingest.follows_network and not as_json
+        self._capacity = describe_capacity(resources.models.profile) if tell_capacity else None
 
     def run(self) -> None:
         async def work() -> None:
@@ -100,6 +100,8 @@ class RunReport:
                 self._console.print(describe(decision))
 
     async def _show_progress(self) -> None:
+        if self._capacity:  # Only now, so that a run that is refused prints nothing but the reason.
+            self._errors.print(self._capacity, highlight=False, soft_wrap=True)
         columns = (SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn())
         on_terminal = self._errors.is_terminal
         with Progress(*columns, console=self._errors, transient=True, disable=not on_terminal,
