@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from models.heads.adapter import Score
 from models.heads.definitions import DefinitionMatcher
+from models.heads.examples import ExampleMatcher, are_enough
 from models.heads.head import Head, load_heads, logsumexp, probability
 from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
@@ -31,9 +32,16 @@ class ClassifierJudge:
         head = self._scorer.head
         built_in = load_policy().labels
         unlearned = {name: label for name, label in policy.labels.items() if name not in head.labels}
-        self._added = DefinitionMatcher(
-            {name: label for name, label in unlearned.items() if name not in built_in}
-        )
+        added = {name: label for name, label in unlearned.items() if name not in built_in}
+        taught = {
+            name: given for name, given in policy.examples.items() if name in added and are_enough(given)
+        }
+        untaught = {name: label for name, label in added.items() if name not in taught}
+        self._matchers = ExampleMatcher(taught), DefinitionMatcher(untaught)
+        # A label that only describes pictures needs no examples.
+        self.short_of_examples = [
+            name for name, label in untaught.items() if name in policy.examples or not label.looks_like
+        ]
         self.name = self._scorer.name
         self.blind_to = [
             name for name, label in unlearned.items() if name in built_in and not label.looks_like
@@ -96,9 +104,10 @@ class ClassifierJudge:
                 yield self._finding(label, probability(score.logit), _certain(score, len(frames)), shown)
 
     def _lookalikes(self, post: Post, passages: list[Evidence]) -> Iterator[Finding]:
-        """Text and frames that are similar to a label's description. Similarity is never certain."""
-        for label, similarity, passage in self._added.search(passages):
-            yield self._finding(label, similarity, False, passage)
+        """Text and frames that are like a label's examples or description. Likeness is never certain."""
+        for matcher in self._matchers:
+            for label, similarity, passage in matcher.search(passages):
+                yield self._finding(label, similarity, False, passage)
         for index, media in enumerate(post.media):
             for frame in media.frames:
                 for label in sorted(frame.resembles.keys() & self._policy.labels.keys()):

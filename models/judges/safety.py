@@ -67,7 +67,7 @@ class Shieldstral:
         self._model = model
         self._questions = [
             "<Instruct>: Moderate a post on a social network under this policy.\n"
-            f"{Policy({name: label}, {}).render(detail)}\n\n"
+            f"{Policy({name: label}, {}, examples=policy.examples).render(detail)}\n\n"
             f"<Query>: Does the post earn the label {name}?\n\n<Document>: "
             for name, label in policy.labels.items()
         ]

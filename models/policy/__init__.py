@@ -18,6 +18,7 @@ Detail = Literal["labels", "rationale", "details", "full"]
 # What happens to a post that breaks a label's rules: it is labelled, a person decides, or nothing.
 Action = Literal["label", "review", "off"]
 MAX_SEVERITY = 5
+EXAMPLES_SHOWN = 10  # A generative judge reads this many of a label's examples, and as many counterexamples.
 
 Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
 LabelName = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+(-[a-z]+)*\Z", max_length=100)]
@@ -29,6 +30,11 @@ class LabelPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     rules: dict[str, Text] = {}
     exceptions: dict[str, Text] = {}
     looks_like: tuple[Text, ...] = ()  # Descriptions of matching pictures, for screening frames.
+
+
+class Examples(msgspec.Struct, frozen=True):
+    examples: tuple[str, ...] = ()  # Posts that earn the label.
+    counterexamples: tuple[str, ...] = ()  # Posts that seem to, but do not.
 
 
 class Rule(NamedTuple):
@@ -44,6 +50,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     labels: dict[str, LabelPolicy]  # Without those that are off, so that no model looks for them.
     rationale: dict[str, str]
     actions: dict[str, Action] = {}  # Only those other than `label`.
+    examples: dict[str, Examples] = {}  # Only for the labels that have any.
 
     @cached_property
     def version(self) -> str:
@@ -67,7 +74,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return [rule for rule in self.rules.values() if rule.label == label and rule.kind == "rule"]
 
     def same_labels(self, other: "Policy") -> set[str]:
-        """The labels that mean the same in both policies. Severity and action may differ."""
+        """The labels that mean the same in both policies. Severity, action and examples may differ."""
         return {
             name
             for name, own in self.labels.items()
@@ -85,6 +92,9 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
             if detail in ("details", "full"):
                 lines += [f"- [{rule.id}] {rule.text}" for rule in self.rules_of(name)]
                 lines += [f"- [{id}] Allowed: {text}" for id, text in label.exceptions.items()]
+            given = self.examples.get(name, Examples())
+            for title, texts in (("Earns it", given.examples), ("Does not earn it", given.counterexamples)):
+                lines += [f'- {title}: "{" ".join(text.split())}"' for text in texts[:EXAMPLES_SHOWN]]
         return "\n".join(lines)
 
     def _statements(self) -> Iterator[Rule]:
@@ -97,6 +107,8 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
 
 class _LabelTable(LabelPolicy, frozen=True):
     action: Action = "label"
+    examples: tuple[Text, ...] = ()
+    counterexamples: tuple[Text, ...] = ()
 
 
 class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
@@ -126,16 +138,20 @@ def load_policy(path: Path | None = None) -> Policy:
 
 def parse_policy(text: str) -> Policy:
     file = msgspec.convert(tomllib.loads(text), _PolicyDocument)
-    labels, actions = {}, {}
+    labels, actions, examples = {}, {}, {}
     for name, table in file.labels.items():
         fields = msgspec.structs.asdict(_label_table(name, table))
         if (action := fields.pop("action")) != "label":
             actions[name] = action
+        given = Examples(fields.pop("examples"), fields.pop("counterexamples"))
+        if both := {*given.examples} & {*given.counterexamples}:
+            raise ValueError(f"[labels.{name}]: {min(both)!r} is both an example and a counterexample")
         if action != "off":
             labels[name] = LabelPolicy(**fields)
+            examples |= {name: given} if given != Examples() else {}
     if not labels:
         raise ValueError("[labels]: there must be at least one label that is not off")
-    policy = Policy(labels, file.rationale, actions)
+    policy = Policy(labels, file.rationale, actions, examples)
     _check_ids(policy)
     return policy
 

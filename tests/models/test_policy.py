@@ -36,6 +36,15 @@ def test_a_file_without_actions_keeps_the_version_that_the_first_release_gave_it
     assert load(re.sub("action = .*", "", DEFAULT_POLICY.read_text())).version == "43eab645924d"
 
 
+def test_examples_are_shown_to_a_judge_and_change_the_version_but_not_what_a_label_means(load):
+    before = load(SNAKE)
+    after = load(SNAKE + 'examples = ["my pet\\ncobra"]\ncounterexamples = ["python code"]')
+    assert load(SNAKE + "examples = []").version == before.version != after.version
+    assert before.same_labels(after) == {"snake"}
+    shown = '\n- Earns it: "my pet cobra"\n- Does not earn it: "python code"'
+    assert all(after.render(detail) == before.render(detail) + shown for detail in ("labels", "full"))
+
+
 def test_an_action_changes_the_version_but_not_what_a_label_means(load):
     before, after = load(SNAKE + SPIDER), load(f'{SNAKE}action = "review"\n{SPIDER}action = "off"')
     assert (before.action("snake"), after.action("snake"), after.action("spider")) == (
@@ -69,6 +78,8 @@ def test_each_level_of_detail_holds_its_parts(detail, rationale, rules):
         (SNAKE + "severity = 6", r"\[labels.snake\].*severity"),
         (SNAKE + 'action = "hide"', r"\[labels.snake\].*action"),
         (SNAKE + 'action = "off"', "at least one label"),
+        (SNAKE + 'examples = "hiss"', r"\[labels.snake\].*examples"),
+        (SNAKE + 'examples = ["a"]\ncounterexamples = ["a"]', "'a' is both"),
         (SNAKE + "sevrity = 2", r"\[labels.snake\].*sevrity"),
         ('[labels.snake]\ndefinition = " "', r"\[labels.snake\].*definition"),
         (SNAKE.replace("labels.snake", "labels.Snake"), r"\[labels.Snake\].*lower-case"),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, get_args
 import structlog
 
 from models.chat import ChatModel
+from models.heads.examples import MIN_EXAMPLES
 from models.judges import startup_check
 from models.judges.base import Judge
 from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES, Reader
@@ -47,6 +48,12 @@ def build_judge(
     """A judge that fails its start-up check raises `Misconfigured`, unless it is only to be evaluated."""
     if kind == "classifier":
         classifier = ClassifierJudge(now.policy, now.heads())
+        if classifier.short_of_examples:
+            log.warning(
+                "some labels have too few examples to be judged well",
+                labels=classifier.short_of_examples,
+                hint=f"give each {MIN_EXAMPLES} examples and {MIN_EXAMPLES} counterexamples, or more",
+            )
         judge: Judge = PrecedentVote(classifier, load_precedents(), now.policy, now.heads()["filter"])
     elif kind in get_args(JudgeKind):
         judge = _generative(kind, now.policy, load_model(), load_precedents, detail, evaluating)

@@ -1,10 +1,11 @@
 import pytest
+from structlog.testing import capture_logs
 
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
-from models.policy import LabelPolicy, Policy, load_policy
+from models.policy import Examples, LabelPolicy, Policy, load_policy
 from streams.events import Evidence, Frame, Media
-from tests.support import make_post
+from tests.support import build_judge, make_post, make_resources
 
 HARMLESS = "The bakery on our street has started selling rye bread."
 THREAT = "I am going to hunt you down and kill you."
@@ -129,6 +130,47 @@ def test_only_the_policys_labels_are_looked_for():
     assert ruling.justification.evidence[0].text == "Join our online casino and place your bets!"
     assert [rule(judge, text).verdict for text in (THREAT, HARMLESS, "")] == ["approve"] * 3
     assert judge.blind_to == []
+
+
+SCALPING = {"scalping": LabelPolicy("No ticket scalping: reselling event tickets above their face value.")}
+SCALPERS = (
+    "selling 2 floor seats, triple what I paid",
+    "10 tickets for the sold out show, $900 each, DM me",
+    "Cup final tickets available, highest bidder takes them",
+    "Bought up the presale, now reselling at 4x. Message me for prices",
+    "Missed out on the tour? I have plenty of seats, 500 over retail",
+)
+FANS = (
+    "Just got my tickets for the show, so excited!",
+    "Scalpers should be banned",
+    "Does anyone know when tickets go on sale?",
+    "spare ticket at face value",
+    "Tickets for our gig are 10 dollars at the door",
+)
+
+
+def test_examples_tell_a_breach_from_talk_about_it():
+    breach, talk = (
+        "Two front row tix for Friday, paid 80, want 400 each",
+        "The new law caps ticket resale prices",
+    )
+    before = ClassifierJudge(Policy(SCALPING, {}))
+    assert [rule(before, text).verdict for text in (breach, talk)] == ["approve", "review"]
+    judge = ClassifierJudge(Policy(SCALPING, {}, examples={"scalping": Examples(SCALPERS, FANS)}))
+    assert [rule(judge, text).verdict for text in (talk, HARMLESS, "")] == ["approve"] * 3
+    ruling = rule(judge, f"{HARMLESS} {HARMLESS}\n{breach}")
+    assert (ruling.verdict, labels(ruling)) == ("review", {"scalping"})
+    assert (ruling.justification.evidence[0].text, judge.short_of_examples) == (breach, [])
+
+
+def test_a_label_with_too_few_examples_is_named_at_the_start(tmp_path):
+    (tmp_path / "policy.toml").write_text(
+        '[labels.scalping]\ndefinition = "X."\nexamples = ["a","b","c","d","e"]\ncounterexamples = ["f"]\n'
+        '[labels.snake]\ndefinition = "X."\nlooks_like = ["a snake"]\n[labels.rude]\ndefinition = "X."'
+    )
+    with capture_logs() as logs:
+        build_judge(make_resources(state=tmp_path / "state", policy=tmp_path / "policy.toml", profile="cpu"))
+    assert [log["labels"] for log in logs if "too few examples" in log["event"]] == [["scalping"]]
 
 
 def test_it_names_what_it_cannot_judge(judge):

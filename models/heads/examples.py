@@ -1,0 +1,60 @@
+"""Finds labels that no head scores, from the examples and counterexamples that the policy gives for them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from models.policy import Examples
+from models.text.encoder import MPNET, Floats, load_encoder
+from models.text.sentences import sentences
+from streams.events import Evidence
+
+MIN_EXAMPLES = 5  # And as many counterexamples. With three, the definition alone did as well.
+# These two were chosen with `python -m benchmarks.examples`. A match only asks for review.
+MIN_SCORE = 0.45
+_PENALTY = 0.5
+_WIDTH = 768  # Of the encoder's last layer.
+_MAX_QUOTE = 300
+
+
+def are_enough(given: Examples) -> bool:
+    return min(len({*given.examples}), len({*given.counterexamples})) >= MIN_EXAMPLES
+
+
+class ExampleMatcher:
+    """Ridge regression on sentence embeddings, towards 1 for examples and 0 for counterexamples.
+
+    It has no intercept, so text that is like neither scores about 0.
+    """
+
+    def __init__(self, labels: Mapping[str, Examples]) -> None:
+        self._weights = {name: _fit(given) for name, given in labels.items()}
+
+    def search(self, passages: Sequence[Evidence]) -> Iterator[tuple[str, float, Evidence]]:
+        """Each matching label, with its highest score and the passage or sentence that has it."""
+        if not (self._weights and passages):
+            return
+        # Sentences are scored as well as whole passages, so that filler cannot dilute a breach.
+        parts = [replace(each, text=text) for each in passages for text in (*sentences(each.text), each.text)]
+        vectors = _embed([part.text for part in parts])
+        for name, weights in self._weights.items():
+            scores = vectors @ weights
+            if scores.max() >= MIN_SCORE:
+                best = parts[scores.argmax()]
+                yield name, min(1.0, float(scores.max())), replace(best, text=best.text[:_MAX_QUOTE])
+
+
+def _fit(given: Examples) -> Floats:
+    vectors = _embed([*given.examples, *given.counterexamples])
+    targets = np.arange(len(vectors)) < len(given.examples)
+    return np.asarray(
+        vectors.T @ np.linalg.solve(vectors @ vectors.T + _PENALTY * np.eye(len(vectors)), targets)
+    )
+
+
+def _embed(texts: Sequence[str]) -> Floats:
+    """The actor's encoder tells a breach from talk about it better than the filter's smaller one does."""
+    states = (np.vstack([window.states for window in own]) for own in load_encoder(MPNET).encode(texts))
+    means = np.array([each[:, -_WIDTH:].mean(axis=0) for each in states])
+    return np.asarray(means / np.linalg.norm(means, axis=1, keepdims=True))
