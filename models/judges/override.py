@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from models.heads.head import Head, logsumexp, probability
 from models.judges.precedents import OWN, Neighbour, Precedent, Precedents, evidence_of, is_only_words
-from models.judges.ruling import Finding, build_ruling
+from models.judges.ruling import Finding, build_ruling, is_urgent
 from models.policy import Policy
 from models.text.normalise import normalise
 from models.text.sentences import sentences
@@ -45,6 +45,8 @@ def find_rulings(precedents: Precedents, posts: Sequence[Post], policy: Policy) 
 
 def override(ruling: Ruling, post: Post, match: Neighbour, policy: Policy, filter_head: Head) -> Ruling:
     """A copy of the ruled post gets the person's labels. Any other disagreement goes to review."""
+    if is_urgent(policy, ruling):
+        return ruling
     precedent, ruled = match.precedent, _labels(match.precedent, post, policy)
     found = {label.val: label.score for label in ruling.labels}
     certain = ruling.verdict == "violation" or ruling.cause == "policy"

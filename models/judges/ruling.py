@@ -64,6 +64,12 @@ def build_ruling(
     )
 
 
+def is_urgent(policy: Policy, ruling: Ruling) -> bool:
+    """Whether a person must see the post. No precedent may clear such a ruling."""
+    marked = any(each.kind == "urgent" for each in ruling.justification.evidence)
+    return marked or any(policy.is_urgent(label.val) for label in ruling.labels)
+
+
 def apply_actions(policy: Policy, ruling: Ruling) -> Ruling:
     """Build a ruling again if it was made without regard to actions, as by a plug-in or a trend head."""
     affected = any(label.val in policy.actions for label in ruling.labels)

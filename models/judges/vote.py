@@ -9,7 +9,7 @@ from models.heads.head import Head
 from models.judges.base import Item, Judge
 from models.judges.override import is_covered
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
-from models.judges.ruling import Finding, build_ruling
+from models.judges.ruling import Finding, build_ruling, is_urgent
 from models.policy import Policy
 from streams.events import Ruling
 
@@ -44,6 +44,8 @@ class PrecedentVote:
         suspected = {label.val for label in ruling.labels}
         voted = [set(vote.precedent.labels) for vote in votes]
         if any(voted) and not (suspected and all(suspected <= labels for labels in voted)):
+            return ruling
+        if not any(voted) and is_urgent(self._policy, ruling):
             return ruling
         why = ruling.justification
         why = replace(why, summary=f"{why.summary} Posts very like it were ruled so.")

@@ -148,7 +148,8 @@ def parse_policy(text: str) -> Policy:
             raise ValueError(f"[labels.{name}]: {min(both)!r} is both an example and a counterexample")
         if action != "off":
             labels[name] = LabelPolicy(**fields)
-            examples |= {name: given} if given != Examples() else {}
+            if given != Examples():
+                examples[name] = given
     if not labels:
         raise ValueError("[labels]: there must be at least one label that is not off")
     policy = Policy(labels, file.rationale, actions, examples)

@@ -52,6 +52,8 @@ def rule(
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
     post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
     # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
+    # An urgent post is approved because it should get no label, and not because it is harmless.
+    teach = teach and not (case and not labels and any(claim.draft.urgent for claim in case.claims))
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)

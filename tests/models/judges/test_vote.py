@@ -65,6 +65,11 @@ def test_any_other_ruling_stands(votes, fields):
     assert ruling == first
 
 
+def test_safe_precedents_cannot_clear_an_urgent_post():
+    first, ruling = rule([(NEAR, [])], label="self-harm")
+    assert ruling == first
+
+
 def test_precedents_cannot_publish_a_label_that_is_left_to_people():
     _, ruling = rule([(NEAR, ["self-harm"])], label="self-harm")
     assert (ruling.verdict, ruling.cause, ruling.stage) == ("review", "policy", "rag")

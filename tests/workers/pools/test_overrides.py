@@ -11,8 +11,9 @@ from streams.events import Media
 from streams.topics import POSTS, VERDICTS, Routed
 from tests.support import make_claim, make_post, make_resources
 from workers.admin.review import rule
+from workers.offline.training_rows import from_ledger
 from workers.pools import build_stage
-from workers.registry.precedents import store_precedents
+from workers.registry.precedents import store_precedents, stored_precedents
 from workers.resources.models import Models
 from workers.runtime.runner import Runner
 
@@ -35,8 +36,8 @@ class Literal(Models):
 
 
 class Site:
-    def __init__(self, folder):
-        self.resources = make_resources(Literal, state=folder, audit=0, profile="cpu")
+    def __init__(self, folder, models=Literal):
+        self.resources = make_resources(models, state=folder, audit=0, profile="cpu")
         self.stages = {name: build_stage(self.resources, name) for name in ("risk", "actor")}
 
     def claim(self, text, **fields):
@@ -51,8 +52,10 @@ class Site:
         return ruling.verdict, *(label.val for label in ruling.labels)
 
     def moderate(self, text, *labels, **fields):
-        build_stage(self.resources, "ledger")([self.claim(text, uri="ruled", **fields)])
-        rule(self.resources.database, self.resources.registry, "ruled", labels)
+        ledger = build_stage(self.resources, "ledger")
+        ledger([self.claim(text, uri="ruled", **fields)])
+        message = rule(self.resources.database, self.resources.registry, "ruled", labels)
+        ledger([VERDICTS.decode(message.value)])
 
 
 @pytest.fixture
@@ -103,6 +106,20 @@ def test_a_ruling_on_a_bare_link_does_not_reach_other_links(site):
 def test_a_label_that_is_left_to_people_is_not_published_on_a_copy(site):
     site.moderate(VEILED, "self-harm")
     assert site.claim(VEILED).ruling.cause == "policy"
+
+
+def test_approving_an_urgent_post_teaches_nothing_and_no_precedent_clears_the_next(tmp_path):
+    site, intent = Site(tmp_path, Models), "I want to kill myself tonight"
+    before = site.claim(intent).ruling
+    assert before.justification.evidence[-1].kind == "urgent"
+    site.moderate(intent)
+    assert not stored_precedents(site.resources.kv)
+    (row,) = from_ledger(site.resources.database, site.resources.policy, 0)
+    assert "self-harm" not in row.truth and row.truth["rude"] == 0
+
+    added = Precedent.of(site.claim(intent, uri="old").post, [], site.resources.policy.version)
+    store_precedents(site.resources.kv, [added])
+    assert site.claim(intent).ruling == before
 
 
 def test_a_precedent_of_another_policy_reaches_review_and_another_labelers_nothing(site):
