@@ -30,6 +30,9 @@ def risk(
     dataset: Annotated[str, typer.Argument(metavar="DATASET", help=DATASET)],
     recall: Annotated[float, typer.Option(help="Share of each label that the filter passes on.")] = 0.95,
     precision: Annotated[float, typer.Option(help="Share of the actor's labels that are right.")] = 0.9,
+    extra_flags: Annotated[
+        float, typer.Option(help="Share of recent posts that may be newly flagged.")
+    ] = 0.02,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also save the heads, for the setting `heads`.")
     ] = None,
@@ -40,12 +43,14 @@ def risk(
     """Teach the risk filter and the cpu actor from labelled posts, and promote what is not worse."""
     from models.training.adapters.trainer import HeadTrainer
     from workers.offline.featurize import read_rows
-    from workers.offline.training_rows import from_file, from_ledger
+    from workers.offline.training_rows import from_file, from_ledger, recent_posts
     from workers.registry import heads as store
     from workers.runtime.outputs import check_folder
 
-    if not (0 < recall < 1 and 0 < precision < 1):
-        raise Misconfigured("--recall and --precision are shares between 0 and 1, such as 0.95")
+    if not (0 < recall < 1 and 0 < precision < 1 and 0 <= extra_flags <= 1):
+        raise Misconfigured(
+            "--recall, --precision and --extra-flags are shares between 0 and 1, such as 0.95"
+        )
     if hours is not None and dataset != LEDGER:
         raise Misconfigured(f"--hours is for `{LEDGER}`, not for a file")
     if promote and resources.settings.heads:
@@ -60,8 +65,9 @@ def risk(
         rows = from_ledger(resources.database, resources.policy, since(hours))
     else:
         rows = from_file(dataset, resources.policy, partial(read_rows, resources, whole=False))
+    traffic = recent_posts(resources.database)
     with progress(quiet=json) as say:
-        result = HeadTrainer(current, resources.policy, goals, say).train(rows)
+        result = HeadTrainer(current, resources.policy, goals, say, traffic, extra_flags).train(rows)
     if output:
         store.save_heads(result.heads, output)
     if promoted := promote and result.passed:
@@ -71,8 +77,14 @@ def risk(
         print_json(found | {"promoted": promoted, "heads": store.names(result.heads)})
         return
     print(f"{len(rows):,} rows. Figures are current > new, on rows that neither learned from.")
-    print("Recall, precision and share are of what the filter passes on, or the actor labels.\n")
-    figures = ("AUROC", "recall", "precision", "share", "threshold")
+    print("Recall, precision and share are of what the filter passes on, or the actor labels.")
+    if traffic:
+        print(
+            f"Flagged is the share of your newest {len(traffic):,} posts that the actor would not approve.\n"
+        )
+    else:
+        print("The archive is empty, so the share of your posts that would be flagged was not checked.\n")
+    figures = ("AUROC", "recall", "precision", "share", "flagged", "threshold")
     print_table(("head", "label", "in", "tried on", *figures, "result"), map(_holdout_row, result.holdout))
     print(*(f"\nNot learned: {note}." for note in result.notes), sep="")
     if promoted:

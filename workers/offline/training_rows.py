@@ -19,7 +19,7 @@ from streams.errors import Misconfigured
 from streams.events import Decision, Post
 from streams.ledger.archive import Archive
 from streams.ledger.queries import approved_by_filter, verdict_of
-from streams.ledger.scan import scan
+from streams.ledger.scan import newest, scan
 from streams.sources.files import Row, read_files
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
@@ -31,6 +31,7 @@ from workers.registry.precedents import stored_precedents
 MAX_ROWS = 50_000  # In a file. A short row takes about 100 kB of memory.
 MAX_CHARACTERS = 15_000_000  # Each 400 characters take about another 100 kB.
 MAX_PER_STRATUM = 2_500  # The strata are: ruled on by a person, flagged, approved by the actor, audited.
+RECENT_POSTS = 1_000
 _MAX_REVIEW_TARGET = 0.5  # So that an unsure `review` never trains the actor to label.
 
 log = structlog.get_logger()
@@ -89,6 +90,11 @@ def from_ledger(database: Database, policy: Policy, since: float) -> list[Labell
     ]
 
 
+def recent_posts(database: Database) -> list[Post]:
+    """The newest posts in the archive, whatever was decided of them."""
+    return [post for page in newest(database, 0, RECENT_POSTS) for post in page]
+
+
 def _stated_labels(example: GroundTruth, labels: Collection[str]) -> dict[str, float]:
     if example.unsafe and not example.labels:
         return {}  # Which rule it breaks is unknown, so it is no use for any label.
@@ -122,7 +128,9 @@ def _judged(database: Database, policy: Policy, since: float) -> Iterator[tuple[
             human, verdict = verdict_of(case, "human"), verdict_of(case, "actor")
             latest = human or verdict or case.decision
             labels = unchanged(latest.policy if latest else policy.version)
-            if truth := _human_labels(post, human, precedents.get(post.uri, ()), policy.labels, labels):
+            # A person may want no label on an urgent post although the danger is real.
+            cleared = {each for each in labels if not (verdict and verdict.urgent and policy.is_urgent(each))}
+            if truth := _human_labels(post, human, precedents.get(post.uri, ()), policy.labels, cleared):
                 yield "ruled", LabelledPost(post, truth)
             elif verdict and (truth := _actor_labels(verdict, labels)):
                 stratum = "audited" if post.audited else "flagged" if verdict.labels else "approved"

@@ -19,6 +19,10 @@ from models.training.adapters.rows import Mask
 # Standard errors above chance. Shuffled labels pass both tests less than once in 10,000 tries.
 _TRAINING_Z, _HOLDOUT_Z = 3, 2
 _MAX_FORGETTING = 0.05  # The share of the built-in sentences that may newly be judged wrongly.
+_MAX_RECALL_LOSS = 0.05
+_LOSS_Z = (
+    1.28  # One-sided 90%. A rare label has few held-out positives, so a stricter test would see no loss.
+)
 
 
 class HoldoutMetrics(msgspec.Struct, frozen=True):
@@ -28,6 +32,7 @@ class HoldoutMetrics(msgspec.Struct, frozen=True):
     recall: float | None
     precision: float | None
     share: float | None  # The share of all posts that are above the threshold.
+    flag_rate: float | None = None  # The share of recent traffic that the actor flags, for any label.
 
 
 class HoldoutResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -72,6 +77,8 @@ def check_adapter(
         failure = "labels wrongly more often than the current head"
     elif not adapter.meta.media and _forgets(fit, adapted, built_in):
         failure = "misjudges built-in examples"
+    elif not fit.is_filter and _finds_fewer(fit, adapted, held_out):
+        failure = "finds fewer than the current head"
     return HoldoutResult(
         head="filter" if fit.is_filter else "actor",
         label=fit.label,
@@ -90,6 +97,22 @@ def _falls_short(new: float | None, current: float | None, goal: float, rows: in
     """Whether a rate is significantly below both the current rate and the goal."""
     least = goal if current is None else min(current, goal)
     return new is not None and new < least - _HOLDOUT_Z * (least * (1 - least) / rows) ** 0.5 - 1 / rows
+
+
+def _finds_fewer(fit: LabelFit, adapted: Head, held_out: Sequence[FitRow]) -> bool:
+    """Whether the actor labels clearly fewer of the positives, or flags clearly fewer of the sure ones."""
+    targets, weights = fit.targets(held_out), np.array([row.labelled.weight for row in held_out])
+    for threshold, positive in ((None, targets > 0), (REVIEW, targets > 0.5)):
+        old, new = (_predict(fit, head, held_out, threshold)[1].astype(int) for head in (fit.head, adapted))
+        if is_clear_loss((old - new)[positive], weights[positive]):
+            return True
+    return False
+
+
+def is_clear_loss(lost: Reals, weights: Reals) -> bool:
+    """McNemar's test. `lost` is 1 for each positive that is newly missed, and -1 for each newly found."""
+    significant = lost.sum() > _LOSS_Z * np.count_nonzero(lost) ** 0.5
+    return bool(significant and np.average(lost, weights=weights) > _MAX_RECALL_LOSS)
 
 
 def _predict(

@@ -13,6 +13,7 @@ from models.heads.features import Segment, featurize
 from models.heads.head import Head
 from models.heads.scorer import Scorer
 from models.policy import Policy
+from models.training.adapters.flag_rate import check_flag_rate
 from models.training.adapters.holdout import HoldoutResult, check_adapter
 from models.training.adapters.label_fit import FitRow, LabelFit
 from models.training.adapters.probe import FOLDS
@@ -50,6 +51,8 @@ class HeadTrainer:
     policy: Policy
     goals: Mapping[str, float]  # By the role of each head to train: the filter's recall or actor's precision.
     progress: Callable[[str], None]
+    traffic: Sequence[Post] = ()  # The operator's recent posts.
+    extra_flags: float = 0  # The share of them that the actor may newly flag.
 
     def train(self, rows: Sequence[LabelledPost]) -> TrainingResult:
         """Raises `Misconfigured`, before any long work, if no label has enough rows."""
@@ -62,6 +65,15 @@ class HeadTrainer:
         hashes: Any = split.training_keys()
         tensor = f"rows.{digest(hashes.tobytes())}"
         fitted = {role: list(self._fit(role, split, targets, tensor)) for role in self.goals}
+        # A post that the rows say has a label is rightly flagged, so it does not count.
+        positives = {row.post.words() for row in rows if any(row.truth.values())}
+        posts = [LabelledPost(post, {}) for post in self.traffic if post.words() not in positives]
+        for role in fitted.keys() - {"filter"} if posts else ():
+            self.progress(f"actor: reading {len(posts):,} recent posts")
+            traffic = list(map(FitRow, posts, self._featurize(role, posts, ensemble=True)))
+            fitted[role] = list(
+                check_flag_rate(self.heads[role], fitted[role], traffic, self.policy.labels, self.extra_flags)
+            )
         results = [result for own in fitted.values() for _, result in own]
         passed = any(not result.failure for result in results)
         heads = dict(self.heads)

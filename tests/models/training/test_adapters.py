@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from models.training.adapters import measures, probe
-from models.training.adapters.holdout import _falls_short
+from models.training.adapters.holdout import _falls_short, is_clear_loss
 from models.training.adapters.rows import LabelledPost, Split
 from models.training.near_duplicates import text_keys
 from streams.events import Frame, Media
@@ -113,3 +113,12 @@ def test_a_threshold_falls_short_only_clearly_below_both_the_aim_and_the_current
     new, current, among, short
 ):
     assert _falls_short(new, current, 0.95, among) == short
+
+
+@pytest.mark.parametrize(
+    ("lost", "found", "positives", "clear"),
+    [(3, 0, 7, True), (1, 0, 7, False), (12, 10, 40, False), (20, 0, 1000, False), (0, 0, 0, False)],
+)
+def test_recall_is_clearly_lost_only_beyond_chance_and_by_a_real_share(lost, found, positives, clear):
+    changes = np.repeat([1, -1, 0], [lost, found, positives - lost - found])
+    assert is_clear_loss(changes, np.ones(positives)) == clear

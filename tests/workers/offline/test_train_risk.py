@@ -14,7 +14,7 @@ from models.heads.head import Head, load_heads
 from models.heads.risk import RiskFilter
 from models.policy import DEFAULT_POLICY, load_policy
 from models.text.encoder import MPNET, Encoder
-from models.training.adapters import trainer
+from models.training.adapters import measures, trainer
 from streams.errors import Misconfigured
 from streams.events import Frame, Media
 from streams.sources.files import read_files
@@ -183,6 +183,35 @@ def test_an_adapter_that_does_harm_is_not_promoted(tmp_path, monkeypatch, failur
         assert trial["failure"] or trial["new"]["auroc"] >= trial["current"]["auroc"]
 
 
+@pytest.mark.slow
+def test_an_actor_that_stops_labelling_is_not_promoted(tmp_path, monkeypatch):
+    operator = Operator(tmp_path)
+    assert operator.train(FOREIGN)["promoted"]
+    # The threshold that is chosen when no score reaches the precision. The ranking is as good as before.
+    monkeypatch.setattr(measures, "for_precision", lambda *_: 1.0)
+    actor = operator.train(made_up("rude", INSULTS, PLAIN, "kk", 260)[120:])["trials"][1]
+    assert actor["current"]["recall"] > 0.4 and actor["new"]["recall"] == 0
+    assert actor["failure"] == "finds fewer than the current head"
+    assert Replica(operator).rule("сена мира жбрык кули толу", "kk") == ("lite", "violation", "rude")
+
+
+@pytest.mark.slow
+def test_a_half_positive_file_that_would_flag_much_more_traffic_is_not_promoted(tmp_path):
+    operator, chance = Operator(tmp_path, "gambling"), random.Random(1)
+    texts = [" ".join(chance.sample(EVERYDAY.split(), 3)) for _ in range(100)]
+    texts[:13] = [f"{THREAT} {n}" if n < 3 else f"{texts[n]} poker" for n in range(13)]
+    posts = [make_post(text, uri=f"p{n}", langs=("en",)) for n, text in enumerate(texts)]
+    build_stage(operator.resources, "ledger")(list(map(make_claim, posts)))
+
+    actor = operator.train(GAMBLING)["trials"][1]
+    assert actor["failure"] == "flags more of your recent posts"
+    assert (actor["current"]["flag_rate"], actor["new"]["flag_rate"]) == pytest.approx((0.03, 0.13), abs=0.02)
+    assert not operator.resources.snapshot().heads()["multilingual"].adapters
+
+    operator.run("heads", "rollback", "--all")
+    assert operator.train(GAMBLING, "--extra-flags", 0.2)["trials"][1]["failure"] is None
+
+
 def picture(number, *, marked, kind="image", embedder=heads.FRAMES):
     vector = np.random.default_rng(number).normal(size=32) + 3 * marked * (np.arange(32) < 4)
     frame = Frame(key="k", embedding=(vector / np.linalg.norm(vector)).astype(np.float16).tobytes())
@@ -267,6 +296,7 @@ def test_a_row_is_judged_again_when_the_weights_differ(tmp_path, monkeypatch):
         (FOREIGN[:10], (), "rude in words has too few rows"),
         ([row | {"author": "one"} for row in FOREIGN], (), "differ in authors"),
         (FOREIGN, ("--recall", "95"), "between 0 and 1"),
+        (FOREIGN, ("--extra-flags", "5"), "between 0 and 1"),
         (FOREIGN, ("--output", __file__), "--output"),
         (None, (), "the archive holds no post"),
     ],
