@@ -9,7 +9,7 @@ from tests.media import Describer
 from tests.support import build_judge, make_post, make_resources
 from workers.pools import build_stage
 from workers.resources.models import Models
-from workers.runtime.runner import Runner
+from workers.runtime.runner import InMemoryRunner
 
 
 class WithoutCaptioner(Models):
@@ -20,7 +20,7 @@ class WithoutCaptioner(Models):
 class MediaPath:
     def __init__(self, state):
         self.resources = make_resources(WithoutCaptioner, state=state, profile="cpu")
-        self._runner = Runner(partial(build_stage, self.resources), self.resources.snapshot())
+        self._runner = InMemoryRunner(partial(build_stage, self.resources), self.resources.snapshot())
 
     def read(self, files):
         """A post with no text for each file's content."""

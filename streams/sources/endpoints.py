@@ -12,7 +12,7 @@ from streams.errors import Misconfigured
 BLUESKY = "bsky.network"
 
 
-class Dialect(NamedTuple):
+class StreamProtocol(NamedTuple):
     path: str
     read: Callable[[StreamFrame, bytes], None]
     filter_param: str | None  # The query parameter that asks for certain collections only.
@@ -21,11 +21,13 @@ class Dialect(NamedTuple):
     counts_events: bool = True  # Otherwise its cursor counts microseconds.
 
 
-RELAY = Dialect("/xrpc/com.atproto.sync.subscribeRepos", StreamFrame.read_relay, None, 0)
+RELAY = StreamProtocol("/xrpc/com.atproto.sync.subscribeRepos", StreamFrame.read_relay, None, 0)
 # Version 1 counts microseconds, and its events are not quite in their order.
-JETSTREAM_V1 = Dialect("/subscribe", StreamFrame.read_jetstream_v1, "wantedCollections", 1, 5_000_000, False)
+JETSTREAM_V1 = StreamProtocol(
+    "/subscribe", StreamFrame.read_jetstream_v1, "wantedCollections", 1, 5_000_000, False
+)
 # Version 2 refuses a sequence number that is too old, but takes any time, from 10^15 microseconds up.
-JETSTREAM_V2 = Dialect(
+JETSTREAM_V2 = StreamProtocol(
     "/xrpc/network.bsky.jetstream.subscribeEvents", StreamFrame.read_jetstream_v2, "collections", 10**15
 )
 DIALECTS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
@@ -48,7 +50,7 @@ def resolve_source(spec: str) -> str | None:
     return str(url)
 
 
-def dialect_of(url: str) -> Dialect:
+def dialect_of(url: str) -> StreamProtocol:
     for dialect in DIALECTS:
         if URL(url).path.endswith(dialect.path):
             return dialect

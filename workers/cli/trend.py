@@ -34,7 +34,7 @@ def list_(resources: Resources, json: Json = False) -> None:
     from streams.times import DAY_S
     from streams.trends.detected import detected_since
     from streams.trends.matches import count_matches
-    from workers.pools.detected_trends import Describer
+    from workers.pools.trend.detected import Describer
 
     database = resources.database
     trends = Describer(database).ranked(detected_since(database, time.time() - DAY_S, LISTED))
@@ -74,7 +74,7 @@ def show(
     from streams.errors import Misconfigured
     from streams.trends.detected import find_detected
     from streams.trends.matches import count_matches, matched_posts
-    from workers.pools.detected_trends import Describer
+    from workers.pools.trend.detected import Describer
 
     database, heads = resources.database, resources.snapshot().trend_heads
     if head := heads.by_name.get(name):

@@ -13,7 +13,7 @@ from streams.topics import EMBEDDINGS, Routed, first_topic
 from workers.pools import build_stage
 from workers.pools.ingest.rows import post_of
 from workers.resources import Resources
-from workers.runtime.runner import Runner
+from workers.runtime.runner import InMemoryRunner
 
 
 def whole_rows(source: str) -> Iterator[Row]:
@@ -34,7 +34,7 @@ def read_rows(resources: Resources, rows: Sequence[Row], *, whole: bool = True) 
         post_of(dataclasses.replace(row, uri=f"example:{number}"), resources.database, resources.blobs)
         for number, row in enumerate(rows)
     ]
-    with Runner(partial(build_stage, resources), resources.snapshot()) as runner:
+    with InMemoryRunner(partial(build_stage, resources), resources.snapshot()) as runner:
         # A later attempt always gets captions, which examples need whatever the setting `captions` says.
         inputs = (Routed(first_topic(post), replace(post, attempt=1)) for post in posts)
         outputs = runner.run(inputs, ("decode", "caption", "risk"))

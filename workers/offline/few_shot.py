@@ -22,7 +22,7 @@ from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
 from streams.trends.detected import find_detected
 from workers.offline.featurize import whole_rows
-from workers.pools.detected_trends import members_of
+from workers.pools.trend.detected import members_of
 from workers.registry.snapshot import Registry
 from workers.registry.trend_heads import save_trend_head
 

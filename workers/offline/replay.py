@@ -17,7 +17,7 @@ from streams.ledger.scan import newest
 from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
 from workers.pools import build_stage
 from workers.resources import Resources
-from workers.runtime.runner import Runner
+from workers.runtime.runner import InMemoryRunner
 
 if TYPE_CHECKING:
     from models.media.zero_shot import ZeroShotClassifier
@@ -91,13 +91,13 @@ class Replay:
 
     def run(self, since: float, limit: int | None) -> Iterator[int]:
         """Add to `result`, the newest posts first. Yields the count so far."""
-        with Runner(partial(build_stage, self._resources), self._now) as runner:
+        with InMemoryRunner(partial(build_stage, self._resources), self._now) as runner:
             for batch in newest(self._resources.database, since, limit, BATCH):
                 self._replay(batch, runner)
                 yield self.result.posts
         self.result.finished = True
 
-    def _replay(self, posts: Sequence[Post], runner: Runner) -> None:
+    def _replay(self, posts: Sequence[Post], runner: InMemoryRunner) -> None:
         cases = self._resources.archive.cases(post.uri for post in posts)
         current = [p for p in posts if p.uri in cases and cases[p.uri].is_current(p.rev, p.cid)]
         was = {post.uri: decide(cases[post.uri].without("failure", "human")) for post in current}

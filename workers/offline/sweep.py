@@ -19,7 +19,7 @@ from streams.events import Post
 from streams.ledger.scan import PAGE, scan
 from streams.topics import JUSTIFICATIONS, LABELS
 from streams.trends.matches import drop_matches, matched_posts
-from workers.pools.trend_claims import claim_matches, matched_by_predecessor, withdrawals
+from workers.pools.trend.claims import claim_matches, matched_by_predecessor, withdrawals
 from workers.registry.trend_heads import save_trend_head
 from workers.resources import Resources
 

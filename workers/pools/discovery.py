@@ -14,7 +14,7 @@ from streams.storage.database import Database
 from streams.topics import TRENDS, Routed
 from streams.trends.detected import expire_detected
 from streams.trends.vectors import VectorLog
-from workers.pools.detected_trends import Describer, record_trends
+from workers.pools.trend.detected import Describer, record_trends
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage

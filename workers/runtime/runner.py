@@ -11,7 +11,7 @@ from workers.registry.snapshot import Snapshot
 from workers.runtime.stage import Stage
 
 
-class Runner(ExitStack):
+class InMemoryRunner(ExitStack):
     """Builds each stage when it is first needed, and closes them all at the end of its `with` block."""
 
     def __init__(self, build: Callable[[str], Stage[Any]], now: Snapshot) -> None:

@@ -10,8 +10,8 @@ from streams.ledger.case import Case, apply_event, decide
 from tests.processes import QuickSkysieve, read_lines
 from tests.servers import Relay
 from tests.support import make_claim, make_post
-from workers.cli.output import Output
-from workers.cli.run_report import Summary
+from workers.cli.run.output import Output
+from workers.cli.run.report import Summary
 
 
 def decision(name, *labels):

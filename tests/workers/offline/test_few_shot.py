@@ -21,7 +21,7 @@ from workers.cli import app
 from workers.offline.sweep import promote, retire, sweep
 from workers.pools import discovery, trend
 from workers.pools import ledger as ledger_pool
-from workers.pools.detected_trends import Describer
+from workers.pools.trend.detected import Describer
 from workers.registry.trend_heads import save_trend_head
 
 

@@ -25,7 +25,7 @@ from workers.cli import app
 from workers.pools import build_stage
 from workers.pools.ingest.rows import build_admitter
 from workers.registry import heads
-from workers.runtime.runner import Runner
+from workers.runtime.runner import InMemoryRunner
 
 THREAT, KIND = "I am going to hunt you down and kill you.", "Made soup for lunch and it was lovely."
 EVERYDAY = "garden soup train river coffee music winter book window cat bread walk school rain market tea"
@@ -92,7 +92,7 @@ class Replica:
         self.resources = make_resources(**operator.settings, audit=0, profile="cpu", **settings)
 
     def claim(self, text, lang="en", **fields):
-        with Runner(partial(build_stage, self.resources), self.resources.snapshot()) as runner:
+        with InMemoryRunner(partial(build_stage, self.resources), self.resources.snapshot()) as runner:
             outputs = runner.run([Routed(POSTS, make_post(text, langs=(lang,), **fields))], ("risk", "actor"))
         (claim,) = (event for topic, event in outputs if topic is VERDICTS)
         return claim

@@ -15,7 +15,7 @@ from workers.offline.training_rows import from_ledger
 from workers.pools import build_stage
 from workers.registry.precedents import store_precedents, stored_precedents
 from workers.resources.models import Models
-from workers.runtime.runner import Runner
+from workers.runtime.runner import InMemoryRunner
 
 JOKE = "I'm going to kill my brother, he ate the last slice of my pizza"
 JOKE_AGAIN = "I am going to kill my brother for eating the last slice of my pizza"
@@ -42,7 +42,7 @@ class Site:
 
     def claim(self, text, **fields):
         post = make_post(text, **{"uri": "another", "langs": ("en",), **fields})
-        with Runner(self.stages.get, self.resources.snapshot()) as runner:
+        with InMemoryRunner(self.stages.get, self.resources.snapshot()) as runner:
             outputs = runner.run([Routed(POSTS, post)], self.stages)
         (claim,) = (event for topic, event in outputs if topic is VERDICTS)
         return claim

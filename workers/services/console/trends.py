@@ -9,7 +9,7 @@ from streams.errors import Misconfigured
 from streams.times import DAY_S
 from streams.trends.detected import detected_since, find_detected
 from streams.trends.matches import count_matches
-from workers.pools.detected_trends import Describer, members_of
+from workers.pools.trend.detected import Describer, members_of
 from workers.services.console.request import RequestContext
 
 LISTED, MEMBERS, MATCHES = 200, 50, 20

@@ -30,7 +30,7 @@ LATE_S = 3600
 REGISTER = "run `skysieve labeler register --endpoint https://HOST`"
 
 
-class Finding(NamedTuple):
+class CheckOutcome(NamedTuple):
     check: str
     ok: bool
     detail: str
@@ -79,8 +79,8 @@ def status(database: Database) -> LabelerStatus:
     )
 
 
-async def examine(account: LabelerAccount) -> list[Finding]:
-    findings, check = list[Finding](), "DID document"
+async def examine(account: LabelerAccount) -> list[CheckOutcome]:
+    findings, check = list[CheckOutcome](), "DID document"
     try:
         identity = await account.client.identity(account.did)
         findings += _check_did_entries(account, identity)
@@ -90,32 +90,32 @@ async def examine(account: LabelerAccount) -> list[Finding]:
         findings.append(_check_declaration(account, (await account.look_up())[1]))
     except FetchError as error:
         fix = "check the DID, the setting plc_url, and that this machine can reach the network"
-        findings.append(Finding(check, False, str(error), fix))
+        findings.append(CheckOutcome(check, False, str(error), fix))
     return [*findings, *_check_server(account)]
 
 
-def _check_did_entries(account: LabelerAccount, identity: Identity) -> Iterator[Finding]:
+def _check_did_entries(account: LabelerAccount, identity: Identity) -> Iterator[CheckOutcome]:
     fix = "finish Ozone's own set-up" if account.through_ozone else REGISTER
     key, endpoint = identity.label_key, identity.endpoint
-    yield Finding("key entry", bool(key), key or "the DID document has no #atproto_label", fix)
-    yield Finding(
+    yield CheckOutcome("key entry", bool(key), key or "the DID document has no #atproto_label", fix)
+    yield CheckOutcome(
         "service entry", bool(endpoint), endpoint or "the DID document has no #atproto_labeler", fix
     )
     if key and not account.through_ozone:
         ours = key in [each.public for each in account.own_keys()]
         detail = "labels are signed with that key" if ours else "that key is not in the key folder"
-        yield Finding("key match", ours, detail, f"restore that key, or {REGISTER} with --replace")
+        yield CheckOutcome("key match", ours, detail, f"restore that key, or {REGISTER} with --replace")
 
 
-def _check_declaration(account: LabelerAccount, declaration: RawRecord | None) -> Finding:
+def _check_declaration(account: LabelerAccount, declaration: RawRecord | None) -> CheckOutcome:
     values = effective_values(declaration.value) if declaration else []
     missing = [val for val in account.values() if val not in values]
     detail = f"it lacks {', '.join(missing)}" if missing else "it has every label in use"
     fix = "run `skysieve labeler declare`"
-    return Finding("declaration", not missing, detail if declaration else "the account has none", fix)
+    return CheckOutcome("declaration", not missing, detail if declaration else "the account has none", fix)
 
 
-async def _check_endpoint(endpoint: str, allow_loopback: bool) -> Finding:
+async def _check_endpoint(endpoint: str, allow_loopback: bool) -> CheckOutcome:
     """Connect to the public endpoint as Bluesky would."""
     fix = f"have {endpoint} lead to this labeler, with a valid certificate, and let WebSockets through"
     step, timeout = "queryLabels", aiohttp.ClientTimeout(total=10)
@@ -124,38 +124,40 @@ async def _check_endpoint(endpoint: str, allow_loopback: bool) -> Finding:
         usable = may_request(url, None, allow_loopback) and (url.port == 443 or allow_loopback)
         if not usable or url.path != "/":
             detail = "Bluesky dials only HTTPS on port 443, with no path"
-            return Finding("reachability", False, detail, REGISTER)
+            return CheckOutcome("reachability", False, detail, REGISTER)
         async with aiohttp.ClientSession(timeout=timeout, headers={"User-Agent": AGENT}) as session:
             query = (url / "xrpc/com.atproto.label.queryLabels").with_query(uriPatterns="at://none")
             async with session.get(query, allow_redirects=False, raise_for_status=True) as response:
                 (await response.json())["labels"]
             step = "subscribeLabels"
             async with session.ws_connect(url / "xrpc/com.atproto.label.subscribeLabels"):
-                return Finding("reachability", True, "queryLabels and subscribeLabels answer", fix)
+                return CheckOutcome("reachability", True, "queryLabels and subscribeLabels answer", fix)
     except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
-        return Finding("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
+        return CheckOutcome("reachability", False, f"{step} failed: {error or type(error).__name__}", fix)
 
 
-def _check_server(account: LabelerAccount) -> Iterator[Finding]:
+def _check_server(account: LabelerAccount) -> Iterator[CheckOutcome]:
     now, heartbeat = status(account.database), state_store.read(account.database, Heartbeat)
     mode = "publishing" if now.publishing else "a shadow" if now.running else "not running on this database"
-    yield Finding("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
+    yield CheckOutcome("server", now.publishing, mode, "run `skysieve labeler serve --publish`")
     if account.through_ozone and now.running:
         fix = "check that Ozone is up, and that the account is a moderator on its team"
-        yield Finding("Ozone", not heartbeat.trouble, heartbeat.trouble or "it takes our calls", fix)
+        yield CheckOutcome("Ozone", not heartbeat.trouble, heartbeat.trouble or "it takes our calls", fix)
     elif now.running:
         cursors = ", ".join(f"{each.agent or 'unnamed'} at {each.cursor}" for each in now.subscribers)
         detail = f"{cursors or 'none'}; the log is at {now.head}"
         fix = "Bluesky dials once the DID entries and the declaration exist; mend those, then give it time"
-        yield Finding("subscribers", bool(cursors), detail, fix)
+        yield CheckOutcome("subscribers", bool(cursors), detail, fix)
         if heartbeat.future_cursor:
             fix = "that subscriber knew an earlier log; check this machine's clock, then restart the labeler"
-            yield Finding(
+            yield CheckOutcome(
                 "cursors", False, f"one asked for {heartbeat.future_cursor}, past the log's end", fix
             )
     fix = "look at those labels, then run `skysieve labeler release` or `discard`"
-    yield Finding("breaker", not now.held, f"it holds {', '.join(now.held) or 'nothing'}", fix)
+    yield CheckOutcome("breaker", not now.held, f"it holds {', '.join(now.held) or 'nothing'}", fix)
     waiting = sum(lane.labels for lane in now.backlog)
     oldest_s = max((lane.oldest_s for lane in now.backlog), default=0)
     fix = "unless they are held or undeclared, there are more than Bluesky takes: narrow the scope or policy"
-    yield Finding("backlog", oldest_s < LATE_S, f"{waiting:,} waiting, the oldest for {oldest_s:,.0f} s", fix)
+    yield CheckOutcome(
+        "backlog", oldest_s < LATE_S, f"{waiting:,} waiting, the oldest for {oldest_s:,.0f} s", fix
+    )

@@ -7,7 +7,7 @@ const TYPED_IN = "textarea, input:not([type=checkbox])";
 // Media
 
 let revealed = false;
-let reel = document.querySelector(".reel:has(.timeline)");
+let viewer = document.querySelector(".viewer:has(.timeline)");
 
 function load(image, changes = {}) {
   const url = new URL(image.src);
@@ -27,24 +27,24 @@ function reveal() {
 function showFrame(chosen, frame) {
   const dot = chosen?.querySelector(`[data-time][data-show="${frame}"]`);
   if (!dot) return;
-  reel = chosen;
-  reel.dataset.frame = frame;
-  for (const end of ["x1", "x2"]) reel.querySelector(".playhead").setAttribute(end, dot.getAttribute("cx"));
-  for (const time of all(".time", reel)) time.textContent = dot.dataset.time;
-  for (const image of all(".screen img", reel)) load(image, { frame });
-  for (const thumb of all(".thumb", reel)) {
+  viewer = chosen;
+  viewer.dataset.frame = frame;
+  for (const end of ["x1", "x2"]) viewer.querySelector(".playhead").setAttribute(end, dot.getAttribute("cx"));
+  for (const time of all(".time", viewer)) time.textContent = dot.dataset.time;
+  for (const image of all(".screen img", viewer)) load(image, { frame });
+  for (const thumb of all(".thumb", viewer)) {
     if (thumb.classList.toggle("current", thumb.dataset.show === String(frame))) {
       thumb.parentNode.scrollLeft = thumb.offsetLeft - thumb.parentNode.clientWidth / 2;
     }
   }
 }
 
-for (const each of all(".reel").reverse()) showFrame(each, each.dataset.frame);
+for (const each of all(".viewer").reverse()) showFrame(each, each.dataset.frame);
 
 document.addEventListener("click", ({ target }) => {
   if (target.closest(".reveal")) reveal();
   const moment = target.closest("[data-show]");
-  if (moment) showFrame(moment.closest(".reel"), moment.dataset.show);
+  if (moment) showFrame(moment.closest(".viewer"), moment.dataset.show);
 });
 
 // The decision
@@ -98,8 +98,8 @@ function moveRow(step) {
 const MOVES = {
   j: () => moveRow(1),
   k: () => moveRow(-1),
-  ArrowRight: () => showFrame(reel, Number(reel?.dataset.frame) + 1),
-  ArrowLeft: () => showFrame(reel, Number(reel?.dataset.frame) - 1),
+  ArrowRight: () => showFrame(viewer, Number(viewer?.dataset.frame) + 1),
+  ArrowLeft: () => showFrame(viewer, Number(viewer?.dataset.frame) - 1),
 };
 
 document.addEventListener("keydown", (event) => {

@@ -16,7 +16,7 @@ from streams.ledger.case import standing
 from streams.topics import JUSTIFICATIONS, Message
 from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json, upload_service
 from workers.cli.describe import describe
-from workers.cli.output import Output
+from workers.cli.run.output import Output
 from workers.pools.backlog import describe_capacity
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline

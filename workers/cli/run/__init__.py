@@ -24,6 +24,6 @@ def run(
     json: Json = False,
 ) -> None:
     """Judge posts, with every pool on this machine."""
-    from workers.cli.run_report import RunReport
+    from workers.cli.run.report import RunReport
 
     RunReport(resources, sources or [], output, as_json=json).run()

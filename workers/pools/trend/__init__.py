@@ -21,7 +21,7 @@ from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
 from streams.trends.counts import CountKey, Occurrence, count, expire_counts
 from streams.trends.matches import expire_matches
-from workers.pools.trend_claims import claim_matches
+from workers.pools.trend.claims import claim_matches
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage
