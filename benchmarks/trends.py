@@ -35,8 +35,7 @@ from streams.storage.schema import archive
 from streams.topics import EMBEDDINGS
 from streams.trends.detected import find_detected
 from streams.trends.vectors import VectorLog
-from tests.support import teach_from
-from workers.offline.sweep import sweep
+from tests.support import teach_from, with_sweeper
 from workers.pools import discovery
 from workers.pools.trend import vectors_of
 from workers.resources import Resources
@@ -295,7 +294,7 @@ def archived():
     for medium, examples in (("text", words), ("media", clips)):
         uris = [each.uri for each in examples]
         _, seconds = timed(lambda: teach_from(resources, medium, uris, medium=medium))  # noqa: B023
-        swept, swept_s = timed(asyncio.run, sweep(resources, medium))
+        swept, swept_s = timed(asyncio.run, with_sweeper(resources, "sweep", medium))
         rate = swept.posts / swept_s
         print(f"{medium}: taught in {seconds:.1f} s; {swept} at {rate:,.0f}/s")
 

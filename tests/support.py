@@ -55,6 +55,14 @@ def teach_from(resources, label, sources, unlike=(), medium=None, **options):
     return teach_head(database, resources.registry, label, posts, others, medium=medium, **options)
 
 
+async def with_sweeper(resources, action, *arguments):
+    """Run `sweep`, `promote` or `retire`, as the commands of those names do."""
+    from workers.offline.sweep import Sweeper
+
+    async with resources.open_bus() as bus:
+        return await getattr(Sweeper(resources.ledger, resources.registry, bus), action)(*arguments)
+
+
 def fold(labels):
     """What a consumer of the `labels` topic holds, by the documented rule."""
     newest = {(label.uri, label.val): label for label in sorted(labels, key=lambda label: label.revision)}

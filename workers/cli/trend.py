@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from workers.cli.common import Hours, Json, print_json, print_table, printable, since, with_resources
+from workers.cli.common import Hours, Json, on_bus, print_json, print_table, printable, since, with_resources
 
 if TYPE_CHECKING:
     from models.trends.head import TrendHead
     from streams.events import Post
-    from workers.offline.sweep import Swept
+    from workers.offline.sweep import Sweeper, Swept
     from workers.resources import Resources
 
 app = typer.Typer(
@@ -158,11 +159,7 @@ def teach(
 @with_resources
 def sweep(resources: Resources, name: Name, hours: Hours = None, json: Json = False) -> None:
     """Apply a head to the archive, and revise the decisions that it matches."""
-    import asyncio
-
-    from workers.offline import sweep
-
-    swept = asyncio.run(sweep.sweep(resources, name, since(hours)))
+    swept = _sweeping(resources, lambda sweeper: sweeper.sweep(name, since(hours)))
     _report(f"Swept {swept.posts:,} posts, of which {swept.matched:,} match.", swept, json)
 
 
@@ -170,11 +167,7 @@ def sweep(resources: Resources, name: Name, hours: Hours = None, json: Json = Fa
 @with_resources
 def promote(resources: Resources, name: Name, json: Json = False) -> None:
     """Let a head label: its matches, those so far included, become violations."""
-    import asyncio
-
-    from workers.offline import sweep
-
-    _report(f"Promoted {name}.", asyncio.run(sweep.promote(resources, name)), json)
+    _report(f"Promoted {name}.", _sweeping(resources, lambda sweeper: sweeper.promote(name)), json)
     if (
         not json
         and (label := resources.snapshot().trend_heads.get(name).label) not in resources.policy.labels
@@ -187,11 +180,13 @@ def promote(resources: Resources, name: Name, json: Json = False) -> None:
 @with_resources
 def retire(resources: Resources, name: Name, json: Json = False) -> None:
     """Stop a head, and withdraw its labels and reviews."""
-    import asyncio
+    _report(f"Retired {name}.", _sweeping(resources, lambda sweeper: sweeper.retire(name)), json)
 
-    from workers.offline import sweep
 
-    _report(f"Retired {name}.", asyncio.run(sweep.retire(resources, name)), json)
+def _sweeping(resources: Resources, work: Callable[[Sweeper], Awaitable[Swept]]) -> Swept:
+    from workers.offline.sweep import Sweeper
+
+    return on_bus(resources, lambda bus: work(Sweeper(resources.ledger, resources.registry, bus)))
 
 
 def _report(opening: str, swept: Swept, json: bool) -> None:

@@ -6,8 +6,7 @@ finishes one that was interrupted.
 
 import math
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -16,12 +15,15 @@ from models.trends.head import Match, TrendHead
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Post
+from streams.ledger.archive import Archive
 from streams.ledger.scan import PAGE, scan
+from streams.ledger.writer import LedgerWriter
+from streams.storage.kv import VersionedKV
 from streams.topics import JUSTIFICATIONS, LABELS
 from streams.trends.matches import drop_matches, matched_posts
 from workers.pools.trend.claims import claim_matches, matched_by_predecessor, withdrawals
+from workers.registry.snapshot import Registry
 from workers.registry.trend_heads import save_trend_head
-from workers.resources import Resources
 
 
 class Swept(msgspec.Struct):
@@ -34,68 +36,64 @@ class Swept(msgspec.Struct):
     undecided: int = 0  # Matches that a promotion came too early for.
 
 
-async def sweep(resources: Resources, name: str, since: float = -math.inf) -> Swept:
-    head = resources.snapshot().trend_heads.get(name)
-    async with _applying(resources) as applier:
-        await applier.apply(head, scan(resources.database, since))
-        swept = applier.swept
-        if swept.refused and swept.refused == swept.posts:
-            raise Misconfigured(f"the head {name} was taught on another embedder's vectors; teach it again")
-        if since == -math.inf:
-            for page in _pages(matched_posts(resources.database, name)):
-                if stranded := _stranded(resources, head, page):
-                    await applier.enter(head, [], stranded)
-    return swept
+class Sweeper:
+    """Does one sweep, promotion or retirement, and counts what it changed."""
 
-
-async def promote(resources: Resources, name: str) -> Swept:
-    head = resources.snapshot().trend_heads.get(name)
-    async with _applying(resources) as applier:
-        if head.status != "promoted":
-            head = save_trend_head(resources.kv, replace(head, status="promoted"))
-        pages = list(_pages(matched_posts(resources.database, name)))
-        applier.swept.undecided = len({uri for page in pages for uri in _undecided(resources, page)})
-        await applier.apply(
-            head, (list(resources.archive.posts(p.uri for p in page).values()) for page in pages)
-        )
-    return applier.swept
-
-
-async def retire(resources: Resources, name: str) -> Swept:
-    head = resources.snapshot().trend_heads.get(name, even_retired=True)
-    async with _applying(resources) as applier:
-        head = save_trend_head(resources.kv, replace(head, status="retired", weights=b""), examples=())
-        for page in _pages(matched_posts(resources.database, name)):
-            await applier.enter(head, [], page)
-    return applier.swept
-
-
-def _undecided(resources: Resources, matched: list[Post]) -> Iterator[str]:
-    """Those that are still on their way to the archive. An old match without a case has left it."""
-    cases = resources.archive.cases(post.uri for post in matched)
-    recent = time.time() - resources.settings.archive_s
-    for post in matched:
-        case = cases.get(post.uri)
-        if case.rev and not (case.decision or case.deleted) if case else post.seen_at > recent:
-            yield post.uri
-
-
-def _stranded(resources: Resources, head: TrendHead, matched: list[Post]) -> list[Post]:
-    """An earlier teaching's matches that have left the archive, so that this one cannot confirm them."""
-    cases = resources.archive.cases(post.uri for post in matched)
-    old = {uri for uri, case in cases.items() if case.decision and matched_by_predecessor(head, case)}
-    gone = old - resources.archive.posts(old).keys()
-    return [post for post in matched if post.uri in gone]
-
-
-class _Applier:
-    def __init__(self, resources: Resources, bus: Bus) -> None:
-        self._database, self._snapshot, self._bus = resources.database, resources.snapshot, bus
-        self._ledger = resources.ledger
+    def __init__(self, ledger: LedgerWriter, registry: Registry, bus: Bus) -> None:
+        self._ledger, self._snapshot, self._bus = ledger, registry.snapshot, bus
+        self._database, self._archive = ledger.database, Archive(ledger.database)
         self.swept = Swept()
 
-    async def apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
-        """Also withdraws what an earlier teaching matched and this one does not."""
+    async def sweep(self, name: str, since: float = -math.inf) -> Swept:
+        head = self._snapshot().trend_heads.get(name)
+        await self._apply(head, scan(self._database, since))
+        if self.swept.refused and self.swept.refused == self.swept.posts:
+            raise Misconfigured(f"the head {name} was taught on another embedder's vectors; teach it again")
+        for page in self._matched(name) if since == -math.inf else ():
+            if unconfirmed := self._unconfirmed(head, page):
+                await self._commit(head, [], unconfirmed)
+        return self.swept
+
+    async def promote(self, name: str) -> Swept:
+        head = self._snapshot().trend_heads.get(name)
+        if head.status != "promoted":
+            head = save_trend_head(VersionedKV(self._database), replace(head, status="promoted"))
+        pages = self._matched(name)
+        self.swept.undecided = len({uri for page in pages for uri in self._undecided(page)})
+        await self._apply(head, (list(self._archive.posts(p.uri for p in page).values()) for page in pages))
+        return self.swept
+
+    async def retire(self, name: str) -> Swept:
+        head = replace(
+            self._snapshot().trend_heads.get(name, even_retired=True), status="retired", weights=b""
+        )
+        head = save_trend_head(VersionedKV(self._database), head, examples=())
+        for page in self._matched(name):
+            await self._commit(head, [], page)
+        return self.swept
+
+    def _matched(self, name: str) -> list[list[Post]]:
+        posts = matched_posts(self._database, name)
+        return [posts[at : at + PAGE] for at in range(0, len(posts), PAGE)]
+
+    def _undecided(self, matched: list[Post]) -> Iterator[str]:
+        """The matches that have not reached the archive yet. An old match without a case has expired."""
+        cases = self._archive.cases(post.uri for post in matched)
+        recent = time.time() - self._ledger.archive_s
+        for post in matched:
+            case = cases.get(post.uri)
+            if case.rev and not (case.decision or case.deleted) if case else post.seen_at > recent:
+                yield post.uri
+
+    def _unconfirmed(self, head: TrendHead, matched: list[Post]) -> list[Post]:
+        """Matches of earlier weights that have left the archive, so that these weights cannot check them."""
+        cases = self._archive.cases(post.uri for post in matched)
+        old = {uri for uri, case in cases.items() if case.decision and matched_by_predecessor(head, case)}
+        gone = old - self._archive.posts(old).keys()
+        return [post for post in matched if post.uri in gone]
+
+    async def _apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
+        """Claim what the head matches, and withdraw what only its earlier weights matched."""
         earlier = {post.uri for post in matched_posts(self._database, head.name)}
         matches: list[Match] = []
         lapsed: list[Post] = []
@@ -107,11 +105,11 @@ class _Applier:
             matches += found
             lapsed += [post for post in page if post.uri in earlier and post.uri not in standing]
             if len(matches) + len(lapsed) >= PAGE:
-                await self.enter(head, matches, lapsed)
+                await self._commit(head, matches, lapsed)
                 matches, lapsed = [], []
-        await self.enter(head, matches, lapsed)
+        await self._commit(head, matches, lapsed)
 
-    async def enter(self, head: TrendHead, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
+    async def _commit(self, head: TrendHead, matches: Sequence[Match], lapsed: Sequence[Post]) -> None:
         now = self._snapshot()
         claims = [*claim_matches(self._database, now, head, matches), *withdrawals(now, head, lapsed)]
         if self._snapshot().trend_heads.by_name[head.name] != head:
@@ -126,13 +124,3 @@ class _Applier:
         self.swept.revised += sum(message.topic == JUSTIFICATIONS.name for message in own)
         self.swept.labelled += negations.count(False)
         self.swept.withdrawn += negations.count(True)
-
-
-@asynccontextmanager
-async def _applying(resources: Resources) -> AsyncIterator[_Applier]:
-    async with resources.open_bus() as bus:
-        yield _Applier(resources, bus)
-
-
-def _pages(posts: list[Post]) -> Iterator[list[Post]]:
-    return (posts[at : at + PAGE] for at in range(0, len(posts), PAGE))

@@ -15,10 +15,9 @@ from streams.topics import LABELS, SKETCHES, VERDICTS
 from streams.trends.detected import find_detected
 from streams.trends.matches import count_matches, expire_matches
 from streams.trends.vectors import VectorLog
-from tests.support import ROOT, fold, make_claim, make_resources, read_events, teach_from
+from tests.support import ROOT, fold, make_claim, make_resources, read_events, teach_from, with_sweeper
 from tests.vectors import Traffic, vector
 from workers.cli import app
-from workers.offline.sweep import promote, retire, sweep
 from workers.pools import discovery, trend
 from workers.pools import ledger as ledger_pool
 from workers.pools.trend.detected import Describer
@@ -133,7 +132,7 @@ async def test_a_head_reviews_then_labels_then_is_withdrawn_and_a_person_overrul
 
     (live,) = site.archived([site.post("scam")], "rude")
     site.enter(site.passed_on([live, harmless], VERDICTS))
-    swept = await sweep(site.resources, "scam")
+    swept = await with_sweeper(site.resources, "sweep", "scam")
     assert (swept.posts, swept.matched, swept.revised, swept.labelled) == (10, 9, 7, 0)
     found = site.decision(past)
     assert (found.verdict, found.cause, found.stage, found.labels[0].val) == (
@@ -143,9 +142,9 @@ async def test_a_head_reviews_then_labels_then_is_withdrawn_and_a_person_overrul
         "scam",
     )
     assert [each.kind for each in found.justification.evidence] == ["text", "trend", "trend", "trend"]
-    assert (await sweep(site.resources, "scam")).revised == 0
+    assert (await with_sweeper(site.resources, "sweep", "scam")).revised == 0
 
-    assert (await promote(site.resources, "scam")).labelled == 8
+    assert (await with_sweeper(site.resources, "promote", "scam")).labelled == 8
     assert [label.val for label in site.decision(live).labels] == ["rude", "scam"]
     assert site.passed_on([site.post("scam")], VERDICTS)[0].ruling.verdict == "violation"
     assert (site.decision(ruled).stage, site.decision(harmless).revision) == ("human", 1)
@@ -153,7 +152,7 @@ async def test_a_head_reviews_then_labels_then_is_withdrawn_and_a_person_overrul
     with site.resources.database.write() as connection:  # Labels outlive the archive.
         connection.execute(archive.delete())
     expire_matches(site.resources.database, before=float("inf"))
-    assert (await retire(site.resources, "scam")).withdrawn == 8
+    assert (await with_sweeper(site.resources, "retire", "scam")).withdrawn == 8
     assert (site.decision(past).verdict, len(site.decision(live).labels)) == ("approve", 1)
     assert not site.passed_on([site.post("scam")], VERDICTS)
     assert not count_matches(site.resources.database)
@@ -163,10 +162,10 @@ async def test_a_head_reviews_then_labels_then_is_withdrawn_and_a_person_overrul
 
 async def test_a_claim_that_arrives_after_retirement_labels_nothing(site):
     site.teach()
-    await promote(site.resources, "scam")
+    await with_sweeper(site.resources, "promote", "scam")
     (post,) = posts = [site.post("scam")]
     (late,) = site.passed_on(posts, VERDICTS)
-    await retire(site.resources, "scam")
+    await with_sweeper(site.resources, "retire", "scam")
     site.enter([late, make_claim(post)])
     assert site.decision(post).verdict == "approve"
 
@@ -180,10 +179,10 @@ def test_a_head_retired_during_a_batch_claims_nothing(site):
 async def test_teaching_again_replaces_a_head_and_a_name_keeps_both(site):
     old, new = site.archived([site.post("bomb"), site.post("knife")])
     site.teach("threat", "bomb")
-    await sweep(site.resources, "threat")
+    await with_sweeper(site.resources, "sweep", "threat")
     assert site.decision(old).justification.rules == ("threat.1",)
     assert site.teach("threat", "knife").replaced
-    await sweep(site.resources, "threat")
+    await with_sweeper(site.resources, "sweep", "threat")
     assert (site.decision(old).verdict, site.decision(new).verdict) == ("approve", "review")
     assert not site.teach("threat", "bomb", name="bombs").replaced
     assert {claim.source for claim in site.passed_on([old, new], VERDICTS)} == {"trend:threat", "trend:bombs"}
@@ -203,7 +202,7 @@ async def test_a_video_head_points_at_the_frame_and_refuses_another_embedder(sit
     foreign = replace(match, media=(replace(match.media[0], models={"frames": "another"}),))
     assert not site.passed_on([foreign], VERDICTS)
     site.archived([foreign])
-    swept = await sweep(site.resources, "stunt")
+    swept = await with_sweeper(site.resources, "sweep", "stunt")
     assert (swept.matched, swept.refused) == (6, 1)
 
 
@@ -226,7 +225,7 @@ async def test_a_deleted_posts_words_are_kept_nowhere(site):
     (*_, event) = site.discover(posts)
     teach_from(site.resources, "scam", [event.id])
     (other,) = site.archived([site.post("noise", embedding=vector("other", "xylophone"))])
-    await sweep(site.resources, "scam")
+    await with_sweeper(site.resources, "sweep", "scam")
     assert (event.words, site.decision(other).stage) == (("xylophone",), "trend")
 
     site.enter([delete(post) for post in posts if "xylophone" in post.text])
@@ -300,11 +299,11 @@ def test_promote_tells_of_matches_that_are_not_decided_yet(site):
 
 async def test_a_full_sweep_withdraws_only_an_earlier_teachings_labels_past_the_archive(site):
     site.teach()
-    await promote(site.resources, "scam")
-    assert (await sweep(site.resources, "scam")).labelled == 6
+    await with_sweeper(site.resources, "promote", "scam")
+    assert (await with_sweeper(site.resources, "sweep", "scam")).labelled == 6
     with site.resources.database.write() as connection:
         connection.execute(archive.delete())
-    assert (await sweep(site.resources, "scam")).withdrawn == 0
+    assert (await with_sweeper(site.resources, "sweep", "scam")).withdrawn == 0
     site.teach(topic="fraud")
-    assert (await sweep(site.resources, "scam", since=0)).withdrawn == 0
-    assert (await sweep(site.resources, "scam")).withdrawn == 6
+    assert (await with_sweeper(site.resources, "sweep", "scam", since=0)).withdrawn == 0
+    assert (await with_sweeper(site.resources, "sweep", "scam")).withdrawn == 6
