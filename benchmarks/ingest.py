@@ -81,7 +81,7 @@ def sdk_from_socket(_, url):
 
 def main(capture):
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    live.REMEMBERED_EVENTS = 0  # The capture is looped, and its repeats must cost what new posts do.
+    live.RECENT_EVENTS = 1  # The capture is looped, and its repeats must cost what new posts do.
     last = relay_frame("#identity", seq=LAST_SEQ, did="did:plc:last", time="2026-01-01T00:00:00Z")
     frames = [*recorded_frames(capture) * REPEATS, last]
     pairs = {
