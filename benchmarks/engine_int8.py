@@ -20,7 +20,7 @@ from models.engine.load import load_model
 from models.media.captioner import Captioner
 from models.policy import load_policy
 from tests.media import encoded
-from workers.resources import CPU_CAPTIONER
+from workers.resources.models import CPU_CAPTIONER
 
 
 def likeliest(engine, request, states, written):
