@@ -30,9 +30,9 @@ from models.trends.embeddings import Space, unit
 from models.trends.head import MATCH
 from models.trends.window import WINDOW_S
 from streams.events import Frame, Media, Post, digest
+from streams.storage.compression import pack
 from streams.storage.database import upsert
 from streams.storage.schema import archive
-from streams.topics import EMBEDDINGS
 from streams.trends.detected import find_detected
 from streams.trends.vectors import VectorLog
 from tests.support import teach_from, with_sweeper
@@ -151,8 +151,9 @@ def fresh():
 
 
 def store(resources, posts):
+    records = zip(posts, pack(posts), strict=True)
+    rows = [{"uri": p.uri, "seen_at": p.seen_at, "post": packed} for p, packed in records]
     with resources.database.write() as connection:
-        rows = [{"uri": p.uri, "seen_at": p.seen_at, "post": EMBEDDINGS.message(p).value} for p in posts]
         upsert(connection, archive, rows)
 
 
