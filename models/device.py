@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import structlog
 import torch
 
-from streams.errors import Misconfigured, Unavailable
+from streams.errors import DeviceLost, Misconfigured, Unavailable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -93,7 +93,7 @@ def media_bytes_outstanding() -> int:
 
 
 def guarded(work: Callable[[], R]) -> R:
-    """Run inference. Exit the process if the CUDA context is dead, and raise `DeviceFull` if memory runs out.
+    """Run inference. Raise `DeviceLost` if the CUDA context is dead, and `DeviceFull` if memory runs out.
 
     CUDA reports an error only when a result is read, so `work` must copy its result to the host.
     """
@@ -103,7 +103,7 @@ def guarded(work: Callable[[], R]) -> R:
     except RuntimeError as error:
         if not _is_out_of_memory(error):
             if not _device_responds():
-                raise SystemExit(f"the GPU no longer responds: {error}") from error
+                raise DeviceLost(f"the GPU no longer responds: {error}") from error
             raise
     # This is outside the handler, whose traceback keeps the failed work's tensors alive.
     gc.collect()

@@ -1,4 +1,4 @@
-"""The two errors that every package raises and the worker loop understands."""
+"""The errors that every package raises and the worker loop understands."""
 
 
 class Unavailable(Exception):
@@ -7,3 +7,11 @@ class Unavailable(Exception):
 
 class Misconfigured(Exception):
     """The operator has something to mend. The message says what, in one line."""
+
+
+class DeviceLost(BaseException):
+    """The GPU cannot be used again by this process, which must exit.
+
+    It is no `Exception`, so that no handler blames it on an event. It is no `SystemExit` either, because that
+    stops the event loop without running its clean-up, and the process then hangs.
+    """

@@ -15,7 +15,6 @@ import weakref
 from collections import Counter
 from contextlib import ExitStack, nullcontext
 from itertools import pairwise
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
@@ -48,7 +47,6 @@ class PretendCuda:
             with _Placement(self):
                 run_thread(thread)
 
-        stream = SimpleNamespace(wait_stream=lambda other: None)
         functions = {
             "is_available": lambda: True,
             "is_bf16_supported": lambda **_: self.bf16,
@@ -57,9 +55,9 @@ class PretendCuda:
             "memory_reserved": lambda *_: self.used_bytes,
             "memory_allocated": lambda *_: self.used_bytes,
             "is_current_stream_capturing": lambda: self.capturing,
-            "CUDAGraph": lambda: Graph(self),
-            "Stream": lambda: stream,
-            "current_stream": lambda: stream,
+            "CUDAGraph": type("CUDAGraph", (Graph,), {"_gpu": self}),
+            "Stream": Stream,
+            "current_stream": Stream,
             "stream": nullcontext,
         }
         self._exit = ExitStack()
@@ -195,12 +193,19 @@ def _is_device(value):
     return isinstance(value, str | torch.device) and str(value).startswith(("cpu", "cuda"))
 
 
+class Stream:
+    def wait_stream(self, other):
+        """All work is done by the time that its call returns."""
+
+
 class Graph(TorchDispatchMode):
     """Like a CUDA graph, it repeats the captured operations on the memory that they used then."""
 
-    def __init__(self, gpu):
+    _gpu: PretendCuda
+
+    def __init__(self):
         super().__init__()
-        self._gpu, self._operations = gpu, []
+        self._operations = []
 
     def capture_begin(self, pool=None, capture_error_mode="global"):
         self._gpu.counts["captures"] += 1

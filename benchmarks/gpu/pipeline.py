@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import closing, contextmanager
 from urllib.request import urlopen
 
@@ -36,10 +37,14 @@ class Run(Skysieve):
 
 
 def busy_seconds(port):
+    """The batch under way counts too, or an overloaded pool would seem idle. An idle poll adds noise."""
     with urlopen(f"http://127.0.0.1:{port}/metrics", timeout=30) as response:
         families = text_string_to_metric_families(response.read().decode())
-    samples = (sample for family in families for sample in family.samples)
-    return {each.labels["pool"]: each.value for each in samples if each.name == "skysieve_batch_seconds_sum"}
+    seconds = Counter()
+    for sample in (sample for family in families for sample in family.samples):
+        if sample.name in ("skysieve_batch_seconds_sum", "skysieve_silence_seconds"):
+            seconds[sample.labels["pool"]] += sample.value
+    return seconds
 
 
 @contextmanager
@@ -103,7 +108,7 @@ def measure(rate, traffic, run, port):
         run.until(lambda: uris <= decided(STATE).keys() or time.time() > deadline)
     seconds = time.time() - started
     busy = {
-        pool: finite((total - before.get(pool, 0)) / seconds) for pool, total in busy_seconds(port).items()
+        pool: finite(max(total - before[pool], 0) / seconds) for pool, total in busy_seconds(port).items()
     }
     done, failed, process = decided(STATE), unjudged(), psutil.Process(run.process.pid)
     kinds = {kind: latency(posts, done, failed) for kind, posts in sent.items() if posts}

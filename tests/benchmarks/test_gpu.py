@@ -43,7 +43,8 @@ def test_the_run_is_rehearsed_with_every_pool(tmp_path):
 
     assert figures["text"]["posts"] > figures["photos"]["posts"] > 0
     assert figures["text"]["unjudged"] == figures["photos"]["unjudged"] == 0
-    assert {"risk", "actor", "decode", "caption", "vision", "ledger"} <= figures["pool_busy"].keys()
+    assert {"risk", "actor", "decode", "vision", "ledger"} <= figures["pool_busy"].keys()
+    assert figures["pool_busy"]["caption"] > 0
 
 
 @pytest.mark.parametrize(("ending", "status"), [("exit(1)", "failed"), ("time.sleep(600)", "timed out")])

@@ -75,7 +75,7 @@ def main(models: "type[Models] | None" = None) -> None:
 
     Tests and benchmarks pass `models` of their own.
     """
-    from streams.errors import Misconfigured, Unavailable
+    from streams.errors import DeviceLost, Misconfigured, Unavailable
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # A post may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -90,7 +90,7 @@ def main(models: "type[Models] | None" = None) -> None:
         _fail(error.format_message(), 2)
     except Misconfigured as error:
         _fail(str(error), 2)
-    except Unavailable as error:
+    except (Unavailable, DeviceLost) as error:
         _fail(str(error), 1)
 
 

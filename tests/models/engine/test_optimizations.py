@@ -16,6 +16,7 @@ from models.engine.load import build_engine, load_model
 from models.engine.packed import PackedRunner
 from models.engine.runner import FALLING_BACK, relative_error
 from models.engine.scheduler import Limits
+from streams.errors import DeviceLost
 from tests import pretend_cuda
 from tests.models.engine.families import FAST, OTHERS, build, llama, qwen3_vl, save, smolvlm
 from tests.models.engine.test_agreement import MIXED, RULES, picture
@@ -101,6 +102,7 @@ def test_a_model_loads_onto_the_gpu_and_keeps_every_optimization(family, bf16, k
     assert loaded["cache_tokens"] == engine.limits.cache_tokens
 
 
+@pytest.mark.slow
 def test_the_optimizations_change_no_answer_as_requests_come_and_go(gpu):
     plain, fast = exact_engine(qwen3_vl), exact_engine(qwen3_vl, "frames", "ragged", "graphs")
     free = [json.loads(answer) for answer in plain.generate(MIXED, 6)]
@@ -231,7 +233,7 @@ def test_a_graph_that_is_wrong_after_start_up_is_never_used(gpu, monkeypatch):
 def test_a_dead_context_ends_the_process(gpu):
     engine = engine_on("cuda", llama)
     gpu.dead = True
-    with pytest.raises(SystemExit, match=r"no longer responds: .*illegal memory access"):
+    with pytest.raises(DeviceLost, match=r"no longer responds: .*illegal memory access"):
         engine.choose(WORDS, ["y", "n"])
 
 

@@ -7,6 +7,7 @@ import torch
 from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
 from models.media.speech import Transcriber
+from streams.errors import DeviceLost
 from tests.media import scenery
 from tests.models.media.random_weights import save_siglip, save_whisper
 from tests.pretend_cuda import PretendCuda
@@ -55,5 +56,5 @@ def test_out_of_memory_is_retried_in_smaller_batches_and_a_dead_context_ends_the
         model.register_forward_pre_hook(room_for_one)
         assert len(run()) == batches[0] == batches.count(1) > 1
         gpu.dead = True
-        with pytest.raises(SystemExit, match="no longer responds"):
+        with pytest.raises(DeviceLost, match="no longer responds"):
             run()
