@@ -232,7 +232,7 @@ def _may_matter(case: Case, claim: StoredClaim) -> bool:
 
 
 def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
-    """Keep the newest versions and, for each finding, the newest version in force that has it.
+    """Keep the original, the newest versions and, for each finding, the newest version that has it.
 
     So an author can neither grow a case without limit, nor push a label out of it with many edits.
     """
@@ -245,7 +245,7 @@ def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
         for (version, source), claim in sorted(latest.items())
         for finding in findings(claim.draft)
     }
-    kept = {*versions[-VERSIONS_KEPT:], *newest.values()}
+    kept = {versions[0], *versions[-VERSIONS_KEPT:], *newest.values()}
     return tuple(claim for claim in claims if claim.source == "human" or claim.version in kept)
 
 

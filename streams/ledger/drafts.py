@@ -77,15 +77,22 @@ def merge(drafts: list[Decision]) -> Decision:
 
 def merge_versions(drafts: list[Decision]) -> Decision:
     """Merge the drafts of several versions, given newest first. The result is about the newest version with
-    the most severe verdict. Each other version adds its reasons only if it adds a finding."""
+    the most severe verdict, and has the labels of all with that verdict.
+
+    A ruling on it settles earlier versions too, so the reviewer must see why they were flagged. The oldest,
+    which Bluesky's app shows, always adds its reasons. Any other does only if it adds a finding.
+    """
     first = max(drafts, key=lambda draft: _SEVERITY.index(draft.verdict))
     parts, found = [first], findings(first)
     for draft in drafts:
-        if findings(draft) - found:
+        if findings(draft) - found or (draft is drafts[-1] and draft.cid != first.cid):
             found |= findings(draft)
             why = draft.justification
             # Places in another version's media mean nothing in this one's.
             evidence = tuple(replace(each, media=None, at_s=None) for each in why.evidence)
-            why = replace(why, summary=f"In an earlier version: {why.summary}", evidence=evidence)
-            parts.append(replace(draft, justification=why))
+            why = replace(why, summary=f"In another version: {why.summary}", evidence=evidence)
+            if draft.verdict == first.verdict:
+                parts.append(replace(draft, justification=why))
+            else:  # A mere suspicion adds no label, and cites no rule.
+                parts.append(replace(first, justification=replace(why, rules=())))
     return merge(parts)

@@ -52,8 +52,11 @@ def rule(
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
     post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
     # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
+    # Likewise, it may be for another version that was flagged.
+    drafts = [claim.draft for claim in case.claims] if case else []
+    teach = teach and not (labels and any(each.cid != cid and each.verdict != "approve" for each in drafts))
     # An urgent post is approved because it should get no label, and not because it is harmless.
-    teach = teach and not (case and not labels and any(claim.draft.urgent for claim in case.claims))
+    teach = teach and not (not labels and any(each.urgent for each in drafts))
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)

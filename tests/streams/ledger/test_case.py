@@ -212,3 +212,18 @@ def test_what_could_not_be_read_is_never_approved_but_may_be_a_violation():
         ("error", "it is cut off", 0)
     ]
     assert standing(make_claim(post, "threat")) == {"threat"}
+
+
+def test_whoever_rules_on_a_flagged_edit_sees_the_evidence_against_the_original():
+    """Otherwise an author could edit abuse into a false alarm, appeal against that, and be cleared."""
+    posts = [make_post(f"words {n}", uri=URI, did=DID, rev=f"3{n:02}") for n in range(2 * VERSIONS_KEPT)]
+    claims = [with_evidence(make_claim(post, "rude"), kind="text", text=post.text) for post in posts]
+    evidence = play(*claims)[0].decision.justification.evidence
+    assert [each.text for each in evidence] == [posts[-1].text, posts[0].text]
+
+
+def test_a_violation_shows_why_another_version_is_suspected_but_does_not_apply_its_label():
+    doubt = with_evidence(make_claim(version("4"), "self-harm", verdict="review"), kind="text", text="Help.")
+    decision = play(make_claim(version(), "spam"), doubt)[0].decision
+    assert [each.text for each in decision.justification.evidence] == ["Help."]
+    assert (decision.cid, decision.cause, [each.val for each in decision.labels]) == ("first", None, ["spam"])

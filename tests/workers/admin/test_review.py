@@ -96,3 +96,10 @@ def test_a_fetched_post_is_judged_and_keeps_its_label_until_a_delete(resources):
     assert (again.cid, again.rev, again.attempt) == (fetched.cid, EARLIEST_REV, 2)
     enter(resources.database, Delete(**names, rev="3z"))
     assert judge_again(resources.database, POST.uri, network_post("a", cid="edited")) is None
+
+
+def test_a_label_that_may_be_for_another_version_makes_no_precedent(resources):
+    edit = network_post("a", cid="edited", rev="3b", embedding=POST.embedding)
+    flag(resources.database, [POST, edit], "threat")
+    rule(resources.database, resources.registry, POST.uri, ["threat"])
+    assert precedents(resources) == []
