@@ -3,7 +3,7 @@ import time
 from streams.events import Upload
 from streams.sources.files import read_files
 from tests.processes import write_lines
-from tests.support import make_claim, make_resources
+from tests.support import make_claim, make_post, make_resources
 from workers.pools import ledger as ledger_pool
 from workers.pools import uploads
 from workers.pools.ingest.rows import build_admitter
@@ -67,3 +67,13 @@ def test_another_file_with_the_same_ids_is_judged_and_withdraws_no_label(tmp_pat
     assert resources.archive.case(uris[0]).decision.verdict == "approve"
     assert run(resources, tmp_path / "copy", [{"id": "1", "text": "abuse"}]) == (["1"], {"1", "2"})
     assert run(resources, tmp_path / "edits", [{"id": "1", "cid": "v2", "text": "sorry"}]) == (["1"], {"2"})
+
+
+def test_a_flagged_post_of_no_known_file_keeps_its_label(tmp_path):
+    """Earlier releases recorded no file in a row's fingerprint, and an upload has no fingerprint."""
+    resources, feb = make_resources(state=tmp_path), tmp_path / "feb"
+    row = make_post("abuse", uri="1", origin="file", fingerprint="0123abcd")
+    upload = make_post("abuse", uri="2", origin=uploads.UPLOAD_ORIGIN)
+    resources.ledger.apply([make_claim(row, "rude"), make_claim(upload, "rude")])
+    uris, labelled = run(resources, feb, [{"id": "1", "text": "hi"}, {"id": "2", "text": "hi"}])
+    assert (uris, labelled) == ([f"{feb}.jsonl#1", f"{feb}.jsonl#2"], {"1", "2"})

@@ -90,11 +90,12 @@ def build_admitter(resources: Resources, revs: dict[str, str]) -> RowAdmitter:
 
 
 def _keeping_ids_apart(row: Row, cases: Mapping[str, Case]) -> Row:
-    """A row must not replace another file's row of the same id if that has a label, a ruling or a review."""
+    """A row must not replace another file's row of the same id if that has a label, a ruling or a review.
+
+    A post whose file is unknown, such as an upload or a row of an earlier release, counts as another file's.
+    """
     case = cases.get(row.uri)
-    from_another_file = (
-        case and ":" in case.fingerprint and not case.fingerprint.startswith(_table_prefix(row))
-    )
+    from_another_file = case and not case.fingerprint.startswith(_table_prefix(row))
     clashes = case and from_another_file and case.cid != row.cid and (case.stands or awaiting(case))
     if not (row.table and (clashes or _qualified_id(row) in cases)):
         return row
