@@ -1,11 +1,12 @@
 """`run --output` never costs the user a file, and a live run reports only what it decided."""
 
 import json
+import resource
 import stat
 
 import pytest
 
-from streams.errors import Misconfigured
+from streams.errors import Misconfigured, Unavailable
 from streams.ledger.case import Case, apply_event, decide
 from tests.processes import QuickSkysieve, read_lines
 from tests.servers import Relay
@@ -70,3 +71,17 @@ def test_a_live_run_appends_in_place_and_counts_no_earlier_run(tmp_path):
                 files.add(path.stat().st_ino)
                 summaries.append(json.loads(run.interrupt().stdout)["posts"])
     assert (summaries, len(read_lines(path)), len(files)) == ([3, 2], 5, 1)
+
+
+def test_a_line_that_a_full_disk_cut_short_does_not_spoil_the_next(tmp_path):
+    path = tmp_path / "out.jsonl"
+    Output(path, []).append([decision("a")])
+    whole, limits = path.stat().st_size, resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (whole + 10, limits[1]))
+    try:
+        with pytest.raises(Unavailable):
+            Output(path, []).append([decision("b")])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    Output(path, []).append([decision("b")])
+    assert verdicts(path) == [("a", "approve"), ("b", "approve")]

@@ -1,5 +1,6 @@
 """The `--output` of `run`: one JSON decision a line."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -25,8 +26,15 @@ class Output:
         self._check()
 
     def append(self, decisions: Sequence[Decision]) -> None:
-        with self._writing(), self._path.open("ab") as file:
-            file.write(_encode_lines(decisions))
+        with self._writing():
+            size = self._path.stat().st_size if self._path.exists() else 0
+            try:
+                with self._path.open("ab") as file:
+                    file.write(_encode_lines(decisions))
+            except OSError:
+                if self._path.is_file():  # A full disk may have left half a line. The batch comes again.
+                    os.truncate(self._path, size)
+                raise
 
     def replace(self, decisions: Iterable[Decision], *, finished: bool) -> None:
         """Until the run has `finished`, earlier lines stay for the posts that it has not yet decided."""
