@@ -52,6 +52,8 @@ class Subscription(Protocol):
 class Bus(Protocol):
     """Any call may raise `Unavailable`. Messages with one key on one topic keep their order."""
 
+    erasable: frozenset[str]  # The topics in whose offsets erasures leave gaps.
+
     async def send(self, messages: Sequence[Message]) -> None:
         """Return once all the messages are durable. After an exception, some of them may have been sent."""
         ...

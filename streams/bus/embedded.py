@@ -16,7 +16,7 @@ from streams.bus import IDLE_S, Partition, Position, Record
 from streams.storage.compression import compress, decompress
 from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
 from streams.times import DAY_S
-from streams.topics import JUSTIFICATIONS, READERS, TOPICS, Message, Topic
+from streams.topics import BACKLOG, JUSTIFICATIONS, READERS, TOPICS, TRENDS, Message, Topic
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ SCHEMA = (
     " PRIMARY KEY (topic, offset))",
     "CREATE INDEX IF NOT EXISTS erasable ON log (key) WHERE topic = 'justifications'",
     "CREATE INDEX IF NOT EXISTS erasable_trends ON log (key) WHERE topic = 'trends'",
+    "CREATE INDEX IF NOT EXISTS erasable_backlog ON log (key) WHERE topic = 'backlog'",
     "CREATE TABLE IF NOT EXISTS heads (topic TEXT PRIMARY KEY, offset INTEGER)",
     "CREATE TABLE IF NOT EXISTS positions (reader TEXT, topic TEXT, offset INTEGER, note TEXT,"
     " PRIMARY KEY (reader, topic))",
@@ -45,6 +46,8 @@ FETCH = (
 
 
 class EmbeddedBus:
+    erasable = frozenset({BACKLOG.name, JUSTIFICATIONS.name, TRENDS.name})
+
     def __init__(self, folder: Path) -> None:
         self.file = folder / "bus.sqlite"
         self.readers: set[EmbeddedSubscription] = set()

@@ -72,6 +72,8 @@ class Cluster:
 
 
 class KafkaBus:
+    erasable = frozenset[str]()
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self._partitions: dict[str, int] = {}

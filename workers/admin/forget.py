@@ -14,7 +14,7 @@ from streams.revs import local_rev
 from streams.storage.schema import cases
 from streams.storage.sqlite import compact
 from streams.times import DAY_S
-from streams.topics import JUSTIFICATIONS, LABELS, POSTS
+from streams.topics import BACKLOG, JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
 from workers.resources import Resources
 
@@ -46,6 +46,7 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
 
     async with resources.open_bus() as bus:
         outputs = await resources.ledger.commit(events, bus)
+        await bus.send([BACKLOG.erasure(event.uri) for event in events if isinstance(event, Delete)])
     for file in resources.settings.state.glob("*.sqlite"):
         compact(file)
     withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)

@@ -20,7 +20,7 @@ import structlog
 
 from streams.bus import Bus, Partition, Position, Record, Revoked, Subscription
 from streams.errors import Misconfigured, Unavailable
-from streams.topics import JUSTIFICATIONS, MEDIA_POOLS, READERS, TOPICS, Message, Routed, Topic
+from streams.topics import MEDIA_POOLS, READERS, TOPICS, Message, Routed, Topic
 from workers.registry.snapshot import Snapshot
 from workers.runtime.failures import Failure, FailureRate, give_up
 from workers.runtime.shutdown import Stop
@@ -165,7 +165,7 @@ class Worker:
         """A gap in the offsets means that events expired unread, except where erasures leave gaps."""
         for partition, start in starts.items():
             position = subscription.position(partition)
-            if position and start.offset > position.offset and partition.topic != JUSTIFICATIONS.name:
+            if position and start.offset > position.offset and partition.topic not in self._bus.erasable:
                 self.stats.lost(f"topic {partition.topic}", start.offset - position.offset)
 
     async def _try_alone(self, subscription: Subscription, record: Record) -> None:

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from streams.events import Media
+from streams.topics import BACKLOG
 from tests.media import encoded, scenery
 from tests.servers import AUTHOR, POSTS, Pds
 from tests.support import make_post, make_resources
@@ -32,3 +33,11 @@ def test_a_forgotten_post_that_waited_for_the_captioner_is_not_fetched_again(tmp
             assert stage([waiting], resources.snapshot()) == []
         resources.ledger.delete_blobs(0)
     assert (stored(resources), pds.requests) == ([], [])
+
+
+async def test_a_forgotten_post_leaves_no_text_in_the_backlog(tmp_path):
+    resources, post = make_resources(state=tmp_path), make_post("secret words")
+    async with resources.open_bus() as bus:
+        await bus.send([BACKLOG.message(post)])
+    await forget_subject(resources, post.uri)
+    assert not any(b"secret words" in file.read_bytes() for file in tmp_path.glob("bus.sqlite*"))

@@ -11,7 +11,7 @@ from streams.events import Media
 from streams.storage.health import reports
 from streams.topics import BACKLOG, MEDIA, POSTS, READERS
 from tests.media import Describer, encoded, scenery
-from tests.servers import Relay, blob_ref
+from tests.servers import Relay, blob_ref, post_record
 from tests.support import make_claim, make_post, make_resources, read_events
 from workers.pools import backlog, ledger
 from workers.pools.backlog import BacklogStage, describe_capacity
@@ -111,3 +111,22 @@ async def test_a_file_does_not_wait_for_what_a_live_run_left(tmp_path):
     await pipeline.run()
     assert [decision.media[0].caption for decision in pipeline.decisions()] == ["A picture."]
     assert pipeline.lag == IDLE | {"backlog": 500}
+
+
+async def test_a_deleted_post_leaves_the_backlog_at_once_and_is_not_counted_as_lost(tmp_path):
+    resources, stop = make_resources(state=tmp_path), Stop()
+    secret, again = (post_record(text, [blob_ref(b"picture")]) for text in ("secret words", "made again"))
+    with Relay() as relay:
+        async with resources.open_bus() as bus:
+            await bus.send([BACKLOG.message(*pictures(1))])
+            await read_events(bus, BACKLOG, 1, group="backlog")
+            async with running(Ingest(resources, [relay.url]).run(bus, stop), stop):
+                relay.delete(uri := relay.post(secret))
+                relay.edit(uri, again)
+                relay.post("words")
+                await read_events(bus, POSTS, 1)
+            stage, stop = BacklogStage(resources.database, window=4, max_waiting=10), Stop()
+            worker = Worker("backlog", lambda: stage, resources.snapshot, bus, stop)
+            async with running(worker.run(), stop):
+                forwarded = await read_events(bus, MEDIA, 1)
+    assert ([post.text for post in forwarded], worker.stats.losses) == (["made again"], [])

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Protocol
@@ -11,7 +11,7 @@ import structlog
 
 from streams.bus import Bus
 from streams.errors import Misconfigured
-from streams.events import DeadLetter, Lifecycle, Post
+from streams.events import DeadLetter, Delete, Lifecycle, Post
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
 from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
@@ -109,7 +109,7 @@ class Ingest:
         from workers.pools.ingest.network import NetworkReader  # A run on files needs no network library.
 
         async def send(events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
-            await self._send(bus, list(map(_from_network, events)))
+            await self._send(bus, list(_from_network(events)))
             await self._wait_for_room(bus, stop)
 
         settings, resources = self._resources.settings, self._resources
@@ -131,7 +131,8 @@ class Ingest:
     async def _send(self, bus: Bus, messages: Sequence[Message]) -> None:
         started = time.monotonic()
         await bus.send(messages)
-        self.stats.batch(len(messages), messages, time.monotonic() - started)
+        events = [message for message in messages if message.value]
+        self.stats.batch(len(events), events, time.monotonic() - started)
 
     async def _wait_for_room(self, bus: Bus, stop: Stop) -> None:
         if self._resources.settings.kafka:
@@ -149,5 +150,10 @@ class Ingest:
         return sorted(pool for pool, waiting in lag.items() if waiting > MAX_BACKLOG)
 
 
-def _from_network(event: Post | Lifecycle | DeadLetter) -> Message:
-    return BACKLOG.message(event) if first_topic(event) is MEDIA else admit(event)
+def _from_network(events: Sequence[Post | Lifecycle | DeadLetter]) -> Iterator[Message]:
+    """A post may wait in the backlog for hours, so its delete erases it there. The ledger cannot do that,
+    since by then a later post may have the same URI."""
+    for event in events:
+        if isinstance(event, Delete) and event.sampled:
+            yield BACKLOG.erasure(event.uri)
+        yield BACKLOG.message(event) if first_topic(event) is MEDIA else admit(event)
