@@ -47,7 +47,7 @@ def apply(resources: Resources, file: File, json: Json = False) -> None:
         resources.registry.policies.apply(new)
     _report(found, json)
     if not json:
-        print("It is in force on every replica within seconds. `skysieve policy rollback` undoes that.")
+        print("Every replica uses it from its next batch. `skysieve policy rollback` undoes that.")
 
 
 @app.command()

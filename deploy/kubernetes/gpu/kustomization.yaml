@@ -8,5 +8,5 @@ patches:
   - target: {kind: ScaledObject, name: caption|actor}
     patch: '[{"op": "replace", "path": "/spec/maxReplicaCount", "value": 4}]'
 configMapGenerator:
-  # For every pool: decode looks up captions by the profile's models.
+  # For every pool, because risk and decode also route and pace by the profile.
   - {name: settings, behavior: merge, literals: [SKYSIEVE_PROFILE=gpu]}

@@ -8,7 +8,7 @@ patches:
   - target: {kind: ScaledObject, name: actor}
     patch: '[{"op": "replace", "path": "/spec/maxReplicaCount", "value": 2}]'
 configMapGenerator:
-  # For every pool: decode looks up captions by the profile's models.
+  # For every pool, because risk and decode also route and pace by the profile.
   - name: settings
     behavior: merge
     literals:
