@@ -88,7 +88,12 @@ def _varlen_vision_tower(model: Any) -> list[Override]:
     overrides: list[Override] = [
         (module, "config", config) for module in (tower, *(b.attn for b in tower.blocks))
     ]
-    return [*overrides, (tower.patch_embed, "forward", embed)]
+
+    def forward(*inputs: Any, stock: Any = tower.forward, metadata: Any = None, **options: Any) -> Any:
+        """Withhold the decoder's `metadata`, or compiled blocks would be valid only for its exact shapes."""
+        return stock(*inputs, **options)
+
+    return [*overrides, (tower.patch_embed, "forward", embed), (tower, "forward", forward)]
 
 
 def _vision_attention(
