@@ -55,12 +55,12 @@ def teach_from(resources, label, sources, unlike=(), medium=None, **options):
     return teach_head(database, resources.registry, label, posts, others, medium=medium, **options)
 
 
-async def with_sweeper(resources, action, *arguments):
+async def with_sweeper(resources, action, name, **options):
     """Run `sweep`, `promote` or `retire`, as the commands of those names do."""
     from workers.offline.sweep import Sweeper
 
     async with resources.open_bus() as bus:
-        return await getattr(Sweeper(resources.ledger, resources.registry, bus), action)(*arguments)
+        return await getattr(Sweeper(resources.ledger, resources.registry, bus), action)(name, **options)
 
 
 def fold(labels):
