@@ -25,6 +25,7 @@ INSTALLED = ROOT / ".tools/bluesky"
 PLC, PDS = "http://localhost:2582", "http://localhost:2583"
 FIREHOSE = "ws://localhost:2583/xrpc/com.atproto.sync.subscribeRepos"
 INSULT = "Shut up, you stupid worthless idiot"
+OTHER_INSULT = "What a pathetic loser you are, you disgusting moron"
 CALM = "Lovely walk by the river this morning"
 EVENT = "tools.ozone.moderation.defs#modEvent"
 PASSWORD = "hunter2"  # Also that of the package's own moderator.
@@ -276,7 +277,7 @@ def test_through_ozone(bluesky, tmp_path):
             assert {each.uri for each in precedents} == {insult["uri"], unsure["uri"]}
 
             claim(insult, 2, "rude")
-            later = author.post(INSULT + "!")
+            later = author.post(OTHER_INSULT)  # A person has approved the first one's words.
             server.until(lambda: labels(later))
             assert any(
                 held.order == 2 for held in resources.archive.cases([insult["uri"]])[insult["uri"]].claims

@@ -21,6 +21,8 @@ from tests.processes import Skysieve
 from tests.servers import Relay, Server
 from tests.services import free_port
 
+pytestmark = pytest.mark.slow
+
 # Each is also a Kafka group id, after `kafka_prefix`.
 READERS = {
     "uploads": {"uploads"},

@@ -13,6 +13,8 @@ from streams.errors import Misconfigured
 from tests.models.engine import families
 from tests.models.engine.families import FAST, OTHERS
 
+pytestmark = pytest.mark.slow
+
 SEEING = [family for family in FAST + OTHERS if family is not families.llama]
 RED, BLUE = (Image.new("RGB", (32, 32), colour) for colour in ("red", "blue"))
 LOOKS = [
