@@ -1,0 +1,137 @@
+"""The policy as data: what is labelled, why, and what happens to a post that earns a label."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from streams.events import digest
+
+# ModerationBench's four levels of detail.
+Detail = Literal["labels", "rationale", "details", "full"]
+# What happens to a post that breaks a label's rules: it is labelled, a person decides, or nothing.
+Action = Literal["label", "review", "off"]
+MAX_SEVERITY = 5
+EXAMPLES_SHOWN = 10  # A generative judge reads this many of a label's examples, and as many counterexamples.
+
+Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+Days = Annotated[float, msgspec.Meta(gt=0, le=3650)]
+LabelName = Annotated[str, msgspec.Meta(pattern=r"^[a-z]+(-[a-z]+)*\Z", max_length=100)]
+
+
+class LabelPolicy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    definition: Text
+    severity: Annotated[int, msgspec.Meta(ge=1, le=MAX_SEVERITY)] = 3
+    rules: dict[str, Text] = {}
+    exceptions: dict[str, Text] = {}
+    looks_like: tuple[Text, ...] = ()  # Descriptions of matching pictures, for screening frames.
+
+
+class Examples(msgspec.Struct, frozen=True):
+    examples: tuple[str, ...] = ()  # Posts that earn the label.
+    counterexamples: tuple[str, ...] = ()  # Posts that seem to, but do not.
+
+
+class ExactRules(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What earns a label without any model. The files that the policy named have been read into it."""
+
+    words: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    domains: tuple[str, ...] = ()
+    pictures: tuple[str, ...] = ()  # PDQ hashes, in hexadecimal.
+
+
+class Strikes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """So many labelled `posts` within `days` give their account the label for `label_days`."""
+
+    posts: Annotated[int, msgspec.Meta(ge=1, le=1000)]
+    days: Days
+    label_days: Days
+
+
+class Rule(NamedTuple):
+    id: str
+    text: str
+    kind: Literal["rationale", "rule", "exception"]
+    label: str | None
+
+
+class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
+    """Fields at their defaults are left out of `version`, so that adding a field changes no old version."""
+
+    labels: dict[str, LabelPolicy]  # Without those that are off, so that no model looks for them.
+    rationale: dict[str, str]
+    actions: dict[str, Action] = {}  # Only those other than `label`.
+    examples: dict[str, Examples] = {}  # Only for the labels that have any.
+    thresholds: dict[str, float] = {}  # Only for the labels that state one.
+    exact: dict[str, ExactRules] = {}  # Only for the labels that have any.
+    exact_only: tuple[str, ...] = ()  # The labels that no model may look for.
+    strikes: dict[str, Strikes] = {}  # Only for the labels that have any.
+    trusted: tuple[str, ...] = ()  # The DIDs of authors whom no machine labels.
+
+    @cached_property
+    def version(self) -> str:
+        """Changes with the content, but not with comments, layout or order."""
+        return digest(self)[:12]
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        """Every rule, exception and rationale, by id."""
+        return {rule.id: rule for rule in self.statements()}
+
+    @cached_property
+    def for_models(self) -> "Policy":
+        """The part that models read. A change to lists or strikes leaves it, and its version, alone."""
+        labels = {name: label for name, label in self.labels.items() if name not in self.exact_only}
+        actions = {name: action for name, action in self.actions.items() if name not in self.exact_only}
+        return Policy(labels, self.rationale, actions, self.examples, self.thresholds)
+
+    @cached_property
+    def _trusted(self) -> frozenset[str]:
+        return frozenset(self.trusted)
+
+    def action(self, label: str) -> Action:
+        return self.actions.get(label, "label")
+
+    def trusts(self, did: str) -> bool:
+        return did in self._trusted
+
+    def is_urgent(self, label: str) -> bool:
+        """Whether a post that may have this label goes before all others that wait for a person."""
+        return self.action(label) == "review" and self.labels[label].severity == MAX_SEVERITY
+
+    def rules_of(self, label: str) -> list[Rule]:
+        """A label's rules, the most general first. There is always at least one."""
+        return [rule for rule in self.rules.values() if rule.label == label and rule.kind == "rule"]
+
+    def same_labels(self, other: "Policy") -> set[str]:
+        """The labels that mean the same in both policies. Severity, action and examples may differ."""
+        return {
+            name
+            for name, own in self.labels.items()
+            if name in other.labels
+            and msgspec.structs.replace(other.labels[name], severity=own.severity) == own
+        }
+
+    def render(self, detail: Detail = "full") -> str:
+        """The policy as a judge reads it."""
+        lines = []
+        if detail in ("rationale", "full") and self.rationale:
+            lines += ["Why we moderate:", *(f"- [{id}] {text}" for id, text in self.rationale.items()), ""]
+        for name, label in self.labels.items():
+            lines.append(f"Label {name}: {label.definition}")
+            if detail in ("details", "full"):
+                lines += [f"- [{rule.id}] {rule.text}" for rule in self.rules_of(name)]
+                lines += [f"- [{id}] Allowed: {text}" for id, text in label.exceptions.items()]
+            given = self.examples.get(name, Examples())
+            for title, texts in (("Earns it", given.examples), ("Does not earn it", given.counterexamples)):
+                lines += [f'- {title}: "{" ".join(text.split())}"' for text in texts[:EXAMPLES_SHOWN]]
+        return "\n".join(lines)
+
+    def statements(self) -> Iterator[Rule]:
+        yield from (Rule(id, text, "rationale", None) for id, text in self.rationale.items())
+        for name, label in self.labels.items():
+            rules = label.rules or {f"{name}.1": label.definition}
+            yield from (Rule(id, text, "rule", name) for id, text in rules.items())
+            yield from (Rule(id, text, "exception", name) for id, text in label.exceptions.items())

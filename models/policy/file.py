@@ -1,0 +1,125 @@
+"""Reading a policy file. The result holds all that the file names, so it means the same on any machine."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+
+from models.policy.data import Action, ExactRules, Examples, LabelName, LabelPolicy, Policy, Strikes, Text
+from streams.errors import Misconfigured
+
+DEFAULT_POLICY = Path(__file__).with_name("default.toml")
+
+
+class _LabelTable(LabelPolicy, frozen=True):
+    action: Action = "label"
+    threshold: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None
+    examples: tuple[Text, ...] = ()
+    counterexamples: tuple[Text, ...] = ()
+    words: tuple[Text, ...] = ()
+    patterns: tuple[Text, ...] = ()
+    domains: tuple[Text, ...] = ()
+    pictures: tuple[Text, ...] = ()
+    strikes: Strikes | None = None
+
+    @property
+    def addresses_models(self) -> bool:
+        """Whether it has a field that only a model can use."""
+        guidance = self.rules, self.exceptions, self.looks_like, self.examples, self.counterexamples
+        return any(guidance) or self.threshold is not None
+
+
+class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
+    extends: Literal["default"] | None = None
+    trusted: tuple[Text, ...] = ()
+    labels: dict[str, object] = {}
+    rationale: dict[str, Text] = {}
+
+
+class PolicyFile(NamedTuple):
+    path: Path
+    text: str
+    policy: Policy
+
+
+def read_policy(path: Path | None = None) -> PolicyFile:
+    """Read a policy file, or the built-in one. A mistake raises `Misconfigured`, with its place."""
+    path = path or DEFAULT_POLICY
+    try:
+        text = path.read_text("utf-8-sig")
+        return PolicyFile(path, text, parse_policy(text))
+    except (OSError, ValueError) as error:
+        raise Misconfigured(f"policy {path}: {error}") from error
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    return read_policy(path).policy
+
+
+def parse_policy(text: str) -> Policy:
+    stated = tomllib.loads(text)
+    if stated.get("extends") == "default":
+        stated = _merged(tomllib.loads(DEFAULT_POLICY.read_text("utf-8")), stated)
+    document = msgspec.convert(stated, _PolicyDocument)
+    every = {name: _label_table(name, table) for name, table in document.labels.items()}
+    tables = {name: table for name, table in every.items() if table.action != "off"}
+    if not tables:
+        raise ValueError("[labels]: there must be at least one label that is not off")
+    exact = {name: rules for name, table in tables.items() if (rules := _exact_rules(table)) != ExactRules()}
+    policy = Policy(
+        labels={name: msgspec.convert(_meaning(table), LabelPolicy) for name, table in tables.items()},
+        rationale=document.rationale,
+        actions={name: table.action for name, table in every.items() if table.action != "label"},
+        examples={
+            name: Examples(table.examples, table.counterexamples)
+            for name, table in tables.items()
+            if table.examples or table.counterexamples
+        },
+        thresholds={name: table.threshold for name, table in tables.items() if table.threshold},
+        exact=exact,
+        exact_only=tuple(sorted(name for name in exact if not tables[name].addresses_models)),
+        strikes={name: table.strikes for name, table in tables.items() if table.strikes},
+        trusted=tuple(sorted({*document.trusted})),
+    )
+    _check_ids(policy)
+    return policy
+
+
+def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Tables are merged key by key. Any other value, a list too, replaces the one in `base`."""
+    both = [key for key in own if isinstance(own[key], dict) and isinstance(base.get(key), dict)]
+    return base | own | {key: _merged(base[key], own[key]) for key in both}
+
+
+def _label_table(name: str, stated: object) -> _LabelTable:
+    try:
+        msgspec.convert(name, LabelName)
+    except msgspec.ValidationError:
+        raise ValueError(
+            f"[labels.{name}]: a label is lower-case words of a to z, joined by dashes"
+        ) from None
+    try:
+        table = msgspec.convert(stated, _LabelTable, strict=False)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"[labels.{name}]: {error}") from None
+    if both := {*table.examples} & {*table.counterexamples}:
+        raise ValueError(f"[labels.{name}]: {min(both)!r} is both an example and a counterexample")
+    return table
+
+
+def _meaning(table: _LabelTable) -> dict[str, object]:
+    return {field: getattr(table, field) for field in LabelPolicy.__struct_fields__}
+
+
+def _exact_rules(table: _LabelTable) -> ExactRules:
+    return ExactRules(*(tuple(sorted({*getattr(table, field)})) for field in ExactRules.__struct_fields__))
+
+
+def _check_ids(policy: Policy) -> None:
+    places: dict[str, str] = {}
+    for rule in policy.statements():
+        place = f"[labels.{rule.label}.{rule.kind}s]" if rule.label else "[rationale]"
+        if rule.id in places:
+            raise ValueError(f"{place}: the id {rule.id} is already used in {places[rule.id]}")
+        places[rule.id] = place
