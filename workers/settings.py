@@ -115,6 +115,8 @@ class Settings(BaseSettings):
     """Bearer token that every upload and poll must carry, of 16 characters or more."""
     plc_url: str = "https://plc.directory"
     """Where `did:plc` identities are resolved."""
+    appview_url: str = "https://public.api.bsky.app"
+    """Where the handle in a pasted `bsky.app` link is resolved."""
     allow_loopback: bool = False
     """Let blobs and DID documents come from this machine, also over plain HTTP. For tests."""
 

@@ -20,7 +20,7 @@ from streams.atproto.http import (
 )
 from streams.atproto.identity import MAX_DOCUMENT_BYTES, AccountGone, DidResolver, Identity
 from streams.atproto.record_types import AT_URI, parse_uri
-from streams.atproto.syntax import cid_text, sha256_of
+from streams.atproto.syntax import DID, cid_text, sha256_of
 from streams.errors import Misconfigured
 from streams.events import Post
 
@@ -57,6 +57,14 @@ class NetworkClient:
     async def identity(self, did: str) -> Identity:
         """What the DID's document says now. This never answers from the cache."""
         return await self.resolver.resolve(did, Deadline(TIMEOUT_S))
+
+    async def resolve_handle(self, appview_url: str, handle: str) -> str:
+        """The DID that has this handle, according to an AppView that the operator chose."""
+        url = (URL(appview_url) / "xrpc/com.atproto.identity.resolveHandle").with_query(handle=handle)
+        did = (await self._own.get_json(url, MAX_DOCUMENT_BYTES, Deadline(TIMEOUT_S))).get("did")
+        if not (isinstance(did, str) and DID.fullmatch(did)):
+            raise PermanentError("the answer names no DID")
+        return did
 
     async def plc_data(self, did: str) -> dict[str, Any]:
         """The fields of the DID's last PLC operation, which a new operation has to repeat."""

@@ -208,7 +208,9 @@ def rule(
     """Decide a post as a person, which answers its appeals and outranks every model."""
     from streams.labeler.reports import close_appeals, open_appeals
     from workers.admin import review
+    from workers.admin.links import uri_of
 
+    uri = uri_of(resources.settings, uri)
     given, case = [] if labels == ["safe"] else labels, resources.archive.case(uri)
     appealed = (appeal.cid for appeal in open_appeals(resources.database) if appeal.uri == uri)
     cid = (case and case.cid) or next(appealed, None)

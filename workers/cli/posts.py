@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 def explain(resources: "Resources", uri: str, json: Json = False) -> None:
     """Show a post's way through each stage."""
     from workers.admin.explain import explain_post
+    from workers.admin.links import uri_of
 
-    found = explain_post(resources.database, uri)
+    found = explain_post(resources.database, uri_of(resources.settings, uri))
     print_json(found) if json else _show(found)
 
 
@@ -30,8 +31,9 @@ def forget(
     import asyncio
 
     from workers.admin.forget import forget_subject
+    from workers.admin.links import uri_of
 
-    done = asyncio.run(forget_subject(resources, subject))
+    done = asyncio.run(forget_subject(resources, uri_of(resources.settings, subject)))
     if json:
         print_json(done)
         return
