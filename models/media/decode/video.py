@@ -38,7 +38,7 @@ TOO_LONG = f"longer than the limit of {MAX_DURATION_S // 60} minutes"
 def open_video(file: IO[bytes]) -> InputContainer:
     file.seek(0)
     try:
-        return av.open(file, "r", options=DECODING, container_options=WHITELISTS, metadata_errors="ignore")
+        return av.open(file, "r", options=DECODING, container_options=WHITELISTS)
     except av.FFmpegError:
         raise Unreadable("not an image or video in a supported format, or its header is damaged") from None
 
