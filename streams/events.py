@@ -101,7 +101,7 @@ class CardRecord(Part, frozen=True, kw_only=True):
 
 
 class Post(Event, frozen=True, kw_only=True):
-    """One version of a post, growing as it passes through the pools."""
+    """One version of a post or profile, growing as it passes through the pools."""
 
     uri: str
     cid: str
@@ -197,6 +197,7 @@ Lifecycle = Edit | Delete | Account
 class ScoredLabel(Part, frozen=True, kw_only=True):
     val: str
     score: float
+    exp: str | None = None  # When an account's label expires.
 
 
 class Justification(msgspec.Struct, frozen=True, kw_only=True):
@@ -245,11 +246,11 @@ class MediaSummary(Part, frozen=True, kw_only=True):
 
 
 class Decision(Event, frozen=True, kw_only=True):
-    """What the ledger holds of a post, and why. The highest `revision` of a `uri` is current."""
+    """What the ledger holds of a post, profile or account. The highest `revision` of a `uri` is current."""
 
     id: str
     uri: str
-    cid: str
+    cid: str | None  # Null for an account, whose `uri` is its DID.
     revision: int
     verdict: Verdict
     cause: Cause | None
@@ -278,12 +279,13 @@ class Label(Event, frozen=True, kw_only=True):
 
     id: str
     uri: str
-    cid: str
+    cid: str | None  # Null for an account, whose `uri` is its DID.
     val: str
     neg: bool
     revision: int
     time: str
     decision: str
+    exp: str | None = None  # When an account's label expires.
 
 
 class Count(Event, frozen=True, kw_only=True, tag="count"):

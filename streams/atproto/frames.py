@@ -134,7 +134,8 @@ class StreamFrame:
             return self.events.append(Delete(uri=uri, did=did, rev=rev))
         cid = cid_text(link)
         post = Post(uri=uri, cid=cid or digest(uri, rev), did=did, rev=rev, seen_at=now, origin=self._origin)
-        if action == "update":
+        # Any other record keeps its decision until the new version is judged, so that no label flickers.
+        if action == "update" and name.type.edits_hidden:
             self.events.append(Edit(uri=uri, did=did, rev=rev, cid=post.cid))
         if post.cid not in self._posts_by_cid:  # Every op of a commit may name the same large block.
             try:

@@ -8,19 +8,24 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from streams.atproto.records import read_post
-from streams.atproto.syntax import DID, sha256_of
+from streams.atproto.records import read_post, read_profile
+from streams.atproto.syntax import DID, is_account, sha256_of
 from streams.events import Post
 
 
 class RecordType(NamedTuple):
+    name: str
     read: Callable[[Post, object], Post]  # Fills in a `Post` from the decoded record.
     web_url: str  # Where Bluesky's app shows it.
     edits_hidden: bool = False  # The app goes on showing the original, so an edit must not shed a label.
 
 
 POSTS = "app.bsky.feed.post"
-RECORD_TYPES = {POSTS: RecordType(read_post, "https://bsky.app/profile/{did}/post/{rkey}", edits_hidden=True)}
+PROFILES = "app.bsky.actor.profile"
+RECORD_TYPES = {
+    POSTS: RecordType("post", read_post, "https://bsky.app/profile/{did}/post/{rkey}", edits_hidden=True),
+    PROFILES: RecordType("profile", read_profile, "https://bsky.app/profile/{did}"),
+}
 
 AT_URI = re.compile(rf"at://({DID.pattern})/([\w.-]+)/([\w.:~-]{{1,512}})", re.ASCII)
 
@@ -48,3 +53,14 @@ def parse_uri(uri: str) -> RecordUri | None:
 def is_network_record(uri: str, cid: str) -> bool:
     """Whether this names a version of a record on the network. A file's row may have only our own digest."""
     return bool(parse_uri(uri) and sha256_of(cid))
+
+
+def is_network_subject(uri: str, cid: str | None) -> bool:
+    """Whether a label or a report on the network can name this: an account, or a version of a record."""
+    return is_network_record(uri, cid) if cid else is_account(uri)
+
+
+def subject_name(uri: str, cid: str | None) -> str:
+    """`account`, `profile` or `post`. A file's row and an upload count as posts."""
+    record = parse_uri(uri)
+    return record.type.name if record else "account" if is_account(uri, cid) else "post"

@@ -41,9 +41,6 @@ def read_post(post: Post, record: object) -> Post:
     features = [
         feature for facet in _items(record.get("facets")) for feature in _items(_at(facet, "features"))
     ]
-    # The AppView ignores self-labels that lack this type.
-    typed = _at(record, "labels", "$type") == "com.atproto.label.defs#selfLabels"
-    labels = _items(_at(record, "labels", "values")) if typed else []
     return replace(
         post,
         text=text,
@@ -54,13 +51,33 @@ def read_post(post: Post, record: object) -> Post:
             [*(_at(each, "uri") for each in features), *_entities(record, "link"), *reader.links]
         ),
         mentions=reader.strings([*(_at(each, "did") for each in features), *_entities(record, "mention")]),
-        self_labels=reader.strings(_at(label, "val") for label in labels),
+        self_labels=reader.self_labels(record),
         parent=reader.text(_at(record, "reply", "parent", "uri")) or None,
         root=reader.text(_at(record, "reply", "root", "uri")) or None,
         quote=reader.text(reader.quote) or None,
         media=tuple(reader.media),
         card_records=tuple(reader.card_records),
         error=reader.error,  # Last, since reading any field may set it.
+    )
+
+
+def read_profile(post: Post, record: object) -> Post:
+    """Fill in a post from an `app.bsky.actor.profile` record. The name is the first line of its text."""
+    if not isinstance(record, dict):
+        return replace(post, error="The record is not a map.")
+    reader = _RecordReader()
+    lines = reader.strings(record.get(name) for name in ("displayName", "description"))
+    for blob in filter(None, (record.get("avatar"), record.get("banner"))):
+        reader.add_media("image", blob)
+    reader.other_blobs(record)
+    return replace(
+        post,
+        text="\n".join(lines),
+        attached=reader.strings([record.get("pronouns")]),
+        links=reader.strings([record.get("website")]),
+        self_labels=reader.self_labels(record),
+        media=tuple(reader.media),
+        error=reader.error,
     )
 
 
@@ -124,6 +141,11 @@ class _RecordReader:
 
     def strings(self, values: Iterable[object]) -> tuple[str, ...]:
         return tuple(filter(None, dict.fromkeys(self.text(value) for value in values if value)))
+
+    def self_labels(self, record: object) -> tuple[str, ...]:
+        """The AppView ignores those that lack their type."""
+        typed = _at(record, "labels", "$type") == "com.atproto.label.defs#selfLabels"
+        return self.strings(_at(label, "val") for label in _items(_at(record, "labels", "values")) if typed)
 
     def _attachment(self, embed: object) -> None:
         match embed:

@@ -19,11 +19,21 @@ def tid(seconds: float) -> str:
     return "".join(_TID_DIGITS[number >> shift & 31] for shift in range(60, -1, -5))
 
 
+def time_of(tid: str) -> float:
+    """The moment that a well-formed TID names."""
+    return (sum(_TID_DIGITS.index(digit) << 5 * place for place, digit in enumerate(tid[::-1])) >> 10) / 1e6
+
+
 def check_did(did: str) -> str:
     """Check a DID that the operator gave."""
     if not (DID.fullmatch(did) and did.startswith(("did:plc:", "did:web:"))):
         raise Misconfigured(f"{did!r} is not a DID such as did:plc:... or did:web:...")
     return did
+
+
+def is_account(uri: str, cid: str | None = None) -> bool:
+    """An account is named by its bare DID, and has no CID. A file's row with a DID for its id has one."""
+    return not cid and DID.fullmatch(uri) is not None
 
 
 def did_of(uri: str) -> str:

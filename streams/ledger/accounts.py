@@ -1,11 +1,12 @@
-"""Accounts that were deleted or taken down. Their events may arrive in any order, and more than once."""
+"""Accounts as the subject of claims, and their deletions and takedowns, which may arrive in any order."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from streams.events import Account
+from streams.atproto.syntax import tid
+from streams.events import Account, Post
 from streams.revs import is_local
 from streams.storage.database import select_among, upsert
 from streams.storage.schema import deleted_accounts
@@ -28,6 +29,11 @@ class AccountState(NamedTuple):
     @property
     def taken_down(self) -> bool:
         return self.takedown_rev > self.active_rev
+
+
+def account_subject(did: str, at: float) -> Post:
+    """What a claim on an account is about: its conduct up to `at`. A later ruling settles the claim."""
+    return Post(uri=did, cid="", did=did, rev=tid(at), seen_at=at)
 
 
 def load_accounts(connection: sa.Connection, dids: Iterable[str]) -> dict[str, AccountState]:

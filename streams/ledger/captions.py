@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from streams.events import Claim, Post
-from streams.ledger.case import MACHINES, Case
+from streams.ledger.case import Case
 
 
 def posts_to_caption(
@@ -20,6 +20,5 @@ def posts_to_caption(
         changed = post.uri not in before or before[post.uri].revision != case.revision
         flagged = case.decision and case.decision.verdict != "approve"
         if changed and flagged and case.counts(post.rev, post.cid):
-            latest = max((each.order for each in case.claims if each.source in MACHINES), default=0)
-            posts[post.uri] = replace(post, attempt=latest + 1, retries=0, retry_at=0)
+            posts[post.uri] = replace(post, attempt=case.next_attempt, retries=0, retry_at=0)
     return list(posts.values())

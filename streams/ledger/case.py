@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import msgspec
 from msgspec.structs import replace
 
-from streams.atproto.record_types import parse_uri
-from streams.atproto.syntax import tid
-from streams.events import Claim, Decision, Delete, Edit, Label, StageName, Verdict, digest
-from streams.ledger.drafts import draft_of, findings, merge, merge_versions
+from streams.atproto.record_types import parse_uri, subject_name
+from streams.atproto.syntax import TID, is_account, tid, time_of
+from streams.events import Claim, Decision, Delete, Edit, Label, Post, StageName, Verdict, digest
+from streams.ledger.drafts import draft_of, findings, merge, merge_versions, without_expired
 from streams.revs import is_local
 from streams.times import timestamp
 
@@ -18,20 +18,26 @@ VERSIONS_KEPT = 16
 # The rev of a version whose real one is unknown. Any edit or delete from the firehose is later.
 EARLIEST_REV = tid(0)
 
-Version = tuple[str, str]  # A rev and a CID.
+Version = tuple[str, str]  # A rev and a CID. An account's CID is empty.
 
 
-class StoredClaim(msgspec.Struct, frozen=True):
+class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True):
     """A claim, stored as the decision that it would make alone."""
 
     rev: str
     source: str
     order: int = msgspec.field(name="attempt")  # See `Claim.order`.
     draft: Decision
+    posted_at: float = 0.0  # Set for a network post.
+    content: str = ""  # Set for a profile: a digest of the parts that are judged.
+
+    @property
+    def cid(self) -> str:
+        return self.draft.cid or ""
 
     @property
     def version(self) -> Version:
-        return self.rev, self.draft.cid
+        return self.rev, self.cid
 
 
 class Step(msgspec.Struct, frozen=True, array_like=True):
@@ -45,7 +51,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
 
 
 class Case(msgspec.Struct, frozen=True, omit_defaults=True):
-    """All that the ledger knows of one URI."""
+    """All that the ledger knows of one subject: a post, a profile or an account."""
 
     uri: str
     did: str
@@ -61,6 +67,10 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     ever_labelled: bool = False
     history: tuple[Step, ...] = ()
     carried: dict[str, str] = {}  # The CID of each standing label that is on another than the decision's.
+
+    @property
+    def is_account(self) -> bool:
+        return is_account(self.uri, self.cid)
 
     @property
     def deleted(self) -> bool:
@@ -80,7 +90,12 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def decided_cid(self) -> str:
         """The version that the decision is about or, without a decision, the newest."""
-        return self.decision.cid if self.decision else self.cid
+        return (self.decision.cid or "") if self.decision else self.cid
+
+    @property
+    def next_attempt(self) -> int:
+        """The `attempt` with which the post is judged again."""
+        return max((claim.order for claim in self.claims if claim.source in MACHINES), default=0) + 1
 
     @property
     def label_cids(self) -> dict[str, str]:
@@ -114,9 +129,12 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
         case = _advance(case, post.rev, post.cid)
         if by_machine and case.counts(post.rev, post.cid) and (post.rev == case.rev or not case.origin):
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
-        claim = StoredClaim(post.rev, event.source, event.order, draft_of(event, by_machine=by_machine))
+        draft = draft_of(event, by_machine=by_machine)
+        claim = StoredClaim(post.rev, event.source, event.order, draft, _posted_at(post), _content(post))
         if _key(claim) not in map(_key, case.claims):
             case = replace(case, claims=(*case.claims, claim))
+    if case.is_account:
+        return replace(case, claims=_latest_on_account(case))
     return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
 
 
@@ -134,9 +152,11 @@ def decide(case: Case) -> Decision | None:
 def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     """For each judged version that counts, newest first: the latest ruling by a person on its content, or
     else the pipeline's best claim and each trend head's latest. A ruling settles earlier versions too."""
+    if case.is_account:
+        return _in_force_on_account(case)
     claims = sorted(case.claims, key=_key)
-    rulings = {claim.draft.cid: claim.draft for claim in claims if claim.source == "human"}
-    ruled = {_ruled_version(case, claim) for claim in claims if claim.source == "human"}
+    rulings = [claim for claim in claims if claim.source == "human"]
+    ruled = {_ruled_version(case, claim) for claim in rulings}
     settled = max((rev for rev, _ in ruled), default="")
     versions = {(case.rev, case.cid), *ruled, *(c.version for c in claims if c.source != "human")}
     in_force = {}
@@ -144,8 +164,9 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
         own = [claim for claim in claims if claim.version == (rev, cid)]
         if rev < settled or not case.counts(rev, cid):
             continue
-        if cid in rulings:
-            in_force[rev, cid] = [rulings[cid]]
+        contents = {claim.content for claim in own if claim.content}
+        if same := [each for each in rulings if each.cid == cid or each.content in contents]:
+            in_force[rev, cid] = [replace(same[-1].draft, cid=cid)]
         elif machines := [claim for claim in own if claim.source in MACHINES]:
             trends = {claim.source: claim.draft for claim in own if claim.source not in MACHINES}
             in_force[rev, cid] = [
@@ -157,12 +178,15 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
 
 def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
     """Bring what is published in line with `decide`, and return the events to publish."""
+    if case.is_account:
+        unexpired = (replace(each, draft=without_expired(each.draft, timestamp(now))) for each in case.claims)
+        case = replace(case, claims=tuple(unexpired))
     old, draft = case.decision, decide(case)
     if draft == (old and replace(old, id="", revision=0)):
         return case, []
     revision, applied = case.revision, case.label_cids
     events: list[Decision | Label] = []
-    if old and applied and not (draft and (draft.cid == old.cid or _outlasts_edits(case.uri, case.rev))):
+    if old and applied and not (draft and (draft.cid == old.cid or _on_network(case.uri, case.rev))):
         # The withdrawal takes its own revision, since the new version may earn the same label.
         revision += 1
         events += _labels(replace(old, revision=revision), applied, neg=True, now=now)
@@ -171,11 +195,13 @@ def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
     if draft:
         revision += 1
         new = replace(draft, id=digest(draft, revision), revision=revision)
-        values = standing(new)
+        values, cid = standing(new), new.cid or ""
+        renewed = {val for val in values if expiry(old, val) != expiry(new, val)}
         events.append(new)
         events += _labels(new, {val: applied[val] for val in applied if val not in values}, neg=True, now=now)
-        events += _labels(new, {val: new.cid for val in values if val not in applied}, neg=False, now=now)
-        carried = {val: cid for val, cid in applied.items() if val in values and cid != new.cid}
+        added = {val: cid for val in values if val not in applied or val in renewed}
+        events += _labels(new, added, neg=False, now=now)
+        carried = {val: other for val, other in applied.items() if val in values and other != cid}
     verdict, stage = (new.verdict, new.stage) if new else (None, None)
     step = Step(revision, now, verdict, stage, tuple(sorted(standing(new))))
     case = replace(
@@ -196,6 +222,49 @@ def standing(decision: Decision | None) -> dict[str, float]:
     return {label.val: label.score for label in decision.labels}
 
 
+def expiry(decision: Decision | None, val: str) -> str | None:
+    """When a label of the decision expires, if it ever does."""
+    return next((label.exp for label in decision.labels if label.val == val), None) if decision else None
+
+
+def _latest_on_account(case: Case) -> tuple[StoredClaim, ...]:
+    """Every ruling and each other source's latest claim since the account was deleted, the oldest first."""
+    claims = [claim for claim in case.claims if claim.rev > case.deleted_rev and not claim.cid]
+    claims.sort(key=lambda claim: (claim.rev, claim.order, claim.source))
+    latest = {claim.source: claim for claim in claims}
+    return tuple(claim for claim in claims if claim.source == "human" or claim is latest[claim.source])
+
+
+def _in_force_on_account(case: Case) -> dict[Version, list[Decision]]:
+    """An account has no content, so a claim's rev is its time. A ruling settles only what came before it."""
+    in_force: dict[Version, list[Decision]] = {}
+    for claim in reversed(case.claims):
+        if claim.source == "human":
+            return in_force | {claim.version: [claim.draft]}
+        in_force.setdefault(claim.version, []).append(claim.draft)
+    return in_force
+
+
+def _posted_at(post: Post) -> float:
+    """A post is dated by its arrival. One that was sent again, fetched or read from a file may be years old,
+    so it is dated by its record key."""
+    if not (record := parse_uri(post.uri)) or record.type.name != "post":
+        return 0.0
+    late = post.replayed or post.rev == EARLIEST_REV or is_local(post.rev)
+    return min(post.seen_at, time_of(record.rkey)) if late and TID.fullmatch(record.rkey) else post.seen_at
+
+
+def _content(post: Post) -> str:
+    """Pinning a post changes a profile's CID, and that must not undo a ruling on its words and pictures."""
+    if not post.embedding or subject_name(post.uri, post.cid) != "profile":
+        return ""
+    return digest(post.text, post.attached, post.links, [media.cid or media.sha256 for media in post.media])
+
+
+def _on_network(uri: str, rev: str) -> bool:
+    return parse_uri(uri) is not None and not is_local(rev)
+
+
 def _outlasts_edits(uri: str, rev: str) -> bool:
     """Bluesky's app goes on showing the original of an edited post, so every version of one counts."""
     record = parse_uri(uri)
@@ -207,7 +276,7 @@ def _advance(case: Case, rev: str, cid: str) -> Case:
 
 
 def _key(claim: StoredClaim) -> tuple[int, str, str, str]:
-    return claim.order, claim.rev, claim.draft.cid, claim.source
+    return claim.order, claim.rev, claim.cid, claim.source
 
 
 def _authority(claim: StoredClaim) -> tuple[bool, int, int]:
@@ -219,7 +288,7 @@ def _ruled_version(case: Case, ruling: StoredClaim) -> Version:
     """A ruling that was made before the ledger knew its version is on the first one with that content."""
     if ruling.rev != EARLIEST_REV:
         return ruling.version
-    same = (c.version for c in case.claims if c.draft.cid == ruling.draft.cid and c.rev != EARLIEST_REV)
+    same = (c.version for c in case.claims if c.cid == ruling.cid and c.rev != EARLIEST_REV)
     return min(same, default=ruling.version)
 
 
@@ -254,12 +323,13 @@ def _labels(decision: Decision, cids: Mapping[str, str], *, neg: bool, now: floa
         Label(
             id=digest(decision.uri, cid, val, neg, decision.revision),
             uri=decision.uri,
-            cid=cid,
+            cid=cid or None,
             val=val,
             neg=neg,
             revision=decision.revision,
             time=timestamp(now),
             decision=decision.id,
+            exp=None if neg else expiry(decision, val),
         )
         for val, cid in sorted(cids.items())
     ]

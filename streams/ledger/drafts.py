@@ -24,7 +24,7 @@ def draft_of(claim: Claim, *, by_machine: bool) -> Decision:
     return Decision(
         id="",
         uri=post.uri,
-        cid=post.cid,
+        cid=post.cid or None,
         revision=0,
         verdict=verdict,
         cause=cause,
@@ -58,7 +58,7 @@ def merge(drafts: list[Decision]) -> Decision:
     agreeing = [draft for draft in drafts if draft.verdict == verdict]
     labels: dict[str, ScoredLabel] = {}
     for label in (label for draft in agreeing for label in draft.labels):
-        labels.setdefault(label.val, label)
+        labels[label.val] = max(labels.get(label.val, label), label, key=_lifetime)
     reasons = [draft.justification for draft in agreeing]
     why = Justification(
         summary=" ".join(reason.summary for reason in reasons),
@@ -76,23 +76,56 @@ def merge(drafts: list[Decision]) -> Decision:
 
 
 def merge_versions(drafts: list[Decision]) -> Decision:
-    """Merge the drafts of several versions, given newest first. The result is about the newest version with
-    the most severe verdict, and has the labels of all with that verdict.
+    """Merge the drafts of several versions, given newest first. The result has the most severe verdict, with
+    the labels of all that have it. It is about the newest version that has that verdict or an open review.
 
     A ruling on it settles earlier versions too, so the reviewer must see why they were flagged. The oldest,
     which Bluesky's app shows, always adds its reasons. Any other does only if it adds a finding.
     """
-    first = max(drafts, key=lambda draft: _SEVERITY.index(draft.verdict))
-    parts, found = [first], findings(first)
+    worst, reviews = max(drafts, key=lambda draft: _SEVERITY.index(draft.verdict)), open_reviews(drafts)
+    shown = next(draft for draft in drafts if draft is worst or draft in reviews)
+    parts, found = [worst], findings(worst)
     for draft in drafts:
-        if findings(draft) - found or (draft is drafts[-1] and draft.cid != first.cid):
+        oldest = draft is drafts[-1] and draft.cid != worst.cid
+        on_account = draft.cid is None  # Each claim on an account has reasons of its own.
+        if draft is not worst and (findings(draft) - found or oldest or on_account):
             found |= findings(draft)
-            why = draft.justification
-            # Places in another version's media mean nothing in this one's.
-            evidence = tuple(replace(each, media=None, at_s=None) for each in why.evidence)
-            why = replace(why, summary=f"In another version: {why.summary}", evidence=evidence)
-            if draft.verdict == first.verdict:
-                parts.append(replace(draft, justification=why))
-            else:  # A mere suspicion adds no label, and cites no rule.
-                parts.append(replace(first, justification=replace(why, rules=())))
-    return merge(parts)
+            # A mere suspicion adds no label, and cites no rule.
+            suspicion = replace(worst, cid=draft.cid, justification=replace(draft.justification, rules=()))
+            parts.append(draft if draft.verdict == worst.verdict else suspicion)
+    merged = merge([part if part.cid == shown.cid else _from_another_version(part) for part in parts])
+    if shown.cid == worst.cid:
+        return merged
+    return replace(merged, cid=shown.cid, media=shown.media, stage=shown.stage)
+
+
+def open_reviews(drafts: list[Decision]) -> list[Decision]:
+    """The drafts that need a person. One that only suspects labels that the others apply does not."""
+    applied = {label.val for draft in drafts if draft.verdict == "violation" for label in draft.labels}
+
+    def is_answered(draft: Decision) -> bool:
+        return draft.judged and bool(draft.labels) and all(label.val in applied for label in draft.labels)
+
+    return [each for each in drafts if each.urgent or (each.verdict == "review" and not is_answered(each))]
+
+
+def without_expired(draft: Decision, now: str) -> Decision:
+    """The draft without the labels that have expired by that timestamp."""
+    labels = tuple(label for label in draft.labels if _lifetime(label) > now)
+    if labels or not draft.labels:
+        return replace(draft, labels=labels)
+    why = Justification(summary=f"{draft.justification.summary} That has expired.")
+    return replace(draft, verdict="approve", cause=None, labels=(), justification=why)
+
+
+def _lifetime(label: ScoredLabel) -> str:
+    """Timestamps sort as text, and all of them before the word for a label that never expires."""
+    return label.exp or "never"
+
+
+def _from_another_version(draft: Decision) -> Decision:
+    why = draft.justification
+    # Places in another version's media mean nothing in this one's.
+    evidence = tuple(replace(each, media=None, at_s=None) for each in why.evidence)
+    why = replace(why, summary=f"In another version: {why.summary}", evidence=evidence)
+    return replace(draft, justification=why)

@@ -6,12 +6,12 @@ from streams.ledger.case import Case, drafts_in_force, standing
 
 def withdrawn_since(case: Case | None, revision: int, cid: str | None, val: str) -> bool:
     """Whether the ledger withdrew a label after this revision. A reader of the topic may be far behind."""
-    return case is not None and case.revision > revision and case.label_cids.get(val) != cid
+    return case is not None and case.revision > revision and case.label_cids.get(val) != (cid or "")
 
 
 def ruled_at(case: Case, cid: str) -> float:
     """When a person last ruled on this version, or 0."""
-    rulings = (claim.order for claim in case.claims if claim.source == "human" and claim.draft.cid == cid)
+    rulings = (claim.order for claim in case.claims if claim.source == "human" and claim.cid == cid)
     return max(rulings, default=0) / 1000
 
 
@@ -33,7 +33,7 @@ def backers(case: Case | None, val: str) -> list[Decision]:
 
 def verdict_of(case: Case, source: str) -> Decision | None:
     """The source's latest verdict on the newest version. A failure to read or judge is no verdict."""
-    claims = [c for c in case.claims if c.source == source and c.draft.cid == case.cid and c.draft.judged]
+    claims = [c for c in case.claims if c.source == source and c.cid == case.cid and c.draft.judged]
     return max(claims, key=lambda claim: (claim.order, claim.rev)).draft if claims else None
 
 

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from streams.events import Decision
-from streams.ledger.case import Case
+from streams.ledger.case import Case, drafts_in_force
+from streams.ledger.drafts import merge, open_reviews
 from streams.storage.database import Database, delete_among, upsert
 from streams.storage.schema import reports, review_marks, reviews
 from streams.times import DAY_S
@@ -58,7 +59,7 @@ def update(
     for case in changed:
         if decision := awaiting(case):
             rank = (URGENT if decision.urgent else 0) - (decision.score or 0)
-            names = {"uri": case.uri, "cid": decision.cid, "kind": _kind(decision)}
+            names = {"uri": case.uri, "cid": case.decided_cid, "kind": _kind(decision)}
             rows.append({**names, "rank": rank, "at": case.history[-1].at, "expires_at": until})
         elif awaiting(before.get(case.uri)):
             left.append(case.uri)
@@ -136,8 +137,9 @@ class ReviewQueue:
 
 
 def _ruled(now: float) -> sa.Exists:
-    """True if a reviewer has ruled on this version, though the ledger may not have the ruling yet."""
-    return sa.exists().where(_m.uri == _r.uri, _m.cid == _r.cid, _m.state == "ruled", _m.until > now)
+    """True if a reviewer has ruled since the review opened. The ledger may not have the ruling yet."""
+    same = _m.uri == _r.uri, _m.cid == _r.cid
+    return sa.exists().where(*same, _m.state == "ruled", _m.at >= _r.at, _m.until > now)
 
 
 def _taken(uri: sa.ColumnElement[str], reviewer: str, now: float) -> sa.Exists:
@@ -146,9 +148,12 @@ def _taken(uri: sa.ColumnElement[str], reviewer: str, now: float) -> sa.Exists:
 
 
 def awaiting(case: Case | None) -> Decision | None:
-    """The case's decision, if it needs a person. An urgent one does even if it also applies a label."""
-    decision = case.decision if case else None
-    return decision if decision and (decision.verdict == "review" or decision.urgent) else None
+    """What a person has to look at: the case's decision or, beside a label, another version's review."""
+    if not (case and case.decision) or case.decision.verdict == "approve":
+        return None
+    if case.decision.verdict == "review" or case.decision.urgent:
+        return case.decision
+    return next(iter(open_reviews(list(map(merge, drafts_in_force(case).values())))), None)
 
 
 def _kind(decision: Decision) -> str:

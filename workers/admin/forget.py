@@ -28,7 +28,7 @@ class Forgotten(msgspec.Struct):
 async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     with resources.database.read() as connection:
         found = load_cases(connection, cases.c.uri, spellings(subject))
-        found = found or load_cases(connection, cases.c.did, [subject])
+        found |= load_cases(connection, cases.c.did, [subject])
     rev = local_rev()
     # An upload or a file that still waits to be judged has no case, only its stored media.
     waiting = blob_uses.authors(resources.database, spellings(subject))
@@ -50,7 +50,7 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     for file in resources.settings.state.glob("*.sqlite"):
         compact(file)
     withdrawn = sum(topic == LABELS.name and key in found for topic, key, _ in outputs)
-    posts = sum(bool(case.rev) and not case.deleted for case in found.values())
+    posts = sum(bool(case.rev) and not (case.deleted or case.is_account) for case in found.values())
     return Forgotten(posts, withdrawn, _remains(on_kafka=bool(resources.settings.kafka)))
 
 

@@ -1,4 +1,4 @@
-"""What people do to a post: rule on it, or ask for it to be judged again."""
+"""What people do to a post, profile or account: rule on it, or ask for it to be judged again."""
 
 import time
 from collections.abc import Collection
@@ -7,17 +7,20 @@ import msgspec
 from msgspec.structs import replace
 
 from models.judges.precedents import Precedent
-from streams.atproto.record_types import parse_uri
+from streams.atproto.record_types import parse_uri, subject_name
+from streams.atproto.syntax import is_account
 from streams.errors import Misconfigured
 from streams.events import Claim, Justification, Media, Post, Ruling, ScoredLabel
 from streams.ledger import blob_uses
+from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive, load_cases
-from streams.ledger.case import EARLIEST_REV, MACHINES, Case, standing
+from streams.ledger.case import EARLIEST_REV, Case, expiry, standing
 from streams.ledger.queries import ruled_at
 from streams.storage import kv
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
 from streams.storage.schema import cases
+from streams.times import DAY_S, timestamp
 from streams.topics import VERDICTS, Message, admit
 from workers.registry.precedents import store_precedents
 from workers.registry.snapshot import Registry
@@ -36,21 +39,34 @@ def rule(
     reviewer: str | None = None,
     at: float | None = None,
     teach: bool = True,
+    days: float | None = None,
 ) -> Message:
     """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
 
     `cid` is the version that the person saw, by default the newest. Of two rulings on one version, the one
     with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason
     quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
+
+    An account's labels expire after `days`. Without that, one that stands keeps its expiry, so that an
+    appeal cannot prolong it, and a new one has none.
     """
     now = registry.snapshot()
     case, archived = Archive(database).case(uri), Archive(database).post(uri)
+    decision = case.decision if case else None
     # A label that already stands may be kept, even if the trend head that it came from is retired.
-    if unknown := set(labels) - {*now.labels, *standing(case.decision if case else None)}:
+    if unknown := set(labels) - {*now.labels, *standing(decision)}:
         raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
-    if not (cid := cid or (case.cid if case else None)):
+    cid = cid or (case.cid if case else "")
+    at = at or next_ruling_time(case, cid)
+    if is_account(uri, cid):
+        post = account_subject(uri, at)
+    elif days:
+        raise Misconfigured("only an account's label can expire")
+    elif not cid:
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
-    post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
+    else:
+        post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
+        post = replace(post, rev=case.rev_of(cid) if case else post.rev)
     # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
     # Likewise, it may be for another version that was flagged.
     drafts = [claim.draft for claim in case.claims] if case else []
@@ -61,15 +77,16 @@ def rule(
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)
     quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
-    found = f"labelled this post {', '.join(sorted(labels))}" if labels else "approved this post"
+    subject, exp = f"this {subject_name(uri, cid)}", timestamp(at + days * DAY_S) if days else None
+    found = f"labelled {subject} {', '.join(sorted(labels))}" if labels else f"approved {subject}"
     ruling = Ruling(
         verdict="violation" if labels else "approve",
         stage="human",
-        labels=tuple(ScoredLabel(val=val, score=1.0) for val in sorted(set(labels))),
+        labels=tuple(
+            ScoredLabel(val=val, score=1.0, exp=exp or expiry(decision, val)) for val in sorted(set(labels))
+        ),
         justification=Justification(summary=f"A moderator {found}. {reason}".strip(), rules=quoted),
     )
-    post = replace(post, rev=case.rev_of(cid) if case else post.rev)
-    at_ms = round((at or next_ruling_time(case, cid)) * 1000)
     models = {REVIEWER: reviewer} if reviewer else {}
     return VERDICTS.message(
         Claim(
@@ -78,7 +95,7 @@ def rule(
             ruling=ruling,
             policy=now.policy.version,
             models=models,
-            ruled_at_ms=at_ms,
+            ruled_at_ms=round(at * 1000),
         )
     )
 
@@ -99,9 +116,8 @@ def judge_again(database: Database, uri: str, fetched: Post | None = None) -> Me
         return None
     if case and case.cid and post.cid not in (case.cid, case.decided_cid):  # An edit is being judged anyway.
         return None
-    attempts = [claim.order for claim in case.claims if claim.source in MACHINES] if case else []
-    rev = case.rev_of(post.cid) if case else EARLIEST_REV
-    return admit(replace(post, rev=rev, attempt=max(attempts, default=0) + 1, retries=0, retry_at=0))
+    rev, attempt = (case.rev_of(post.cid), case.next_attempt) if case else (EARLIEST_REV, 1)
+    return admit(replace(post, rev=rev, attempt=attempt, retries=0, retry_at=0))
 
 
 def erase_if_deleted(database: Database, post: Post, folder: str | None = None) -> None:

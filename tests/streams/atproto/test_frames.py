@@ -49,7 +49,7 @@ def pds_frames(shared):
 
 def test_each_of_a_real_pdss_frames_gives_its_events(pds_frames, shared):
     expected = {number: [] for number in range(1, 42)}
-    expected |= {number: [Post] for number in (*range(9, 26), 32)}
+    expected |= {number: [Post] for number in (*range(9, 26), 30, 32)}
     expected |= {number: [Account] for number in (2, 6, 35, 36, 39, 40)}
     expected |= {26: [Edit, Post], 31: [Post, Post], 33: [Delete]}
     assert {number: kinds(frame) for number, frame in pds_frames.items()} == expected

@@ -224,6 +224,12 @@ def test_whoever_rules_on_a_flagged_edit_sees_the_evidence_against_the_original(
 
 def test_a_violation_shows_why_another_version_is_suspected_but_does_not_apply_its_label():
     doubt = with_evidence(make_claim(version("4"), "self-harm", verdict="review"), kind="text", text="Help.")
-    decision = play(make_claim(version(), "spam"), doubt)[0].decision
+    case, published = play(make_claim(version(), "spam"), doubt)
+    decision = case.decision
+    assert fold(labels_of(published)) == {(URI, "first", "spam")}
     assert [each.text for each in decision.justification.evidence] == ["Help."]
-    assert (decision.cid, decision.cause, [each.val for each in decision.labels]) == ("first", None, ["spam"])
+    assert (decision.cid, decision.cause, [each.val for each in decision.labels]) == (
+        "second",
+        None,
+        ["spam"],
+    )

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from streams.events import Account, Delete, Edit, Evidence
 from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
-from streams.ledger.review_queue import APPEAL, LASTS_S, ReviewQueue
+from streams.ledger.review_queue import APPEAL, LASTS_S, ReviewQueue, awaiting
 from streams.ledger.writer import LedgerWriter
 from streams.storage.compression import decompress
 from streams.storage.database import MIGRATIONS
@@ -96,11 +96,12 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
 
     for _ in range(12):
         enter(database, *(event() for _ in range(15)))
-        decisions = [case.decision for case in Archive(database).cases(uris).values() if case.decision]
-        in_review = {(each.uri, each.cid) for each in decisions if each.verdict == "review"}
-        assert {(row.uri, row.cid) for row in rows(database)} == in_review != set()
+        decided = [case for case in Archive(database).cases(uris).values() if case.decision]
+        in_review = {(case.uri, case.decided_cid) for case in decided if case.decision.verdict == "review"}
+        labelled_too = {(case.uri, case.decided_cid) for case in decided if awaiting(case)}
+        assert {(row.uri, row.cid) for row in rows(database)} == in_review | labelled_too != set()
 
-    kept = rows(database)
+    kept = [row for row in rows(database) if (row.uri, row.cid) in in_review]
     with database.write() as connection:
         for table in ("reviews", "review_marks", "reviewers", "logins"):
             metadata.tables[table].drop(connection)

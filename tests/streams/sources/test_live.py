@@ -291,6 +291,7 @@ def test_jetstream_is_asked_for_plain_posts_and_keeps_the_operators_filters():
     query = dial_url("wss://a.test/subscribe?wantedDids=a&wantedDids=b&compress=true&cursor=1", 9).query
     assert sorted(query.items()) == [
         ("cursor", "9"),
+        ("wantedCollections", "app.bsky.actor.profile"),
         ("wantedCollections", "app.bsky.feed.post"),
         ("wantedDids", "a"),
         ("wantedDids", "b"),
