@@ -43,6 +43,12 @@ services:
     command: [labeler, serve, --host, 0.0.0.0] # A shadow, until you add --publish.
     ports: ["127.0.0.1:8700:8700"]
 
+  uploads:
+    <<: *skysieve
+    profiles: [uploads] # It needs SKYSIEVE_UPLOAD_TOKEN in skysieve.env.
+    command: [worker, ingest, --uploads, "0.0.0.0:8600"]
+    ports: ["127.0.0.1:8600:8600"]
+
   console:
     <<: *skysieve
     command: [console, --listen, "0.0.0.0:8080"]

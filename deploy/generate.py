@@ -45,7 +45,7 @@ def _topic(topic: Topic) -> dict[str, object]:
 
 def _user(name: str, access: Access) -> dict[str, object]:
     rules = [
-        {"resource": {"type": kind, "name": resource}, "operations": [acl.operation for acl in rights]}
+        {"resource": _resource(kind, resource), "operations": [acl.operation for acl in rights]}
         for (kind, resource), rights in groupby(acls(access), key=lambda acl: (acl.kind, acl.name))
     ]
     return _strimzi(
@@ -54,6 +54,10 @@ def _user(name: str, access: Access) -> dict[str, object]:
         authentication={"type": "scram-sha-512"},
         authorization={"type": "simple", "acls": rules},
     )
+
+
+def _resource(kind: str, name: str) -> dict[str, str]:
+    return {"type": kind, "name": name} | ({"patternType": "prefix"} if name.endswith("-") else {})
 
 
 def _scaler(pool: str, lag: int) -> dict[str, object]:

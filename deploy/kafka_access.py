@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from streams.topics import LANES, READERS, TOPICS
+from workers.admin.tail import GROUP_PREFIX
 from workers.pools.backlog import BacklogStage
 
 # Whoever runs the worker loop may give an event up, and then sends its post to review.
@@ -22,7 +23,7 @@ _WAITED_ON = {topic.name for topics in READERS.values() for topic in topics}  # 
 class Access(NamedTuple):
     reads: set[str]
     writes: set[str]
-    joins: set[str]  # Groups.
+    joins: set[str]  # Groups. A name that ends in a dash is a prefix.
     watches: set[str]  # Groups whose lag it may see.
 
 
@@ -40,12 +41,13 @@ def _pool(name: str) -> Access:
 
 USERS = {
     "ingest": Access(set(), {"posts", "backlog", "media", "lifecycle", "dead-letters"}, set(), set()),
+    "uploads": Access(set(), {"media"}, set(), set()),
     **{name: _pool(name) for name in READERS if name not in LANES},
     "labeler": Access({"labels", "justifications"}, {"posts", "media", *_GIVING_UP}, {"labeler"}, set()),
     "console": Access(_WAITED_ON, {"verdicts"}, set(), set(READERS)),
-    "admin": Access(set(TOPICS), set(TOPICS), {*READERS, "labeler"}, set()),
+    "admin": Access(set(TOPICS), set(TOPICS), {*READERS, "labeler", GROUP_PREFIX}, set()),
     "keda": Access(set(), set(), set(), set(READERS)),
-    "consumer": Access({"labels", "justifications", "trends"}, set(), {"consumer"}, set()),
+    "consumer": Access({"labels", "justifications", "trends"}, set(), {"consumer", GROUP_PREFIX}, set()),
 }
 
 

@@ -58,8 +58,17 @@ class Bus(Protocol):
         """Return once all the messages are durable. After an exception, some of them may have been sent."""
         ...
 
-    def subscribe(self, group: str, topics: Sequence[Topic]) -> AbstractAsyncContextManager[Subscription]:
-        """Share the topics with the group's other members. A new group starts at the oldest record."""
+    def subscribe(
+        self, group: str | None, topics: Sequence[Topic]
+    ) -> AbstractAsyncContextManager[Subscription]:
+        """Share the topics with the group's other members. A new group starts at the oldest record.
+
+        Without a group, the subscriber gets every record, and its commits are kept only in memory.
+        """
+        ...
+
+    async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
+        """The offset after the last record, for each partition that has any which the group has not committed."""
         ...
 
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:

@@ -73,7 +73,9 @@ class EmbeddedBus:
             reader.wake_for(topics)
 
     @asynccontextmanager
-    async def subscribe(self, group: str, topics: Sequence[Topic]) -> AsyncIterator["EmbeddedSubscription"]:
+    async def subscribe(
+        self, group: str | None, topics: Sequence[Topic]
+    ) -> AsyncIterator["EmbeddedSubscription"]:
         subscription = EmbeddedSubscription(self, group, [topic.name for topic in topics])
         self.readers.add(subscription)
         try:
@@ -81,6 +83,10 @@ class EmbeddedBus:
         finally:
             self.readers.remove(subscription)
             subscription.lock.release()
+
+    async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
+        end = await self.read(_unread_end, group, topic.name)
+        return {Partition(topic.name, 0): end} if end else {}
 
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:
         waiting = await self.read(_waiting)
@@ -117,10 +123,10 @@ class EmbeddedBus:
 class EmbeddedSubscription:
     """Only the member of a group that holds the file lock reads. The others wait to take over."""
 
-    def __init__(self, bus: EmbeddedBus, group: str, topics: list[str]) -> None:
+    def __init__(self, bus: EmbeddedBus, group: str | None, topics: list[str]) -> None:
         self.lock = FileLock(bus.file.with_name(f"reader-{group}.lock"))
         self._bus, self._group, self._topics = bus, group, topics
-        self._positions: dict[str, Position] | None = None
+        self._positions: dict[str, Position] | None = None if group else {}
         self._arrived = asyncio.Event()
 
     def wake_for(self, topics: set[str]) -> None:
@@ -144,7 +150,8 @@ class EmbeddedSubscription:
 
     async def commit(self, positions: Mapping[Partition, Position]) -> None:
         by_topic = {partition.topic: position for partition, position in positions.items()}
-        await self._bus.write(_commit, self._group, by_topic, synced=False)  # At worst, work is redone.
+        if self._group:
+            await self._bus.write(_commit, self._group, by_topic, synced=False)  # At worst, work is redone.
         self._positions = (self._positions or {}) | by_topic
 
     async def _fetch(self, size: int, after: Sequence[Record] = ()) -> list[Record]:
@@ -205,6 +212,13 @@ def _records(db: sqlite3.Connection, starts: dict[str, int], size: int, room: in
 def _positions(db: sqlite3.Connection, group: str) -> dict[str, Position]:
     rows = db.execute("SELECT topic, offset, note FROM positions WHERE reader = ?", (group,))
     return {topic: Position(offset, note) for topic, offset, note in rows}
+
+
+def _unread_end(db: sqlite3.Connection, group: str | None, topic: str) -> int | None:
+    start = _positions(db, group).get(topic, Position(0)).offset if group else 0
+    query = "SELECT max(offset) + 1 FROM log WHERE topic = ? AND offset >= ?"
+    end: int | None = db.execute(query, (topic, start)).fetchone()[0]
+    return end
 
 
 def _commit(db: sqlite3.Connection, group: str, positions: dict[str, Position]) -> None:

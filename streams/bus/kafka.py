@@ -126,11 +126,13 @@ class KafkaBus:
         await self.send(messages)
 
     @asynccontextmanager
-    async def subscribe(self, group: str, topics: Sequence[Topic]) -> AsyncIterator["KafkaSubscription"]:
+    async def subscribe(
+        self, group: str | None, topics: Sequence[Topic]
+    ) -> AsyncIterator["KafkaSubscription"]:
         session_ms = int(self.cluster.session_s * 1000)
         consumer = AIOKafkaConsumer(
             **self.cluster.client_options,
-            group_id=self.cluster.prefix + group,
+            group_id=group and self.cluster.prefix + group,
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             # The ledger needs one member to get the same partition number of each topic.
@@ -150,6 +152,10 @@ class KafkaBus:
         finally:
             await _stop(consumer.stop)
 
+    async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
+        (waiting,) = await self._uncommitted([(group, [topic])])
+        return {Partition(topic.name, place.partition): offsets.stop for place, offsets in waiting.items()}
+
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:
         waiting = await self._waiting([reader for reader in readers if reader in READERS])
         return {reader: sum(map(len, offsets.values())) for reader, offsets in waiting.items()}
@@ -162,20 +168,27 @@ class KafkaBus:
         return oldest
 
     async def _waiting(self, readers: list[str]) -> dict[str, dict[TopicPartition, range]]:
-        """The uncommitted offsets of each reader, for the partitions that have any."""
-        partitions = self._partitions_of({topic for reader in readers for topic in READERS[reader]})
+        waiting = await self._uncommitted([(reader, READERS[reader]) for reader in readers])
+        return dict(zip(readers, waiting, strict=True))
+
+    async def _uncommitted(
+        self, groups: Sequence[tuple[str | None, Sequence[Topic]]]
+    ) -> list[dict[TopicPartition, range]]:
+        """The uncommitted offsets of each group, for the partitions of its topics that have any."""
+        partitions = self._partitions_of({topic for _, topics in groups for topic in topics})
         async with _translating_errors():
             # Commits are read before ends, so that work moving between two topics is seen on one.
-            commits = await asyncio.gather(*map(self.positions, readers))
+            commits = await asyncio.gather(*(self.positions(group) for group, _ in groups))
             starts = await self._observer.beginning_offsets(partitions)
             ends = await self._observer.end_offsets(partitions)
-        waiting: dict[str, dict[TopicPartition, range]] = {reader: {} for reader in readers}
-        for reader, committed in zip(readers, commits, strict=True):
-            for place in self._partitions_of(READERS[reader]):
-                first = max(starts[place], committed.get(place, Position(0)).offset)
-                if first < ends[place]:
-                    waiting[reader][place] = range(first, ends[place])
-        return waiting
+        return [
+            {
+                place: range(first, ends[place])
+                for place in self._partitions_of(topics)
+                if (first := max(starts[place], committed.get(place, Position(0)).offset)) < ends[place]
+            }
+            for (_, topics), committed in zip(groups, commits, strict=True)
+        ]
 
     async def _first_times(self, waiting: dict[TopicPartition, range]) -> list[float]:
         self._observer.assign(list(waiting))
@@ -191,7 +204,9 @@ class KafkaBus:
 
     # A new cluster creates its group coordinator on the first request. Callers apply a time-out.
     @retry(retry=retry_if_exception_type(errors.GroupCoordinatorNotAvailableError), wait=wait_fixed(0.2))
-    async def positions(self, group: str) -> dict[TopicPartition, Position]:
+    async def positions(self, group: str | None) -> dict[TopicPartition, Position]:
+        if not group:
+            return {}
         offsets = await self._admin.list_consumer_group_offsets(self.cluster.prefix + group)
         return {place: Position(offset, note or "") for place, (offset, note) in offsets.items()}
 
@@ -248,7 +263,7 @@ class KafkaBus:
 
 
 class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, bus: KafkaBus, group: str, consumer: AIOKafkaConsumer) -> None:
+    def __init__(self, bus: KafkaBus, group: str | None, consumer: AIOKafkaConsumer) -> None:
         self._bus, self._group, self._consumer = bus, group, consumer
         self._working = asyncio.Lock()
         self._positions: dict[TopicPartition, Position] | None = None
@@ -282,7 +297,8 @@ class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
         places = {self._to_kafka(partition): position for partition, position in positions.items()}
         async with _translating_errors():
             try:
-                await self._consumer.commit(places)
+                if self._group:
+                    await self._consumer.commit(places)
             except REVOKED as error:
                 raise Revoked from error
         self._positions = (self._positions or {}) | places

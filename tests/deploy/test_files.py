@@ -77,7 +77,7 @@ def test_caption_and_actor_can_share_one_vllm_server():
 @pytest.mark.parametrize("overlay", ["base", "gpu"])
 def test_the_manifests_build_fit_kubernetes_and_refer_to_each_other(overlay):
     found = build_manifests(overlay)
-    assert found["Deployment"].keys() == {*POOLS, "labeler", "console", "admin"}
+    assert found["Deployment"].keys() == {*POOLS, "labeler", "console", "uploads", "admin"}
     scaled = {each["spec"]["scaleTargetRef"]["name"] for each in found["ScaledObject"].values()}
     assert scaled == set(POOLS) - {"ingest"}
     for name, deployment in found["Deployment"].items():
@@ -87,7 +87,7 @@ def test_the_manifests_build_fit_kubernetes_and_refer_to_each_other(overlay):
         assert variables["SKYSIEVE_KAFKA_USER"]["value"] == secret == f"skysieve-{name}"
         assert secret in found["KafkaUser"]
         assert ("replicas" in deployment["spec"]) != (name in scaled)
-        on_gpu = overlay == "gpu" and name in ("caption", "actor")
+        on_gpu = overlay == "gpu" and name in ("caption", "actor", "uploads")
         assert (
             ("nvidia.com/gpu" in container["resources"]["limits"]) == ("gpu" in container["image"]) == on_gpu
         )
@@ -97,9 +97,9 @@ def test_the_manifests_build_fit_kubernetes_and_refer_to_each_other(overlay):
 
 
 def test_the_compose_file_runs_every_pool_and_opens_only_loopback():
-    arguments = ("--file", DEPLOY / "compose.yaml", "--profile", "labeler", "config")
+    arguments = ("--file", DEPLOY / "compose.yaml", "--profile", "*", "config")
     services = yaml.safe_load(run("docker-compose", *arguments, POSTGRES_PASSWORD="a", GRAFANA_PASSWORD="b"))
-    for name in (*POOLS, "labeler", "console"):
+    for name in (*POOLS, "labeler", "console", "uploads"):
         assert_is_a_command(services["services"][name]["command"])
     ports = [port for service in services["services"].values() for port in service.get("ports", ())]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}

@@ -25,7 +25,8 @@ from workers.services.labeler import account
 
 # The numbers of Kafka's protocol.
 CODES = {"topic": 2, "group": 3, "Read": 3, "Write": 4, "Describe": 8}
-LITERAL = ALLOW = 3
+PATTERNS = {"literal": 3, "prefix": 4}
+ALLOW = 3
 
 
 def manifests(name):
@@ -60,7 +61,8 @@ async def grant(bus):
     for user in manifests("users"):
         for rule in user["spec"]["authorization"]["acls"]:
             for operation in rule["operations"]:
-                resource = CODES[rule["resource"]["type"]], rule["resource"]["name"], LITERAL
+                pattern = PATTERNS[rule["resource"].get("patternType", "literal")]
+                resource = CODES[rule["resource"]["type"]], rule["resource"]["name"], pattern
                 principal = f"User:{user['metadata']['name']}"
                 request = CreateAclsRequest(*resource, principal, "*", CODES[operation], ALLOW)
                 assert (await bus._admin._send_request(request)).creation_responses[0][0] == 0
@@ -141,6 +143,8 @@ def test_a_file_is_judged_and_its_label_is_read_published_and_withdrawn(login, t
         Skysieve("forget", post.uri, **login("admin")).finish()
         assert read("labels", val="threat", neg=True)["uri"] == post.uri
         labeler.until(lambda: not published())
+        tail = Skysieve("tail", "labels", "--name", "x", "--until-end", **login("consumer")).finish()
+        assert [json.loads(line)["neg"] for line in tail.stdout.splitlines()] == [False, True]
         for each in running:
             assert "refused" not in each.interrupt().stderr
 

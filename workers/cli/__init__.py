@@ -21,6 +21,7 @@ from workers.cli import (
     replay,
     run,
     status,
+    tail,
     trend,
     worker,
 )
@@ -38,6 +39,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(worker.worker)
+app.command()(tail.tail)
 app.command()(status.status)
 app.command()(status.shed)
 app.command()(posts.explain)

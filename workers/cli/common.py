@@ -18,7 +18,7 @@ import typer
 if TYPE_CHECKING:
     from streams.bus import Bus
     from workers.resources import Resources
-    from workers.services.uploads import UploadService
+    from workers.services.api.service import ApiService
 
 T = TypeVar("T")
 
@@ -28,7 +28,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 Hours = Annotated[float | None, typer.Option(min=0, help="Go back this far, not through all.")]
 
-Uploads = Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Take uploads over HTTP.")]
+Uploads = Annotated[
+    str | None, typer.Option(metavar="[HOST:]PORT", help="Serve uploads and /v1/moderations.")
+]
 
 _COMMON = {
     "state": (Path, typer.Option(metavar="DIR", help="Folder of the embedded bus, database and blobs.")),
@@ -63,12 +65,12 @@ def with_resources(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def upload_service(resources: "Resources") -> "UploadService | None":
+def upload_service(resources: "Resources") -> "ApiService | None":
     if not resources.settings.uploads:
         return None
-    from workers.services.uploads import UploadService
+    from workers.services.api.service import ApiService
 
-    return UploadService(resources.settings, resources.blobs, lambda: resources.database)
+    return ApiService(resources)
 
 
 def on_bus(resources: "Resources", work: "Callable[[Bus], Awaitable[T]]") -> T:

@@ -60,15 +60,19 @@ def give_up(pool: str, failure: Failure, policy: str) -> list[Message]:
     )
     messages = [] if topic == DEAD_LETTERS.name else [DEAD_LETTERS.message(letter)]
     if post := _undecided_post(record):
-        why = Justification(
-            summary=f"The {pool} pool could not process this post.",
-            evidence=(Evidence(kind="error", text=error),),
-        )
-        stage: StageName = "risk" if post.risk is None else "lite"
-        ruling = Ruling(verdict="review", cause="unjudged", stage=stage, justification=why)
-        claim = Claim(post=_trimmed(post), source="failure", ruling=ruling, policy=policy)
-        messages.append(VERDICTS.message(claim))
+        messages.append(VERDICTS.message(unjudged(post, pool, error, policy)))
     return messages
+
+
+def unjudged(post: Post, pool: str, error: str, policy: str) -> Claim:
+    """The claim that sends a post to review because a pool failed on it."""
+    why = Justification(
+        summary=f"The {pool} pool could not process this post.",
+        evidence=(Evidence(kind="error", text=error),),
+    )
+    stage: StageName = "risk" if post.risk is None else "lite"
+    ruling = Ruling(verdict="review", cause="unjudged", stage=stage, justification=why)
+    return Claim(post=_trimmed(post), source="failure", ruling=ruling, policy=policy)
 
 
 def _undecided_post(record: Record) -> Post | None:

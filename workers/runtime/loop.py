@@ -9,7 +9,6 @@ import gc
 import math
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +23,7 @@ from streams.topics import MEDIA_POOLS, READERS, TOPICS, Message, Routed, Topic
 from workers.registry.snapshot import Snapshot
 from workers.runtime.failures import Failure, FailureRate, give_up
 from workers.runtime.shutdown import Stop
-from workers.runtime.stage import Stage
+from workers.runtime.stage import BUILDING, Stage
 from workers.runtime.stats import PoolStats
 
 T = TypeVar("T")
@@ -39,7 +38,6 @@ HELD_BACK_S = 0.25
 GC_THRESHOLD = 50_000  # At Python's default of 700, the collector scans every batch many times.
 GIL_SWITCH_S = 0.0003  # A stage waits this long for the GIL after every call to its database.
 OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-_BUILDING = threading.Lock()  # Model libraries break when two threads import them at once.
 
 
 class CrashMarker(NamedTuple):
@@ -87,7 +85,7 @@ class Worker:
         self._bus, self._stop, self._observe = bus, stop, observe
         self._topics = topics or READERS[name]
         self._isolation_lock = isolation_lock or asyncio.Lock()
-        self._thread = ThreadPoolExecutor(1, name, _lower_priority if name in MEDIA_POOLS else None)
+        self._thread = ThreadPoolExecutor(1, name, lower_priority if name in MEDIA_POOLS else None)
         self._failure_rate = FailureRate()
         self._built, self._maintained_at = False, -math.inf
 
@@ -110,7 +108,7 @@ class Worker:
         if self._built:
             self._stage.load(self._now)
             return
-        with _BUILDING:
+        with BUILDING:
             self._stage, self._built = self._build(), True
             self._stage.load(self._now)
 
@@ -256,7 +254,7 @@ def _is_out_of_room(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in OUT_OF_ROOM
 
 
-def _lower_priority() -> None:
+def lower_priority() -> None:
     """Text must not wait for media. On Linux this applies to the thread and to all that it starts."""
     if sys.platform == "linux":
         os.nice(10)

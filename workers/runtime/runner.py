@@ -1,14 +1,13 @@
-"""Runs stages in memory, along the same routes as the bus. Replay, teaching and training use it."""
+"""Runs stages in memory, along the same routes as the bus. Replay, training and the API use it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, closing
-from functools import cache
 from typing import Any, cast
 
 from streams.topics import Routed
 from workers.registry.snapshot import Snapshot
-from workers.runtime.stage import Stage
+from workers.runtime.stage import BUILDING, Stage
 
 
 class InMemoryRunner(ExitStack):
@@ -16,8 +15,9 @@ class InMemoryRunner(ExitStack):
 
     def __init__(self, build: Callable[[str], Stage[Any]], now: Snapshot) -> None:
         super().__init__()
-        self._stage = cache(lambda name: self.enter_context(closing(build(name))))
-        self._now = now
+        self.now = now  # It may be replaced between runs.
+        self._build = build
+        self._stages: dict[str, Stage[Any]] = {}
 
     def run(self, inputs: Iterable[Routed], through: Collection[str]) -> list[Routed]:
         """Pass events through the named stages, and give those that leave for any other."""
@@ -36,4 +36,11 @@ class InMemoryRunner(ExitStack):
         stage = self._stage(name)
         for start in range(0, len(events), stage.batch_size):
             # Only the ledger gives encoded messages, and it never runs here.
-            yield from cast(Iterable[Routed], stage(events[start : start + stage.batch_size], self._now))
+            yield from cast(Iterable[Routed], stage(events[start : start + stage.batch_size], self.now))
+
+    def _stage(self, name: str) -> Stage[Any]:
+        if name not in self._stages:
+            with BUILDING:
+                self._stages[name] = self.enter_context(closing(self._build(name)))
+                self._stages[name].load(self.now)
+        return self._stages[name]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, TypeVar
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from workers.registry.snapshot import Snapshot
 
 E = TypeVar("E")
+
+# Held while a stage is built and first loaded. Model libraries break when two threads import them at once.
+BUILDING = threading.Lock()
 
 
 class Stage(ABC, Generic[E]):

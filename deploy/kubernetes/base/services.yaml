@@ -69,6 +69,39 @@ spec:
   selector: {app.kubernetes.io/component: console}
   ports: [{name: http, port: 8080}]
 ---
+# Uploads and /v1/moderations. The second loads the models, so this is kept apart from the firehose's reader.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: uploads}
+spec:
+  replicas: 0 # Raise it once the Secret `uploads` exists.
+  selector: {matchLabels: {app.kubernetes.io/component: uploads}}
+  template:
+    metadata: {labels: {app.kubernetes.io/component: uploads}}
+    spec:
+      terminationGracePeriodSeconds: 180
+      containers:
+        - name: skysieve
+          image: skysieve
+          args: [worker, ingest, --uploads, "0.0.0.0:8600"]
+          resources: {requests: {cpu: "2", memory: 6Gi}, limits: {memory: 12Gi}}
+          env:
+            - {name: SKYSIEVE_KAFKA_USER, value: skysieve-uploads}
+            - name: SKYSIEVE_KAFKA_PASSWORD
+              valueFrom: {secretKeyRef: {name: skysieve-uploads, key: password}}
+            - name: SKYSIEVE_UPLOAD_TOKEN
+              valueFrom: {secretKeyRef: {name: uploads, key: token}}
+            - {name: OMP_NUM_THREADS, value: "2"}
+            - name: SKYSIEVE_ENDPOINT_KEY
+              valueFrom: {secretKeyRef: {name: endpoint, key: key, optional: true}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: uploads}
+spec:
+  selector: {app.kubernetes.io/component: uploads}
+  ports: [{name: http, port: 8600}]
+---
 # For `kubectl exec deploy/admin -- skysieve ...`.
 apiVersion: apps/v1
 kind: Deployment

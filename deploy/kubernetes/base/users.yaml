@@ -45,6 +45,49 @@ spec:
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaUser
 metadata:
+  name: skysieve-uploads
+  labels: {strimzi.io/cluster: bus}
+spec:
+  authentication: {type: scram-sha-512}
+  authorization:
+    type: simple
+    acls:
+    - resource: {type: topic, name: backlog}
+      operations: [Describe]
+    - resource: {type: topic, name: dead-letters}
+      operations: [Describe]
+    - resource: {type: topic, name: embeddings}
+      operations: [Describe]
+    - resource: {type: topic, name: escalations}
+      operations: [Describe]
+    - resource: {type: topic, name: frames}
+      operations: [Describe]
+    - resource: {type: topic, name: justifications}
+      operations: [Describe]
+    - resource: {type: topic, name: labels}
+      operations: [Describe]
+    - resource: {type: topic, name: lifecycle}
+      operations: [Describe]
+    - resource: {type: topic, name: media}
+      operations: [Describe, Write]
+    - resource: {type: topic, name: media-escalations}
+      operations: [Describe]
+    - resource: {type: topic, name: posts}
+      operations: [Describe]
+    - resource: {type: topic, name: retry}
+      operations: [Describe]
+    - resource: {type: topic, name: sketches}
+      operations: [Describe]
+    - resource: {type: topic, name: trends}
+      operations: [Describe]
+    - resource: {type: topic, name: uploads}
+      operations: [Describe]
+    - resource: {type: topic, name: verdicts}
+      operations: [Describe]
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaUser
+metadata:
   name: skysieve-decode
   labels: {strimzi.io/cluster: bus}
 spec:
@@ -470,6 +513,8 @@ spec:
       operations: [Read]
     - resource: {type: group, name: risk}
       operations: [Read]
+    - resource: {type: group, name: tail-, patternType: prefix}
+      operations: [Read]
     - resource: {type: group, name: trend}
       operations: [Read]
     - resource: {type: group, name: uploads}
@@ -587,6 +632,8 @@ spec:
     type: simple
     acls:
     - resource: {type: group, name: consumer}
+      operations: [Read]
+    - resource: {type: group, name: tail-, patternType: prefix}
       operations: [Read]
     - resource: {type: topic, name: backlog}
       operations: [Describe]

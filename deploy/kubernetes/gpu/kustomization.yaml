@@ -1,10 +1,10 @@
-# The `gpu` profile: a GPU for each replica of caption and actor. See docs/deploy.md.
+# The `gpu` profile: a GPU for each replica of caption, actor and uploads. See docs/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: skysieve
 resources: [../base]
 patches:
-  - {path: gpu.yaml, target: {kind: Deployment, name: caption|actor}}
+  - {path: gpu.yaml, target: {kind: Deployment, name: caption|actor|uploads}}
   - target: {kind: ScaledObject, name: caption|actor}
     patch: '[{"op": "replace", "path": "/spec/maxReplicaCount", "value": 4}]'
 configMapGenerator:

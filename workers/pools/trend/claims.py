@@ -21,6 +21,10 @@ def claim_matches(
     Then a command that retires the head afterwards is sure to find the matches, and to withdraw them.
     """
     record_matches(database, head.name, head.revision, [match.post for match in matches])
+    return claims_on(now, head, matches)
+
+
+def claims_on(now: Snapshot, head: TrendHead, matches: Sequence[Match]) -> list[Claim]:
     examples = now.trend_heads.examples[head.name]
     return [_claim(now, head, match.post, head.ruling(match, examples, now.policy)) for match in matches]
 

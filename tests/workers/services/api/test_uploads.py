@@ -20,7 +20,7 @@ from workers.cli.common import upload_service
 from workers.pools import ledger as ledger_pool
 from workers.pools.uploads import UploadStage
 from workers.runtime.shutdown import Stop
-from workers.services import uploads
+from workers.services.api import uploads
 
 TOKEN = "a-long-enough-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
@@ -92,6 +92,27 @@ async def test_an_upload_is_stored_and_on_the_bus_when_acknowledged_and_can_be_p
     assert (await poll())["decision"]["labels"][0]["val"] == "threat"
     assert (await client.get(reply.headers["Location"])).status == 401
     assert (await client.get("/uploads/upload:other", headers=BEARER)).status == 404
+
+
+async def test_wait_gives_the_decision_when_it_comes_and_pending_when_time_is_up(service):
+    resources, bus, client, _ = service
+    waiting = asyncio.ensure_future(client.post("/uploads?wait=600", data=b"file", headers=BEARER))
+    (post,) = await read_events(bus, MEDIA, 1)
+    polling = asyncio.ensure_future(client.get(f"/uploads/{post.uri}?wait=600", headers=BEARER))
+    late = await client.post("/uploads?wait=0.3", data=b"other", headers=BEARER)
+    assert (late.status, (await late.json())["state"]) == (202, "pending")
+    assert not waiting.done() and not polling.done()
+    resources.ledger.apply([make_claim(post, "threat")])
+    for reply in (await waiting, await polling):
+        assert (reply.status, (await reply.json())["decision"]["verdict"]) == (200, "violation")
+
+
+@pytest.mark.parametrize("wait", ["-1", "601", "soon", "nan", ""])
+async def test_a_wrong_wait_is_refused_before_anything_is_stored(service, wait):
+    resources, _, client, _ = service
+    reply = await client.post("/uploads", params={"wait": wait}, data=b"file", headers=BEARER)
+    assert (reply.status, "seconds" in (await reply.json())["error"]) == (400, True)
+    assert resources.blobs.store.list().collect() == []
 
 
 @pytest.mark.parametrize("expect", ["", "Expect: 100-continue\r\n"])
