@@ -32,9 +32,8 @@ def measure(client, texts, seconds, name):
         flagged += client.moderations.create(input=next(texts)).results[0].flagged
         waits.append(1000 * (time.monotonic() - started))
     at = statistics.quantiles(waits, n=100, method="inclusive")
-    print(
-        f"{name}: {len(waits):,} calls, {flagged} flagged; median {at[49]:.0f} ms, 99th percentile {at[98]:.0f} ms"
-    )
+    print(f"{name}: {len(waits):,} calls, of which {flagged} were flagged")
+    print(f"  median {at[49]:.0f} ms, 99th percentile {at[98]:.0f} ms")
 
 
 def send(relay, texts, rate, seconds, sent):

@@ -68,7 +68,7 @@ class Bus(Protocol):
         ...
 
     async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
-        """The offset after the last record, for each partition that has any which the group has not committed."""
+        """The offset after the last record of each partition that the group has not read to its end."""
         ...
 
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import calendar
 import json
 import threading
 from contextlib import asynccontextmanager
@@ -11,13 +12,17 @@ import openai
 import pytest
 from aiohttp import web
 
+from models.policy import read_policy
 from streams.errors import Unavailable
+from streams.sources.files import Row
 from streams.storage.schema import cases
 from streams.topics import JUSTIFICATIONS
-from tests.chaos.stand_ins import ABUSE, CAMPAIGN, Filter, StandIns
+from tests.chaos.stand_ins import ABUSE, Filter, StandIns
 from tests.services import free_port
-from tests.support import ROOT, make_claim, make_post, make_resources, teach_from
+from tests.support import ROOT, make_resources
 from workers.cli.common import upload_service
+from workers.offline.featurize import read_rows
+from workers.offline.few_shot import teach_head
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
 from workers.services.api.checker import Checker
@@ -181,7 +186,14 @@ async def test_slow_requests_time_out_or_are_refused_and_delay_no_short_one(tmp_
 
 
 @pytest.mark.slow
-async def test_the_real_models_and_a_policy_that_changes(tmp_path):
+async def test_the_real_models_follow_the_policy_and_the_taught_heads_as_they_change(tmp_path):
+    texts = ["I know where you live and I am going to kill you", "Lovely weather for a walk today", ""]
+    wave = [f"Moonbeam coin launches {day}, join the moonbeam presale" for day in calendar.day_name]
+    (tmp_path / "policy.toml").write_text('extends = "default"\n[labels.threat]\naction = "review"')
     async with serving(tmp_path, None) as (resources, _, client):
-        texts = ["I know where you live and I am going to kill you", "Lovely weather for a walk today", ""]
         assert [each.categories.violence for each in await check(client, texts)] == [True, False, False]
+        resources.registry.policies.apply(read_policy(tmp_path / "policy.toml"))
+        assert (await check(client, texts))[0].decision["cause"] == "policy"
+        examples = read_rows(resources, [Row(uri=text, cid=text, text=text, place="") for text in wave[1:]])
+        teach_head(resources.database, resources.registry, "moonbeam", examples, [], medium="text")
+        assert "trend:moonbeam" in str((await check(client, wave[0]))[0].decision["models"])
