@@ -58,7 +58,8 @@ def video(*tracks, sound=None, fps=FPS, times=None, format="mp4", prepare=None):
     with av.open(file, "w", format, options=options) as container:
         streams = [container.add_stream("libx264", fps, dict(X264)) for _ in tracks]
         for stream, pictures in zip(streams, tracks, strict=True):
-            (stream.width, stream.height), stream.thread_count = pictures[0].size, 1
+            codec = stream.codec_context
+            (codec.width, codec.height), codec.thread_count = pictures[0].size, 1
             if prepare:
                 prepare(stream)
         packets = []

@@ -15,6 +15,8 @@ from models.media.decode.result import Decoded, Unreadable
 from models.media.decode.video import TOO_LONG, Video, has_footage, open_video
 from models.media.limits import MAX_DECODE_S, MAX_DURATION_S, MAX_FRAMES, MAX_IMAGE_PIXELS
 
+FRAMES_OF_REFUSED = 16  # A video with too many shots goes to review anyway, so only its start is read.
+
 
 def decode(path: Path, folder: Path, limit_s: float = MAX_DECODE_S) -> Decoded:
     """Write the frames and sound to `folder`. Bad media gives an `error` beside what was readable."""
@@ -67,6 +69,8 @@ def _select(frames: Iterable[tuple[int, Candidate]], folder: Path, decoded: Deco
             if frame.at_s > MAX_DURATION_S:
                 raise Unreadable(TOO_LONG)
             tracks[track].add(frame)
+            if selector.lost_shots:
+                break
             if time.monotonic() > deadline:
                 decoded.repeatable = False
                 raise Unreadable(f"decoding ran out of time at {frame.at_s:.1f} s")
@@ -75,4 +79,5 @@ def _select(frames: Iterable[tuple[int, Candidate]], folder: Path, decoded: Deco
             detector.finish()
         decoded.frames = selector.selected()
     if selector.lost_shots:
+        del decoded.frames[FRAMES_OF_REFUSED:]
         raise Unreadable(f"more than the limit of {MAX_FRAMES} distinct shots")

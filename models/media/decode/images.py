@@ -1,6 +1,8 @@
 """Still and animated images, as a browser shows them."""
 
+import struct
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +12,7 @@ from PIL import Image, ImageFile, ImageOps, ImageSequence
 
 from models.media.decode.keyframes import SAMPLES, Candidate, signature
 from models.media.decode.result import Decoded, Unreadable
-from models.media.limits import MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
+from models.media.limits import MAX_ANIMATION_FRAMES, MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
 
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
@@ -21,6 +23,8 @@ FORMATS = (*ANIMATED, "JPEG", "HEIF", "BMP", "TIFF")
 # Stored pictures are limited by area rather than by side, so that a tall screenshot stays legible.
 STILL_PIXELS = 8_000_000
 FRAME_PIXELS = 1280 * 720
+# A JPEG is decoded at a half, a quarter or an eighth of its size, if both sides then have this many pixels.
+MIN_REDUCED_SIDE = 1200
 _MAX_JPEG_SIDE = 65_500
 
 
@@ -50,7 +54,7 @@ def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
     with Image.open(path, formats=FORMATS) as image:
         check_size(*image.size, MAX_IMAGE_PIXELS)
         width, height = image.size
-        image.draft(None, fit(width, height, STILL_PIXELS))
+        image.draft(None, (MIN_REDUCED_SIDE, MIN_REDUCED_SIDE))
         stored = image.size
         ImageOps.exif_transpose(image, in_place=True)
         decoded.width, decoded.height = (width, height) if image.size == stored else (height, width)
@@ -59,6 +63,9 @@ def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
 
 
 def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Candidate]:
+    with suppress(IndexError, struct.error):  # A GIF that is cut off cannot be counted.
+        if getattr(image, "n_frames", 1) > MAX_ANIMATION_FRAMES:
+            raise Unreadable(f"more than the limit of {MAX_ANIMATION_FRAMES} frames in an animated image")
     decoded.duration_s = 0.0
     for frame in ImageSequence.Iterator(image):
         check_size(*frame.size, MAX_VIDEO_PIXELS)
@@ -86,4 +93,5 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def _shrink(picture: Image.Image, pixels: int) -> Image.Image:
-    return picture.resize(fit(*picture.size, pixels), reducing_gap=2)
+    size = fit(*picture.size, pixels)
+    return picture if size == picture.size else picture.resize(size, reducing_gap=2)

@@ -31,6 +31,8 @@ WHITELISTS = {
 # Deblocking is a sixth of the work, and leaving it out is invisible (about 40 dB).
 DECODING = {"max_pixels": str(MAX_VIDEO_PIXELS), "skip_loop_filter": "all", "threads": "1"}
 SILENT = 100  # A track whose peak is no higher than this, out of 32,768, is dropped.
+# FFmpeg cannot decode it, but an iPhone records the same sound in an ordinary track beside it.
+SPATIAL_AUDIO = "apple_apac"
 UNSUPPORTED_SUBTITLES = "a subtitle track is made of pictures, or is in an unsupported format"
 TOO_LONG = f"longer than the limit of {MAX_DURATION_S // 60} minutes"
 
@@ -69,7 +71,8 @@ class Video:
             raise Unreadable(TOO_LONG)
         videos = {stream.index: _VideoTrack(stream) for stream in streams.video if stream.codec_context}
         self._sounds = {stream.index: _AudioTrack() for stream in streams.audio if stream.codec_context}
-        if len(videos) + len(self._sounds) < len(streams.video) + len(streams.audio):
+        unread = [stream.name for stream in (*streams.video, *streams.audio) if not stream.codec_context]
+        if any(name != SPATIAL_AUDIO or not self._sounds for name in unread):
             decoded.error = "a track is in an unsupported codec"
         best = streams.best("video")
         for track, frame in self._decode({*videos, *self._sounds}):
@@ -135,7 +138,7 @@ class Video:
 
 class _VideoTrack:
     def __init__(self, stream: av.VideoStream) -> None:
-        check_size(stream.width, stream.height, MAX_VIDEO_PIXELS)
+        check_size(stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
         stream.codec_context.options = dict(DECODING)
         self._aspect = stream.sample_aspect_ratio or 1
         # A reformatter caches its scaler for one size, so each output size has its own.

@@ -4,6 +4,7 @@ import tempfile
 from fractions import Fraction
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -91,6 +92,33 @@ def test_a_tall_screenshot_keeps_its_width():
     assert decode(encoded(Image.new("RGB", (800, 9000))))[1][0].size == (800, 9000)
 
 
+def test_a_large_jpeg_is_decoded_at_half_its_size():
+    decoded, [picture], _ = decode(encoded(scenery(0, (3200, 2400)), "JPEG"))
+    assert (decoded.width, decoded.height) == (3200, 2400) and alike(picture, scenery(0, (1600, 1200)))
+
+
+def animation(pictures):
+    return encoded(pictures[0], "GIF", save_all=True, append_images=pictures[1:], duration=20)
+
+
+def test_an_animation_with_too_many_frames_is_refused_before_any_is_decoded():
+    decoded, pictures, _ = decode(animation([Image.new("L", (1, 1), shade) for shade in (0, 255)] * 2501))
+    assert "5000 frames" in decoded.error and not pictures
+
+
+def test_decoding_stops_at_the_first_shot_over_the_limit():
+    noise = np.random.default_rng(0).integers(0, 256, (1500, 8, 8), np.uint8)
+    decoded, pictures, _ = decode(animation(list(map(Image.fromarray, noise))))
+    assert "1000 distinct shots" in decoded.error and len(pictures) == file.FRAMES_OF_REFUSED
+    assert decoded.duration_s < 1100 * 0.02
+
+
+def test_a_gif_that_is_cut_off_anywhere_keeps_its_first_frame():
+    content = animation([Image.new("L", (8, 8), shade) for shade in (200, 0, 100, 0)])
+    for length in range(len(content) // 2, len(content)):
+        assert decode(content[:length])[1][0].getpixel((0, 0)) == (200, 200, 200), length
+
+
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "AVIF"])
 def test_an_animation_is_a_video(format):
     first, *rest = [scenery(0), card(THREAT), scenery(0)]
@@ -156,6 +184,30 @@ WVTT = subtitled(CLIP, "mov_text", [(1, b"\0\0\0\x12vttc\0\0\0\x0apaylhi")], "mp
 def test_a_subtitle_track_that_cannot_be_read_is_an_error_and_the_frames_are_kept(content, cause):
     decoded, pictures, _ = decode(content)
     assert "subtitle" in decoded.error and cause in decoded.error and len(pictures) >= 3
+
+
+@pytest.mark.parametrize(
+    ("codecs", "readable"),
+    [([b"sowt", b"apac"], True), ([b"apac"], False), ([b"sowt", b"what"], False)],
+    ids=["beside an ordinary track", "alone", "another unknown codec"],
+)
+def test_spatial_audio_is_passed_over_only_beside_an_ordinary_track(codecs, readable):
+    with av.open(movie := io.BytesIO(), "w", "mov") as container:
+        footage = container.add_stream("mjpeg", 1, width=320, height=180, pix_fmt="yuvj420p")
+        voices = [container.add_stream("pcm_s16le", 16_000, layout="mono") for _ in codecs]
+        container.mux(footage.encode(av.VideoFrame.from_image(scenery(0))) + footage.encode())
+        for voice in voices:
+            frame = av.AudioFrame.from_ndarray(TONE[None], "s16", "mono")
+            frame.sample_rate, frame.pts = 16_000, 0
+            container.mux(voice.encode(frame) + voice.encode())
+    start, *rest = movie.getvalue().split(b"sowt")
+    decoded, pictures, sounds = decode(start + b"".join(map(bytes.__add__, codecs, rest)))
+    assert pictures and len(sounds) == codecs.count(b"sowt")
+    assert decoded.error == (None if readable else "a track is in an unsupported codec")
+
+
+def test_metadata_that_is_not_utf_8_does_no_harm():
+    assert b"Lavf" in CLIP and decode(CLIP.replace(b"Lavf", b"\xff\xfe\xfd\xfc"))[0].error is None
 
 
 def test_silence_is_not_kept():
