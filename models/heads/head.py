@@ -97,6 +97,12 @@ class Head:
         metas = (*self.meta.adapters, *(each.meta for each in added))
         return Head(msgspec.structs.replace(self.meta, adapters=metas), self.tensors | tensors)
 
+    def without_outputs(self, labels: set[str]) -> "Head":
+        """Hides the outputs for these labels, except those that an adapter was trained on top of."""
+        hidden = labels - {each.label for each in self.meta.adapters}
+        outputs = tuple(f"unused {name}" if name in hidden else name for name in self.meta.outputs)
+        return Head(msgspec.structs.replace(self.meta, outputs=outputs), self.tensors)
+
     @cached_property
     def labels(self) -> tuple[str, ...]:
         """All the labels that it scores in text."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from models.heads.adapter import Score
 from models.heads.features import PostFeatures, Segment, featurize
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
-from models.policy import Policy, load_policy
+from models.policy import Policy, added_labels
 from models.text.encoder import Floats, load_encoder
-from models.text.language import non_latin_scripts, post_languages
+from models.text.language import non_latin_scripts, post_languages, scripts_of
 from streams.events import Post
 
 ESCALATE = 0.067  # Set for recall: see docs/quality.md.
@@ -27,11 +27,11 @@ class RiskFilter:
 
     def __init__(self, policy: Policy, head: Head | None = None, *, actor_sees: bool = False) -> None:
         """If the `actor_sees` pictures, media are approved only once the head scores every visual label."""
-        self._head = checked("filter", head or load_heads()["filter"])
+        self._custom = added_labels(policy)
+        self._head = checked("filter", head or load_heads()["filter"]).without_outputs(self._custom)
         self.name = self._head.name
         self._labels = policy.labels.keys()
         self._visual = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}
-        self._custom = self._labels - load_policy().labels.keys()
         load_encoder(self._head.meta.encoder)  # Now, so that the first batch does not wait for it.
 
     def assess(self, posts: Sequence[Post]) -> list[Assessment]:
@@ -65,8 +65,9 @@ class RiskFilter:
         applied = (each.adapter for scores in windows for each in scores.values())
         adapters = [each for each in applied if each and each.label in meta.outputs]
         languages = {*meta.languages, *(name for each in adapters for name in each.languages)}
-        scripts = {name for each in adapters for name in each.scripts}
-        return post_languages(post) <= languages and non_latin_scripts(post) <= scripts
+        written = non_latin_scripts(post)
+        scripts = scripts_of(meta.languages, written).union(*(each.scripts for each in adapters))
+        return post_languages(post) <= languages and written <= scripts
 
     def _supports_label(self, label: str, post: Post, frames: Scores) -> bool:
         if adapters := self._head.text_adapters(label):

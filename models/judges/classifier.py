@@ -14,7 +14,7 @@ from models.heads.head import Head, load_heads, logsumexp, probability
 from models.heads.scorer import Scorer, Scores
 from models.judges.base import Item
 from models.judges.ruling import Finding, build_ruling
-from models.policy import Policy, load_policy
+from models.policy import Policy, added_labels
 from models.text.language import post_languages
 from streams.events import EVIDENCE_KINDS, Evidence, Justification, Post, Ruling
 
@@ -28,11 +28,13 @@ class ClassifierJudge:
 
     def __init__(self, policy: Policy, heads: Mapping[str, Head] | None = None) -> None:
         self._policy = policy
-        self._scorer = Scorer(heads or load_heads())
+        own = added_labels(policy)
+        self._scorer = Scorer(
+            {role: head.without_outputs(own) for role, head in (heads or load_heads()).items()}
+        )
         head = self._scorer.head
-        built_in = load_policy().labels
         unlearned = {name: label for name, label in policy.labels.items() if name not in head.labels}
-        added = {name: label for name, label in unlearned.items() if name not in built_in}
+        added = {name: label for name, label in unlearned.items() if name in own}
         taught = {
             name: given for name, given in policy.examples.items() if name in added and are_enough(given)
         }
@@ -44,7 +46,7 @@ class ClassifierJudge:
         ]
         self.name = self._scorer.name
         self.blind_to = [
-            name for name, label in unlearned.items() if name in built_in and not label.looks_like
+            name for name, label in unlearned.items() if name not in own and not label.looks_like
         ]
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from models.media.embedder import FrameEmbedder, Vectors
-from models.policy import Policy, load_policy
+from models.policy import Policy, added_labels
 
 SUSPECT = 0.5
 
@@ -32,11 +32,11 @@ LOGIT_SCALE = 100  # About the model's own.
 
 def descriptions(policy: Policy) -> dict[str, tuple[str, ...]]:
     """Return prompts for each label, except built-in ones without `looks_like`, which concern only text."""
-    built_in = load_policy().labels
+    added = added_labels(policy)
     return {
         name: label.looks_like or (f"a photo of {name.replace('-', ' ')}", label.definition)
         for name, label in policy.labels.items()
-        if label.looks_like or name not in built_in
+        if label.looks_like or name in added
     }
 
 

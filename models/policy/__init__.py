@@ -11,7 +11,14 @@ from models.policy.data import (
     Rule,
     Strikes,
 )
-from models.policy.file import DEFAULT_POLICY, PolicyFile, load_policy, parse_policy, read_policy
+from models.policy.file import (
+    DEFAULT_POLICY,
+    PolicyFile,
+    added_labels,
+    load_policy,
+    parse_policy,
+    read_policy,
+)
 
 __all__ = [
     "DEFAULT_POLICY",
@@ -25,6 +32,7 @@ __all__ = [
     "PolicyFile",
     "Rule",
     "Strikes",
+    "added_labels",
     "load_policy",
     "parse_policy",
     "read_policy",

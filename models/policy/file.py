@@ -57,6 +57,21 @@ def load_policy(path: Path | None = None) -> Policy:
     return read_policy(path).policy
 
 
+def added_labels(policy: Policy) -> set[str]:
+    """The operator's own labels, which the shipped models never learned.
+
+    Older policy files may have a `spam` or `scam` of their own, so those two count as built in only with the
+    built-in definition.
+    """
+    built_in = load_policy().labels
+    return {
+        name
+        for name, label in policy.labels.items()
+        if name not in built_in
+        or (name in ("spam", "scam") and label.definition != built_in[name].definition)
+    }
+
+
 def parse_policy(text: str) -> Policy:
     stated = tomllib.loads(text)
     if stated.get("extends") == "default":

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from models.policy import Policy, load_policy
+from models.policy import Policy, added_labels, load_policy
 from streams.ledger.case import standing
 from workers.registry.precedents import stored_precedents
 from workers.resources import Resources
@@ -69,9 +69,10 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
 
 def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
     built_in, heads = load_policy(), resources.snapshot().heads()
+    added = added_labels(new)
     for role in heads if resources.models.judge_kind == "classifier" else ["filter"]:
         meta = heads[role].meta
-        learned = dict.fromkeys(built_in.labels.keys() & meta.outputs, built_in) | {
+        learned = dict.fromkeys((built_in.labels.keys() - added) & {*meta.outputs}, built_in) | {
             adapter.label: resources.registry.policies.get(adapter.policy) or resources.policy
             for adapter in meta.adapters
         }
@@ -81,5 +82,5 @@ def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
             elif label not in policy.same_labels(new):
                 yield Misfit(role, label, "reworded")
         if role == "filter":
-            unlearned = new.labels.keys() - learned.keys() - built_in.labels.keys()
+            unlearned = added - learned.keys()
             yield from (Misfit(role, label, "unlearned") for label in sorted(unlearned))

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from models.heads.head import WEIGHTS, Head
 from models.hub import loading
-from models.policy import Policy, load_policy
+from models.policy import Policy, added_labels
 from models.training.adapters.label_fit import MIN_ROWS
 from models.training.adapters.rows import LabelledPost, Mask, Split
 from models.training.near_duplicates import SHIPPED_ROWS, Keys
@@ -28,13 +28,13 @@ class Target(NamedTuple):
 def find_targets(split: Split, heads: Sequence[Head], policy: Policy) -> tuple[list[Target], list[str]]:
     """The targets with enough rows, and a note about each of the others."""
     targets, notes = [], []
-    rows, built_in = split.rows, load_policy().labels
+    rows, added = split.rows, added_labels(policy)
     has_frames = np.array([bool(_kinds(row.post)) for row in rows])
     has_text = np.array([bool(row.post.passages()) for row in rows])
     for label, definition in policy.labels.items():
         known = np.array([label in row.truth for row in rows])
         truth = np.array([row.truth.get(label, 0) > 0 for row in rows])
-        visual = bool(definition.looks_like) or label not in built_in
+        visual = bool(definition.looks_like) or label in added
         # If a post with pictures has a visual label, the pictures are assumed to be the reason.
         usable = {False: known & has_text & ~(truth & has_frames & visual), True: known & has_frames & visual}
         for frames, among in usable.items():
