@@ -1,18 +1,20 @@
-"""Reads JSON Lines and CSV files, tolerating the quirks of spreadsheets and of editing by hand."""
+"""Reads JSON, JSON Lines and CSV files, tolerating the quirks of spreadsheets and of editing by hand."""
 
 import csv
 import gzip
 import json
+import re
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from streams.errors import Misconfigured
 
 MAX_LINE_CHARACTERS = 1_000_000
+MAX_DOCUMENT_CHARACTERS = 200_000_000  # Of a JSON array, which is parsed in one piece.
 MAX_ROW_LINES = 1_000  # Of one CSV row. A longer one must have an unclosed quote.
 OPENING_LINES = 100  # Where the header, or the first post, must be.
 
@@ -20,6 +22,7 @@ COLUMNS = {"id", "cid", "author", "text", "lang", "media", "labels", "known"}
 _ALIASES = {"langs": "lang", "language": "lang", "uri": "id"}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _CSV_SUFFIXES = (".csv", ".tsv")
+_ARRAY_START = re.compile(r"\s*(\{[^\[\n]*:\s*)?\[\s*\n\s*\{|\s*\[\s*\{")
 _ONE_COLUMN = "\x1f"  # A separator that splits nothing.
 _TOO_LONG = f"the line is over {MAX_LINE_CHARACTERS:,} characters"
 
@@ -30,7 +33,7 @@ Line = tuple[int, str]
 
 
 class TableRecord(NamedTuple):
-    line: int
+    line: int  # In a JSON array, the item's number.
     fields: dict[str, object]
     error: str | None = None
 
@@ -48,8 +51,13 @@ def read_table(path: Path) -> Iterator[TableRecord]:
         raise Misconfigured(faults[0].error)
     if opening and "\0" in opening[0][1][:4]:
         raise Misconfigured("it is not UTF-8 text; save it as UTF-8")
-    read = _read_csv if _name(path).endswith(_CSV_SUFFIXES) else _read_json
-    yield from read(opening, lines)
+    if _name(path).endswith(_CSV_SUFFIXES):
+        yield from _read_csv(opening, lines)
+    elif _is_json_lines(opening):
+        yield from (_json_record(number, line) for number, line in chain(opening, lines) if line.strip())
+    else:
+        yield from _read_json_document(path)
+        return
     yield from faults
 
 
@@ -57,12 +65,16 @@ def _name(path: Path) -> str:
     return path.name.lower().removesuffix(".gz")
 
 
+def _open(path: Path, errors: str) -> IO[str]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding="utf-8-sig", errors=errors)
+
+
 def _lines(path: Path, faults: list[TableRecord]) -> Iterator[Line]:
     """Numbered lines from the first that is not blank, cut just past the limit."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
     number, begun = 0, False
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        with _open(path, errors="surrogateescape") as file:
             while line := file.readline(MAX_LINE_CHARACTERS + 1):
                 rest = line
                 while rest and not rest.endswith("\n"):
@@ -87,17 +99,47 @@ def _record(
     return TableRecord(number, aliased | named, _TOO_LONG if len(line) > MAX_LINE_CHARACTERS else error)
 
 
-def _read_json(opening: list[Line], rest: Iterator[Line]) -> Iterator[TableRecord]:
-    first = [_json_record(number, line) for number, line in opening if line.strip()]
-    if first and not any(record.fields.keys() & {"text", "media"} for record in first):
-        cause = first[0].error or "there is no `text` or `media` field"
-        if opening[0][1].lstrip().startswith("["):
-            cause = "it begins a JSON array; `jq -c '.[]'` converts one"
+def _is_json_lines(opening: list[Line]) -> bool:
+    """An array or its wrapper may also have one post on each line, so the first lines are looked at too."""
+    if not opening:
+        return True
+    if _ARRAY_START.match("".join(line for _, line in opening[:3])) or opening[0][1].strip() == "{":
+        return False
+    return any(_is_post(_json_record(number, line)) for number, line in opening)
+
+
+def _is_post(record: TableRecord) -> bool:
+    return "text" in record.fields or "media" in record.fields
+
+
+def _read_json_document(path: Path) -> list[TableRecord]:
+    """Read an array of posts, one post, or an object that holds such an array, as most APIs answer."""
+    try:
+        with _open(path, errors="strict") as file:
+            text = file.read(MAX_DOCUMENT_CHARACTERS + 1)
+        if len(text) > MAX_DOCUMENT_CHARACTERS:
+            raise ValueError(f"it is over {MAX_DOCUMENT_CHARACTERS:,} characters, so write one post a line")
+        document = _parse_json(text)
+    except UnicodeDecodeError:
+        raise Misconfigured("it is not UTF-8 text; save it as UTF-8") from None
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
         raise Misconfigured(
-            f"it is not JSON Lines of posts, one object a line (line {first[0].line}: {cause})"
-        )
-    yield from first
-    yield from (_json_record(number, line) for number, line in rest if line.strip())
+            f"it has no line with a `text` or `media` field, and is not one JSON array of posts: {error}"
+        ) from None
+    arrays = [document]
+    if isinstance(document, dict):
+        arrays = [[document]] if _is_post(_object_record(1, "", document)) else list(document.values())
+    tables = [
+        [_object_record(number, "", item) for number, item in enumerate(array, 1)]
+        for array in arrays
+        if isinstance(array, list)
+    ]
+    with_posts = [records for records in tables if any(map(_is_post, records))]
+    if len(with_posts) > 1:
+        raise Misconfigured("it holds more than one array of posts")
+    if not with_posts and tables != [[]]:
+        raise Misconfigured("its objects have no `text` or `media` field")
+    return with_posts[0] if with_posts else []
 
 
 def _json_record(number: int, line: str) -> TableRecord:
@@ -107,8 +149,12 @@ def _json_record(number: int, line: str) -> TableRecord:
         return _record(
             number, line, (), f"the line is not JSON: {getattr(error, 'msg', 'too deeply nested')}"
         )
+    return _object_record(number, line, value)
+
+
+def _object_record(number: int, line: str, value: object) -> TableRecord:
     if not isinstance(value, dict):
-        return _record(number, line, (), "the line is not a JSON object")
+        return _record(number, line, (), "the row is not a JSON object")
     return _record(number, line, value.items())
 
 

@@ -33,7 +33,14 @@ JSONL = (
     '{"id": "007", "text": "café, ok", "labels": ["rude", "threat"]}\n{"id": "1e5", "text": "two\\nlines"}\n'
 )
 CSV = 'id,text,labels\n007,"café, ok",rude;threat\n1e5,"two\nlines",\n'
+POSTS = [json.loads(line) for line in JSONL.splitlines()]
 SAVED = {
+    "array.json": json.dumps(POSTS),
+    "indented.json": "\ufeff" + json.dumps(POSTS, indent=2).replace("\n", "\r\n"),
+    "post-a-line.json": "[" + ",\n".join(JSONL.splitlines()) + "]",
+    "wrapped.json": json.dumps({"cursor": "3", "tags": [], "posts": POSTS}),
+    "wrapped-post-a-line.json": '{"posts": [\n' + ",\n".join(JSONL.splitlines()) + "\n]}",
+    "long-line.json.gz": gzip.compress(json.dumps(POSTS).replace("[{", "[" + " " * 10**6 + "{").encode()),
     "clean.csv": CSV,
     "bom-crlf.CSV": "\ufeff" + CSV.replace("\n", "\r\n"),
     "old-mac.csv": CSV.replace("\n", "\r"),
@@ -183,8 +190,10 @@ def test_a_media_file_over_the_limit_is_not_read(rows, monkeypatch):
         ("p.csv", "id,body\n1,hi\n", "`text` or `media` column"),
         ("p.csv", "text,Text\na,b\n", "two columns"),
         ("p.csv", "id,text\n1,hi\n".encode("utf-16"), "UTF-8"),
-        ("p.json", '[{"text": "a"}]', "JSON array"),
-        ("p.json", '{\n "text": "a"\n}', "one object a line"),
+        ("p.json", '[\n{"text": "a"},\n{"text": "b', "not one JSON array of posts: .* line 3"),
+        ("p.json", '[{"body": "a"}]', "no `text` or `media`"),
+        ("p.json", '{"old": [{"text": "a"}], "new": [{"text": "b"}]}', "more than one array"),
+        ("p.json", '[{"text": "caf\xe9"}]'.encode("latin-1"), "UTF-8"),
         ("p.jsonl", '{"body": "a"}', "no `text` or `media`"),
         ("p.jsonl.gz", "plain", "gzip"),
     ],
