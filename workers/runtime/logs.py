@@ -42,7 +42,8 @@ def configure_logs(level: int) -> None:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    # This hides the libraries' progress bars, except those of downloads on a terminal, which ignore it.
+    os.environ.setdefault("TQDM_DISABLE", "1")
 
 
 def _without_exception_text(_: object, __: str, entry: EventDict) -> EventDict:
