@@ -1,0 +1,81 @@
+"""Disguises are undone, and ordinary text is left alone."""
+
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models.text.normalise import normalise, undisguise
+from models.training.text.disguises import DISGUISES
+
+INSULT = "you worthless idiot nobody wants your stupid opinions"
+
+
+@pytest.mark.parametrize("kind", DISGUISES)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_generated_disguise_is_undone(kind, seed):
+    disguised = DISGUISES[kind](INSULT, Random(seed))
+    assert disguised != INSULT
+    assert normalise(disguised).replace("#", "") == INSULT
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("1 w1ll f1nd y0u 4nd 17 w1ll hur7", "i will find you and it will hurt"),
+        ("what an @sshole, an a$$, a b!tch", "what an asshole, an ass, a bitch"),
+        ("you s**t, f*** off", "you shit, fuck off"),
+        ("I will kiII you", "i will kill you"),
+        ("kkiillll yyoouurrsseellff", "kill yourself"),
+        ("k 1 l l  y.o.u", "kill you"),
+        ("d o n ' t  c o m e  b a c k", "don't come back"),
+        ("e r e s u n i d i o t a", "eres un idiota"),
+        ("🇫🇺🇨🇰 🇾🇴🇺", "fuck you"),
+        ("уσυ αяє ωσятнℓєѕѕ", "you are worthless"),
+        ("ʇoᴉpᴉ ssǝlɥʇɹoʍ noʎ", "you worthless idiot"),
+        ("go \u202eflesruoy llik\u202c now", "go kill yourself now"),
+        ("go\u2800kill\u3164yourself", "go kill yourself"),
+        ("go🔥kill💀your🤡family,👏now", "go kill your family, now"),
+        ("gokillyourself #killyourself", "go kill yourself #kill yourself"),
+        ("@go.kill.yourself.idiot", "go kill yourself idiot"),
+        ("Я yбью тeбя, cкoтинa", "я убью тебя, скотина"),
+        ("я тебя у б ь ю", "я тебя убью"),
+    ],
+)
+def test_other_disguises(written, read):
+    assert normalise(written) == read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "сор у нас на дворе, а он не в курсе",
+        "новый iphone и ноут",
+        "καλημέρα, το νερό και ο καφές",
+        "🇺🇸 🇨🇦🇸🇪 🇲🇦🇩🇪 🇪🇺",
+        "$50, £80, 100k, 5am, 1st, 4x4, mp3, ps5, web3, h5n1, top5, the 2000's, 3 + 4 = 7, 1 2 3 4",
+        "e-mail him and/or her, he/him/his, face-to-face, a q&a, i'm a cook",
+        "cats, dogs, birds, fish, mice, rats",
+        "för så vitt, thế này là sao, już się stało, é o que a mãe vê",
+        "kkkkk www xxx zzz henry viii",
+        "bombenwetter in scunthorpe and cockfosters with a therapist",
+        "*sighs* that is **really** it",
+        "see bbc.co.uk/news/the-best-day-of-all or example.com",
+        "#art #cats #dogs #birds #photography",
+        "नमस्ते दुनिया สวัสดี مَرْحَبًا 暑すぎて死ぬ",
+    ],
+)
+def test_ordinary_text_is_unchanged(text):
+    assert normalise(text) == text
+
+
+def test_only_names_are_masked():
+    assert normalise("@kill.bsky.social @user @jdoe_92 @kill") == "@user @user @user kill"
+    assert undisguise("@Bob.example.com c4ll 555-010-1234") == "@bob.example.com call 555-010-1234"
+
+
+@given(st.text(st.sampled_from("ak1I*@$!|#'._- \nа死👏🇦\u0336")))
+def test_any_text_gives_single_spaces_and_small_letters(text):
+    read = normalise(text)
+    assert read == " ".join(read.lower().split())
