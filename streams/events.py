@@ -9,7 +9,9 @@ Verdict = Literal["approve", "violation", "review"]
 Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
 StageName = Literal["risk", "lite", "rag", "trend", "human", "rule", "account"]
 Medium = Literal["text", "media"]
-EvidenceKind = Literal["text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent"]
+EvidenceKind = Literal[
+    "text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent", "strike"
+]
 
 
 class KindTraits(NamedTuple):

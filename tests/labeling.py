@@ -22,9 +22,9 @@ def network_post(name, **fields):
     return make_post(f"post {name}", **{**names, "rev": "3aaaaaaaaaaaa", **fields})
 
 
-def enter(database, *events):
+def enter(database, *events, policy=None):
     """Put events through the ledger, and give the messages that it publishes."""
-    writer = LedgerWriter(database, 7 * 86_400, 0)
+    writer = LedgerWriter(database, 7 * 86_400, 0, policy=lambda: policy)
     unsent = writer.apply(events)
     writer.acknowledge(unsent)
     return list(unsent.values())

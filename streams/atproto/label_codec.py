@@ -24,6 +24,7 @@ class SequencedLabel(NamedTuple):
     revision: int
     key: str | None = None  # The did:key that made `sig`. Both are None when Ozone does the signing.
     sig: bytes | None = None
+    exp: str | None = None
 
 
 def signed_bytes(label: SequencedLabel, src: str) -> bytes:
@@ -52,6 +53,7 @@ def _fields(label: SequencedLabel, src: str, sig: object) -> dict[str, Any]:
     fields = {
         "cid": label.cid,
         "cts": label.cts,
+        "exp": label.exp,
         "neg": label.neg,
         "sig": sig,
         "src": src,

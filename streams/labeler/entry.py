@@ -1,4 +1,4 @@
-"""A row of the outbox: one label on one post, as it should be published and as it has been."""
+"""A row of the outbox: one label on one subject, as it should be published and as it has been."""
 
 from typing import Literal
 
@@ -30,7 +30,7 @@ class Entry(msgspec.Struct):
     val: str  # As published. See values.py.
 
     revision: int = 0
-    cid: str | None = None  # The version that the ledger has labelled. None if the label does not stand.
+    cid: str | None = None  # The labelled version, or "" for an account. None if the label does not stand.
     decided_at: float = 0.0
     rank: float = MACHINE  # Its priority as a new label.
     deleted: bool = False
@@ -44,16 +44,27 @@ class Entry(msgspec.Struct):
     priority: float | None = msgspec.field(default=None, name="turn")  # The column is named `turn`.
     waiting_since: float | None = None
 
+    exp: str | None = None  # When an account's label expires,
+    sent_exp: str | None = None  # and when the published one does.
+
+    @property
+    def stands(self) -> bool:
+        return self.cid is not None
+
+    @property
+    def is_public(self) -> bool:
+        return self.sent_cid is not None
+
     def withhold(self, why: Withheld, now: float) -> None:
         self.withheld, self.withheld_at = why, now
 
     def queue(self, now: float) -> None:
         # The AppView shows a label whatever its CID, so a public label is never moved to another version.
-        wanted, lane = bool(self.cid and not self.withheld), self.lane
-        if wanted == bool(self.sent_cid):
+        wanted, lane = self.stands and not self.withheld, self.lane
+        if wanted == self.is_public and (not wanted or self.exp == self.sent_exp):
             self.lane = self.priority = self.waiting_since = None
             return
-        if self.sent_cid:
+        if not wanted:
             self.lane, self.priority = NEGATIONS, DELETED if self.deleted else CORRECTION
         else:
             self.lane, self.priority = self.val, self.rank
@@ -62,7 +73,8 @@ class Entry(msgspec.Struct):
 
     def send(self, now: float) -> SequencedLabel:
         """Make the queued label or negation, and record it as sent."""
-        cid, neg = str(self.sent_cid or self.cid), bool(self.sent_cid)
-        self.sent_cid = None if neg else cid
+        cid, neg = self.sent_cid if self.is_public else self.cid, self.lane == NEGATIONS
+        self.sent_cid, self.sent_exp = (None, None) if neg else (cid, self.exp)
         self.sent_at = max(now, self.sent_at + 0.002)  # The later `cts` wins, to the millisecond.
-        return SequencedLabel(0, self.uri, cid, self.val, neg, timestamp(self.sent_at), self.revision)
+        cts = timestamp(self.sent_at)
+        return SequencedLabel(0, self.uri, cid or None, self.val, neg, cts, self.revision, exp=self.sent_exp)

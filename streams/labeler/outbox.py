@@ -15,6 +15,7 @@ from streams.ledger.archive import load_cases
 from streams.ledger.queries import withdrawn_since
 from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import cases, label_outbox
+from streams.times import timestamp
 
 PAGE = 1000
 MARGIN_S = 0.1  # Each window is widened by this, since labels can bunch up on their way to Bluesky.
@@ -55,7 +56,10 @@ def send_due(
         known = load_cases(connection, cases.c.uri, {entry.uri for entry in entries})
         for entry in entries:
             case, val = known.get(entry.uri), policy_value(entry.val)
-            if entry.sent_cid or not withdrawn_since(case, entry.revision, entry.cid, val):
+            expired = entry.exp and entry.exp <= timestamp(now)
+            if entry.lane == NEGATIONS or not (
+                expired or withdrawn_since(case, entry.revision, entry.cid, val)
+            ):
                 sent.append(entry.send(now))
             else:
                 entry.cid = None

@@ -8,7 +8,8 @@ from itertools import islice
 
 import sqlalchemy as sa
 
-from streams.atproto.record_types import is_network_record
+from streams.atproto.record_types import is_network_subject
+from streams.atproto.syntax import did_of
 from streams.errors import Misconfigured
 from streams.events import Decision, Label, Post
 from streams.labeler import breaker, state_store
@@ -16,9 +17,10 @@ from streams.labeler.entry import MACHINE, PERSON, REPLAY_PENALTY, Entry, machin
 from streams.labeler.outbox import PAGE, load_entries, save_entries
 from streams.labeler.state_store import LOCK, Retraction, State
 from streams.labeler.values import choose_value, is_self_labelled, policy_value, published_values
+from streams.ledger import account_checks
 from streams.ledger.archive import Archive, load_cases
-from streams.ledger.case import Case, standing
-from streams.ledger.queries import applied_at, backers, ruled_at, withdrawn_since
+from streams.ledger.case import Case, expiry, standing
+from streams.ledger.queries import applied_at, backers, withdrawn_since
 from streams.storage.database import Database
 from streams.storage.schema import cases, label_outbox
 from streams.times import timestamp
@@ -34,7 +36,7 @@ class LabelReconciler:
 
     def apply(self, labels: Sequence[Label], now: float, *, breaker_on: bool = True) -> list[Entry]:
         """Apply events of the `labels` topic, in any order and with repeats. Return the changed entries."""
-        labels = [label for label in labels if is_network_record(label.uri, label.cid)]
+        labels = [label for label in labels if is_network_subject(label.uri, label.cid)]
         if not labels:
             return []
         uris, changed, new = {label.uri for label in labels}, {}, []
@@ -46,15 +48,16 @@ class LabelReconciler:
                 if any(each.revision >= label.revision for each in variants):
                     continue
                 # A label keeps the value that it has, also one from before there were text values.
-                current = next((each for each in variants if each.cid or each.sent_cid), None)
+                current = next((each for each in variants if each.stands or each.is_public), None)
                 key = label.uri, current.val if current else choose_value(label.val, case)
                 entry = changed[key] = entries.setdefault(key, Entry(*key))
                 entry.revision, entry.deleted = label.revision, bool(case and case.deleted)
+                entry.exp = label.exp
                 if label.neg or withdrawn_since(case, label.revision, label.cid, label.val):
                     for each in (entry, *variants):
                         each.cid = each.withheld = None
                         changed[each.uri, each.val] = each
-                elif entry.cid != label.cid:
+                elif entry.cid != (label.cid or ""):
                     self._start(entry, label, case, posts.get(label.uri), state)
                     new.append(entry)
             save_entries(connection, changed.values(), now)
@@ -68,18 +71,19 @@ class LabelReconciler:
         if not latest:
             return
         with self.database.write([LOCK]) as connection:
-            entries = [entry for entry in load_entries(connection, latest).values() if entry.cid]
+            entries = [entry for entry in load_entries(connection, latest).values() if entry.stands]
             known = load_cases(connection, cases.c.uri, {entry.uri for entry in entries})
             for entry in entries:
                 case = known.get(entry.uri)
-                if not (case and case.decision and policy_value(entry.val) in standing(case.decision)):
+                if not (case and policy_value(entry.val) in standing(case.decision)):
                     continue
                 if entry.withheld == "self-labelled":
                     if latest[entry.uri].cid != entry.cid:  # The edit may have removed the self-label.
                         entry.withheld = None
-                elif case.decision.stage == "human" and ruled_at(case, case.decision.cid) > entry.withheld_at:
+                elif _confirmed_at(case, policy_value(entry.val)) > entry.withheld_at:
                     # A person's ruling moves the label to the front, and overrides what withheld it before.
                     entry.withheld, entry.rank, entry.revision = None, PERSON, case.revision
+                    entry.exp = expiry(case.decision, policy_value(entry.val))
             save_entries(connection, entries, now)
 
     def visible(self, uri: str, values: Iterable[str]) -> set[str]:
@@ -89,16 +93,18 @@ class LabelReconciler:
 
         def is_private(entry: Entry) -> bool:
             held = entry.lane == entry.val and policy_value(entry.val) in state.holds and entry.rank > PERSON
-            in_trial = state.started_at is None and not entry.sent_cid
+            in_trial = state.started_at is None and not entry.is_public
             return held or in_trial or entry.withheld not in (None, "self-labelled")
 
         found = set()
         for val in values:
-            variants = [each for each in _variants(entries, uri, val) if each.cid]
+            variants = [each for each in _variants(entries, uri, val) if each.stands]
             found |= {each.val for each in variants if not is_private(each)} if variants else {val}
         return found
 
-    def record_external(self, uri: str, cid: str, applied: Mapping[str, bool], at: float) -> None:
+    def record_external(
+        self, uri: str, cid: str, applied: Mapping[str, bool], at: float, expiries: Mapping[str, str | None]
+    ) -> None:
         """Record the values that a moderator applied or removed in Ozone, so that we do not repeat it."""
         labels_applied = {policy_value(val) for val, is_applied in applied.items() if is_applied}
         with self.database.write([LOCK]) as connection:
@@ -108,6 +114,7 @@ class LabelReconciler:
                 if is_applied:
                     entry.cid, entry.withheld, entry.rank = entry.cid or cid, None, PERSON
                     entry.sent_cid = entry.sent_cid or cid
+                    entry.exp = entry.sent_exp = expiries.get(val)
                 else:
                     # If the moderator only exchanged one published value for another, this one is done with.
                     entry.cid = None if policy_value(val) in labels_applied else entry.cid or cid
@@ -155,7 +162,8 @@ class LabelReconciler:
                 counts[val] = connection.scalar(sa.select(sa.func.count()).where(held)) or 0
                 if discard:
                     discarded = {"withheld": "discarded", "withheld_at": now, **_IDLE}
-                    connection.execute(label_outbox.update().where(held).values(discarded))
+                    unsent = label_outbox.update().where(held, _c.sent_cid.is_(None)).returning(_c.uri)
+                    _recount_strikes(connection, connection.scalars(unsent.values(discarded)).all())
                     breaker.forget(connection, val, since)
                 else:
                     state.norms_from[val] = since
@@ -178,30 +186,32 @@ class LabelReconciler:
                 covered = [
                     entry
                     for entry in load_entries(connection, uris).values()
-                    if entry.cid
+                    if entry.stands
                     and entry.withheld in (None, "trial", "self-labelled")
                     and entry.rank > PERSON
                     if retraction in _retracting(retractions, entry, known.get(entry.uri))
                 ]
                 for entry in covered:
                     entry.withhold("retracted", now)
-                    public += bool(entry.sent_cid)
-                    private += not entry.sent_cid
-                save_entries(connection, [] if dry_run else covered, now)
+                    public += entry.is_public
+                    private += not entry.is_public
+                if not dry_run:
+                    save_entries(connection, covered, now)
+                    _recount_strikes(connection, (entry.uri for entry in covered))
         return public, private
 
     def _start(self, entry: Entry, label: Label, case: Case | None, post: Post | None, state: State) -> None:
         """Fill in the entry of a new label."""
         decision, at = case.decision if case else None, datetime.fromisoformat(label.time).timestamp()
-        entry.cid, entry.decided_at, entry.withheld = label.cid, at, None
-        if decision and decision.stage == "human":
+        entry.cid, entry.decided_at, entry.withheld = label.cid or "", at, None
+        if case and _confirmed_at(case, label.val):
             entry.rank = PERSON
         else:
             entry.rank = machine_rank(self.severities.get(label.val, 1), standing(decision).get(label.val, 0))
             entry.rank += REPLAY_PENALTY if post and post.replayed else 0
         if entry.rank > PERSON and (retracted := _retracting(state.retractions, entry, case)):
             entry.withhold("retracted", retracted[-1].until)
-        elif is_self_labelled(entry.val, label.cid, post):
+        elif is_self_labelled(entry.val, entry.cid, post):
             entry.withhold("self-labelled", at)
         elif state.started_at and at < state.started_at - 0.001 and not state.backfilled:
             entry.withhold("trial", state.started_at)
@@ -210,6 +220,18 @@ class LabelReconciler:
 def _variants(entries: Mapping[tuple[str, str], Entry], uri: str, val: str) -> list[Entry]:
     """The entries of one label of the policy, under any of its published values."""
     return [entries[uri, each] for each in published_values(val) if (uri, each) in entries]
+
+
+def _confirmed_at(case: Case, val: str) -> float:
+    """When a person applied this standing label, or 0 if only machines did."""
+    rulings = (claim for claim in case.claims if claim.source == "human" and val in standing(claim.draft))
+    by_person = any(draft.stage == "human" for draft in backers(case, val))
+    return max(claim.order for claim in rulings) / 1000 if by_person else 0
+
+
+def _recount_strikes(connection: sa.Connection, uris: Iterable[str]) -> None:
+    """Labels that were taken back are no strikes, so their authors' labels may have to go too."""
+    account_checks.bring_forward(connection, set(map(did_of, uris)))
 
 
 def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) -> list[Retraction]:
@@ -237,5 +259,6 @@ def _trip_breaker(connection: sa.Connection, state: State, new: list[Entry]) -> 
 def _labels_of(case: Case) -> list[Label]:
     label = partial(Label, id="", decision="", uri=case.uri, revision=case.revision, neg=False)
     return [
-        label(cid=cid, val=val, time=timestamp(applied_at(case, val))) for val, cid in case.label_cids.items()
+        label(cid=cid or None, val=val, time=timestamp(applied_at(case, val)), exp=expiry(case.decision, val))
+        for val, cid in case.label_cids.items()
     ]

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import sqlalchemy as sa
 
-from streams.atproto.record_types import is_network_record
-from streams.events import Decision, Post
+from streams.atproto.record_types import is_network_subject, subject_name
+from streams.events import Decision
 from streams.labeler import state_store
 from streams.labeler.entry import MACHINE, machine_rank
 from streams.labeler.state_store import LOCK, State
 from streams.ledger.archive import Archive
+from streams.ledger.case import Case
+from streams.ledger.review_queue import awaiting
 from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import referrals
 from streams.times import DAY_S
@@ -21,28 +23,27 @@ _c = referrals.c
 _UNSENT = _c.sent_at.is_(None)
 
 
-def needs_referral(decision: Decision) -> bool:
-    """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent."""
-    in_review = decision.verdict == "review" and decision.cause != "unreadable"
-    return (in_review or decision.urgent) and is_network_record(decision.uri, decision.cid)
-
-
-def refer(database: Database, decisions: Sequence[Decision], severities: Mapping[str, int]) -> None:
-    """Queue each version once."""
-    posts = Archive(database).posts({decision.uri for decision in decisions})
-    rows = {
-        (each.uri, each.cid): {"at": post.seen_at, "rank": _rank(each, post, severities), "sent_at": None}
-        for each in decisions
-        if (post := posts.get(each.uri))
-    }
+def refer(database: Database, decisions: Sequence[Decision], severities: Mapping[str, int]) -> list[str]:
+    """Queue those of the decided subjects that need a moderator, and return their URIs."""
+    archive = Archive(database)
+    cases = archive.cases({each.uri for each in decisions if each.verdict != "approve"})
+    reviews = {uri: review for uri, case in cases.items() if (review := _for_a_moderator(case))}
+    if not reviews:
+        return []
+    posts, rows = archive.posts(reviews), {}
+    for uri, review in reviews.items():
+        if (post := posts.get(uri)) or cases[uri].is_account:
+            at, replayed = (post.seen_at, post.replayed) if post else (cases[uri].history[-1].at, False)
+            rank = URGENT if review.urgent else _rank(review, severities) + REPLAY_PENALTY * replayed
+            rows[uri, _version(cases[uri])] = {"at": at, "rank": rank, "sent_at": None}
     with database.write([LOCK]) as connection:
-        sent = {(row.uri, row.cid) for row in select_among(connection, _c.uri, posts) if row.sent_at}
-        upsert(
-            connection, referrals, [rows[key] | {"uri": key[0], "cid": key[1]} for key in rows.keys() - sent]
-        )
+        sent = {(row.uri, row.cid) for row in select_among(connection, _c.uri, reviews) if row.sent_at}
+        new = rows.keys() - sent
+        upsert(connection, referrals, [rows[key] | {"uri": key[0], "cid": key[1]} for key in new])
+    return sorted(uri for uri, _ in new)
 
 
-def next_referral(database: Database, daily_limit: int, now: float) -> Decision | None:
+def next_referral(database: Database, daily_limit: int, now: float) -> Case | None:
     """The most severe review that still needs a person, if the daily limit has room for it.
 
     Each step down in severity may use a tenth less of the limit, which keeps room for what comes later.
@@ -55,15 +56,15 @@ def next_referral(database: Database, daily_limit: int, now: float) -> Decision 
         if row.rank > URGENT and sent >= daily_limit * (1 - int(row.rank - MACHINE) / 10):
             break
         case = Archive(database).case(row.uri)
-        if case and case.decision and case.decision.cid == row.cid and needs_referral(case.decision):
-            return case.decision
+        if case and _version(case) == row.cid and _for_a_moderator(case):
+            return case
         database.delete(referrals, _c.uri == row.uri, _c.cid == row.cid)
     return None
 
 
-def mark_referred(database: Database, decision: Decision, now: float) -> None:
+def mark_referred(database: Database, case: Case, now: float) -> None:
     with database.write([LOCK]) as connection:
-        this = (_c.uri == decision.uri, _c.cid == decision.cid)
+        this = (_c.uri == case.uri, _c.cid == _version(case))
         connection.execute(referrals.update().where(*this).values(sent_at=now))
 
 
@@ -81,8 +82,20 @@ def _waiting(database: Database) -> sa.ColumnElement[bool]:
     return _UNSENT & (_c.at >= (0 if state.backfilled else state.started_at or 0))
 
 
-def _rank(decision: Decision, post: Post, severities: Mapping[str, int]) -> float:
-    ranks = (machine_rank(severities.get(label.val, 1), label.score) for label in decision.labels)
-    return (
-        URGENT if decision.urgent else min(ranks, default=machine_rank(1, 0)) + REPLAY_PENALTY * post.replayed
-    )
+def _for_a_moderator(case: Case) -> Decision | None:
+    """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent."""
+    review = awaiting(case) if is_network_subject(case.uri, case.decided_cid) else None
+    return review if review and (review.urgent or review.cause != "unreadable") else None
+
+
+def _version(case: Case) -> str:
+    """Each version of a post is reported once. Profiles are edited often and accounts have no versions, so
+    those are reported again only after a ruling."""
+    if subject_name(case.uri, case.cid) == "post":
+        return case.decided_cid
+    return str(max((claim.order for claim in case.claims if claim.source == "human"), default=0))
+
+
+def _rank(review: Decision, severities: Mapping[str, int]) -> float:
+    ranks = (machine_rank(severities.get(label.val, 1), label.score) for label in review.labels)
+    return min(ranks, default=machine_rank(1, 0))

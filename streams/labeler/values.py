@@ -29,7 +29,7 @@ def published_values(val: str) -> tuple[str, ...]:
 
 def choose_value(val: str, case: Case | None) -> str:
     """The text value if the post has no media, or if the claims that name the label cite only its text."""
-    claims = case.claims if case and val in TEXT_VALUES else ()
+    claims = case.claims if case and val in TEXT_VALUES and not case.is_account else ()
     drafts = [each.draft for each in claims if val in {label.val for label in each.draft.labels}]
     evidence = [each for draft in drafts for each in draft.justification.evidence if each.kind != "error"]
     cites_only_text = all(each.media is None for each in evidence) and "text" in {e.kind for e in evidence}

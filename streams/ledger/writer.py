@@ -1,7 +1,7 @@
 """The only writer of cases. A batch changes the cases, the archive and the outbox in one transaction."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streams.bus import Bus
 from streams.errors import Unavailable
 from streams.events import Account, Claim, Decision, Delete, Edit, Label, Lifecycle
-from streams.ledger import blob_uses, retention, review_queue
+from streams.ledger import account_checks, blob_uses, retention, review_queue, strikes
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
 from streams.ledger.captions import posts_to_caption
@@ -38,6 +38,7 @@ class LedgerWriter:
     archive_s: float
     media_s: float
     blobs: BlobStore | None = None  # Without it, media that is no longer needed is left to another writer.
+    policy: Callable[[], strikes.StrikePolicy | None] = lambda: None  # Without one, no strikes are counted.
 
     async def commit(self, events: Sequence[Claim | Lifecycle], bus: Bus) -> list[Message]:
         """Apply the events, send what follows from them, and return that. The ledger pool takes the same
@@ -51,10 +52,20 @@ class LedgerWriter:
 
     def apply(self, events: Sequence[Claim | Lifecycle]) -> dict[int, Message]:
         """Record the events, and return the unacknowledged messages for their authors, by outbox id."""
-        now = time.time()
-        dids = {event.post.did if isinstance(event, Claim) else event.did for event in events}
+        return self._write(events, (), time.time())
+
+    def check_accounts(self, now: float) -> dict[int, Message]:
+        """Withdraw the accounts' labels that have expired or lost their strikes. Returns like `apply`."""
+        return self._write((), account_checks.due(self.database, now), now)
+
+    def _write(
+        self, events: Sequence[Claim | Lifecycle], due: Collection[str], now: float
+    ) -> dict[int, Message]:
+        dids = {*due, *(event.post.did if isinstance(event, Claim) else event.did for event in events)}
+        policy = self.policy()
         with self.database.write(dids) as connection:
             before, after, accounts = _apply_all(connection, events, dids)
+            checked = _count_strikes(connection, before, after, due, policy, now)
             published: list[tuple[str, Message]] = []
             for uri, case in after.items():
                 after[uri], outputs = reconcile(case, now)
@@ -67,6 +78,7 @@ class LedgerWriter:
                 cases,
                 [self._row(*each, now) for each in zip(changed, pack(changed), strict=True)],
             )
+            account_checks.schedule(connection, (after[did] for did in checked), now)
             review_queue.update(connection, before, changed, now + self.archive_s)
 
             claims = [event for event in events if isinstance(event, Claim)]
@@ -164,6 +176,26 @@ def _apply_all(
         if case.did in accounts and (rev := accounts[case.did].deleted_up_to) and not case.deleted:
             after[uri] = apply_event(case, Delete(uri=uri, did=case.did, rev=rev))
     return before, after, accounts
+
+
+def _count_strikes(
+    connection: sa.Connection,
+    before: dict[str, Case],
+    after: dict[str, Case],
+    due: Collection[str],
+    policy: strikes.StrikePolicy | None,
+    now: float,
+) -> set[str]:
+    """Add to `before` and `after` the cases of the accounts to check, and return their DIDs."""
+    changed = strikes.record(connection, before, after.values())
+    dids = {*due, *(uri for uri, case in after.items() if case.is_account)}
+    dids |= {strike.did for strike in changed if policy and strike.val in policy.strikes}
+    before |= load_cases(connection, cases.c.uri, dids - after.keys())
+    against = strikes.load_strikes(connection, policy, now, dids) if policy else {}
+    for did in dids:
+        case = after.get(did) or before.setdefault(did, Case(did, did))
+        after[did] = strikes.recount(case, against.get(did, ()), policy, now) if policy else case
+    return dids
 
 
 def _undo_deletion(case: Case, rev: str) -> Case:

@@ -44,6 +44,22 @@ account_deletions = Table(  # Announced on the network. Ingest confirms each bef
     Column("due_at", Double, index=True),
 )
 
+strikes = Table(
+    "strikes",
+    metadata,
+    Column("uri", Text, primary_key=True),
+    Column("val", Text, primary_key=True),
+    Column("did", Text, nullable=False, index=True),
+    Column("at", Double, nullable=False),
+)
+
+account_checks = Table(
+    "account_checks",
+    metadata,
+    Column("did", Text, primary_key=True),
+    Column("due_at", Double, nullable=False, index=True),
+)
+
 locks = Table("locks", metadata, Column("name", BigInteger, primary_key=True, autoincrement=False))
 
 outbox = Table(
@@ -229,6 +245,7 @@ label_log = Table(
     Column("latest", Boolean, nullable=False),  # Whether it is the newest row for its `uri` and `val`.
     Column("key", Text),
     Column("sig", LargeBinary),
+    Column("exp", Text),
     Index("ix_label_log_at", "at", "number"),
     Index("ix_label_log_uri", "uri", "latest", "seq"),
 )
@@ -250,6 +267,8 @@ label_outbox = Table(
     Column("lane", Text),
     Column("turn", Double),
     Column("waiting_since", Double),
+    Column("exp", Text),
+    Column("sent_exp", Text),
     Index("ix_label_outbox_lane", "lane", "turn", "waiting_since"),
 )
 

@@ -1,7 +1,7 @@
 """What people do to a post, profile or account: rule on it, or ask for it to be judged again."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +26,7 @@ from workers.registry.precedents import store_precedents
 from workers.registry.snapshot import Registry
 
 REVIEWER = "reviewer"
+MAX_LABEL_DAYS = 3650
 
 
 def rule(
@@ -39,7 +40,7 @@ def rule(
     reviewer: str | None = None,
     at: float | None = None,
     teach: bool = True,
-    days: float | None = None,
+    expiries: Mapping[str, str | None] | None = None,
 ) -> Message:
     """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
 
@@ -47,7 +48,7 @@ def rule(
     with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason
     quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
 
-    An account's labels expire after `days`. Without that, one that stands keeps its expiry, so that an
+    `expiries` says when an account's labels expire. Any other that stands keeps its expiry, so that an
     appeal cannot prolong it, and a new one has none.
     """
     now = registry.snapshot()
@@ -60,7 +61,7 @@ def rule(
     at = at or next_ruling_time(case, cid)
     if is_account(uri, cid):
         post = account_subject(uri, at)
-    elif days:
+    elif expiries and any(expiries.values()):
         raise Misconfigured("only an account's label can expire")
     elif not cid:
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
@@ -77,14 +78,13 @@ def rule(
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)
     quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
-    subject, exp = f"this {subject_name(uri, cid)}", timestamp(at + days * DAY_S) if days else None
+    subject = f"this {subject_name(uri, cid)}"
+    exp = {val: expiry(decision, val) for val in labels} | dict(expiries or {})
     found = f"labelled {subject} {', '.join(sorted(labels))}" if labels else f"approved {subject}"
     ruling = Ruling(
         verdict="violation" if labels else "approve",
         stage="human",
-        labels=tuple(
-            ScoredLabel(val=val, score=1.0, exp=exp or expiry(decision, val)) for val in sorted(set(labels))
-        ),
+        labels=tuple(ScoredLabel(val=val, score=1.0, exp=exp[val]) for val in sorted(set(labels))),
         justification=Justification(summary=f"A moderator {found}. {reason}".strip(), rules=quoted),
     )
     models = {REVIEWER: reviewer} if reviewer else {}
@@ -98,6 +98,15 @@ def rule(
             ruled_at_ms=round(at * 1000),
         )
     )
+
+
+def expiring_after(days: float | None, labels: Collection[str]) -> dict[str, str]:
+    """The `expiries` for a ruling whose labels last so many days, if a person named any."""
+    if days is None:
+        return {}
+    if not 0 < days <= MAX_LABEL_DAYS:
+        raise Misconfigured(f"a label lasts for more than 0 days, and at most {MAX_LABEL_DAYS:,}")
+    return dict.fromkeys(labels, timestamp(time.time() + days * DAY_S))
 
 
 def next_ruling_time(case: Case | None, cid: str) -> float:

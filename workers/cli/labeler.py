@@ -204,8 +204,9 @@ def rule(
     uri: str,
     labels: Annotated[list[str], typer.Argument(metavar="LABEL", help="All that apply, or `safe`.")],
     reason: Annotated[str, typer.Option(help="Goes into the decision's justification.")] = "",
+    days: Annotated[float | None, typer.Option(help="How long an account's labels last.")] = None,
 ) -> None:
-    """Decide a post as a person, which answers its appeals and outranks every model."""
+    """Decide a post, profile or account as a person, which answers its appeals and outranks every model."""
     from streams.labeler.reports import close_appeals, open_appeals
     from workers.admin import review
     from workers.admin.links import uri_of
@@ -214,7 +215,10 @@ def rule(
     given, case = [] if labels == ["safe"] else labels, resources.archive.case(uri)
     appealed = (appeal.cid for appeal in open_appeals(resources.database) if appeal.uri == uri)
     cid = (case and case.cid) or next(appealed, None)
-    claim = review.rule(resources.database, resources.registry, uri, given, cid=cid, reason=reason)
+    expiries = review.expiring_after(days, given)
+    claim = review.rule(
+        resources.database, resources.registry, uri, given, cid=cid, reason=reason, expiries=expiries
+    )
     on_bus(resources, lambda bus: bus.send([claim]))
     close_appeals(resources.database, [uri])
     print("The ruling takes effect when the ledger reads it.")

@@ -38,6 +38,10 @@ class LedgerStage(Stage[Claim | Lifecycle]):
         self._may_have_freed = any(not isinstance(event, Claim) or event.post.media for event in events)
         return list(self._unsent.values())
 
+    def on_timer(self) -> list[Message]:
+        self._unsent, self._arrivals = self._writer.check_accounts(time.time()), {}
+        return list(self._unsent.values())
+
     def delivered(self) -> None:
         self._writer.acknowledge(self._unsent)
         self._measure()

@@ -54,9 +54,8 @@ class Resources:
 
     @property
     def ledger(self) -> LedgerWriter:
-        return LedgerWriter(
-            self.database, self.settings.archive_s, self.settings.media_hours * 3600, self.blobs
-        )
+        archive_s, media_s = self.settings.archive_s, self.settings.media_hours * 3600
+        return LedgerWriter(self.database, archive_s, media_s, self.blobs, self.workers_policy)
 
     @property
     def kv(self) -> VersionedKV:

@@ -127,6 +127,10 @@ class Worker:
         if time.monotonic() > self._maintained_at + MAINTAIN_EVERY_S:
             self._maintained_at = time.monotonic()
             await self._off_loop(self._stage.maintain)
+            if outputs := await self._off_loop(self._stage.on_timer):
+                await self._bus.send(outputs)
+                self._observe(outputs)
+                await self._off_loop(self._stage.delivered)
         with suppress(Revoked):
             async with subscription.batch(self._stage.batch_size, self._stage.wait_s) as records:
                 if not records or await self._stop.sleep(_delay_left_s(records)):

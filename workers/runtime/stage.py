@@ -47,5 +47,9 @@ class Stage(ABC, Generic[E]):
     def maintain(self) -> None:
         """Do housekeeping. Called between batches, at the start and about once a minute."""
 
+    def on_timer(self) -> Sequence[Message]:
+        """Give the outputs that the passing of time brings. Called after `maintain`."""
+        return ()
+
     def close(self) -> None:
         """Release child processes and connections."""

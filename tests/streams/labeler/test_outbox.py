@@ -216,7 +216,7 @@ def test_a_trial_stays_private_until_a_backfill_sends_what_still_stands(database
 
 def test_a_label_that_a_moderator_removed_is_not_applied_again(bench):
     post, messages = network_post("a"), flag(bench.database, [network_post("a")], "rude")
-    bench.reconciler.record_external(post.uri, post.cid, {"rude": False, "threat": True}, time.time())
+    bench.reconciler.record_external(post.uri, post.cid, {"rude": False, "threat": True}, time.time(), {})
     bench.take(messages)
     assert bench.start(backfill=True).send() == []
     bench.rule("a", "threat")
@@ -307,9 +307,9 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
 
     def referred(now):
         names = []
-        while decision := referrals.next_referral(database, 4, now):
-            referrals.mark_referred(database, decision, now)
-            names.append(decision.uri.rpartition("/")[2])
+        while case := referrals.next_referral(database, 4, now):
+            referrals.mark_referred(database, case, now)
+            names.append(case.uri.rpartition("/")[2])
         return names
 
     trial = review("trial", "threat")
@@ -321,7 +321,7 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
         review("settled", "threat"),
     ]
     claims += [trial, review("broken", "threat", error="no"), scored("r2", "rude", 0.5, verdict="review")]
-    decisions = list(filter(referrals.needs_referral, decoded(enter(database, *claims))))
+    decisions = decoded(enter(database, *claims))
     referrals.refer(database, decisions, SEVERITIES)
     bench.rule("settled")
     assert referred(bench.now) == ["t", "i", "r1"]
@@ -337,11 +337,11 @@ def test_an_urgent_review_is_referred_first_whatever_its_verdict_and_the_daily_l
 
     def refer(*claims):
         decisions = [each for each in decoded(enter(bench.database, *claims)) if isinstance(each, Decision)]
-        referrals.refer(bench.database, list(filter(referrals.needs_referral, decisions)), SEVERITIES)
+        referrals.refer(bench.database, decisions, SEVERITIES)
         names = []
-        while decision := referrals.next_referral(bench.database, 1, bench.now):
-            referrals.mark_referred(bench.database, decision, bench.now)
-            names.append(decision.uri.rpartition("/")[2])
+        while case := referrals.next_referral(bench.database, 1, bench.now):
+            referrals.mark_referred(bench.database, case, bench.now)
+            names.append(case.uri.rpartition("/")[2])
         return names
 
     threats = [make_claim(network_post(name), "threat", verdict="review") for name in ("t1", "t2")]
@@ -365,8 +365,8 @@ def test_a_resync_neither_trips_the_breaker_nor_uses_over_half_of_a_budget(bench
 def test_a_resyncs_reviews_leave_half_of_the_days_reports(bench):
     claims = [make_claim(network_post(n, replayed=True), "threat", verdict="review") for n in range(10)]
     referrals.refer(bench.database, decoded(enter(bench.database, *claims)), SEVERITIES)
-    while decision := referrals.next_referral(bench.database, 10, bench.now):
-        referrals.mark_referred(bench.database, decision, bench.now)
+    while case := referrals.next_referral(bench.database, 10, bench.now):
+        referrals.mark_referred(bench.database, case, bench.now)
     assert referrals.waiting_referrals(bench.database) == 5
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from streams.events import Decision, Label
 from streams.labeler.breaker import mark_running
 from streams.labeler.reconciler import LabelReconciler
-from streams.labeler.referrals import expire_referrals, needs_referral, refer
+from streams.labeler.referrals import expire_referrals, refer
 from streams.labeler.reports import close_appeals, expire_reports, open_appeals
 from streams.labeler.state_store import LOCK
 from streams.ledger.archive import Archive
@@ -32,13 +32,12 @@ class Intake(Stage[Label | Decision]):
         decisions = [event for event in events if isinstance(event, Decision)]
         changed = reconciler.apply([event for event in events if isinstance(event, Label)], time.time())
         reconciler.apply_decisions(decisions, time.time())
-        if referred := [each for each in decisions if self.through_ozone and needs_referral(each)]:
-            refer(self.database, referred, reconciler.severities)
+        referred = refer(self.database, decisions, reconciler.severities) if self.through_ozone else []
         if self.shadow:
             for entry in (each for each in changed if each.withheld != "self-labelled"):
-                print(f"would {'label' if entry.cid else 'withdraw'} {entry.val} {entry.uri}", flush=True)
-            for decision in referred:
-                print(f"would report {decision.uri}", flush=True)
+                print(f"would {'label' if entry.stands else 'withdraw'} {entry.val} {entry.uri}", flush=True)
+            for uri in referred:
+                print(f"would report {uri}", flush=True)
         return []
 
     def maintain(self) -> None:

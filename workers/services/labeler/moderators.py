@@ -14,9 +14,10 @@ from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
 from streams.ledger.queries import ruled_at
+from streams.ledger.review_queue import awaiting
 from streams.times import timestamp
 from streams.topics import Message
-from workers.services.labeler.ozone import EVENT, MAX_COMMENT, TOOL, Ozone
+from workers.services.labeler.ozone import ACCOUNT, EVENT, MAX_COMMENT, TOOL, Ozone
 
 OVERLAP_S = 30  # An event can become visible after a later one.
 KINDS = [EVENT + kind for kind in ("Label", "Acknowledge", "ResolveAppeal", "Takedown")]
@@ -25,10 +26,11 @@ KINDS = [EVENT + kind for kind in ("Label", "Acknowledge", "ResolveAppeal", "Tak
 class Action(NamedTuple):
     at: float
     uri: str
-    cid: str
+    cid: str  # Empty for an account.
     kind: str
     labels: dict[str, bool]  # True if applied, False if removed.
     comment: str
+    exp: str | None  # Of the labels that it applies to an account.
 
 
 class Moderators:
@@ -74,33 +76,39 @@ class Moderators:
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
         # taken down, or given a label that is not ours, is no example of a harmless one. Nor is an
         # urgent one: it has no label to apply, so its report is closed even if the danger was real.
-        in_review = decision and decision.cid == cid and decision.cause and not decision.urgent
-        closing = "ResolveAppeal" if labels else "Acknowledge" if in_review else None
+        review = awaiting(case) if case and case.decided_cid == cid else None
+        closes = {"ResolveAppeal": labels, "Acknowledge": review and not review.urgent}
         otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())
             for act in history
         )
-        if not changes and (otherwise_harmful or closing not in {act.kind for act in acts}):
+        if not changes and (otherwise_harmful or not any(closes.get(act.kind) for act in acts)):
             return None
-        reconciler.record_external(uri, cid, changes, acts[-1].at)
+        expiries = {val: act.exp for act in acts for val, applied in act.labels.items() if applied}
+        reconciler.record_external(uri, cid, changes, acts[-1].at, expiries)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
         teach = version == cid and not otherwise_harmful
-        return self._rule(uri, labels, cid=version, reason=reason, at=acts[-1].at, teach=teach)
+        return self._rule(
+            uri, labels, cid=version, reason=reason, at=acts[-1].at, teach=teach, expiries=expiries
+        )
 
 
 def _parse_action(event: dict[str, Any]) -> Action | None:
-    """None for our own events, and for those about anything but a post."""
+    """None for our own events, and for those about a kind of subject that we do not judge."""
     subject, details = event["subject"], event["event"]
-    if event.get("modTool", {}).get("name") == TOOL or not parse_uri(subject.get("uri", "")):
+    on_account = subject.get("$type") == ACCOUNT
+    if event.get("modTool", {}).get("name") == TOOL or not (on_account or parse_uri(subject.get("uri", ""))):
         return None
+    hours = details.get("durationInHours") if on_account else None
     applied = dict.fromkeys(details.get("createLabelVals", ()), True)
     return Action(
         at=_moment(event),
-        uri=subject["uri"],
-        cid=subject["cid"],
+        uri=subject["did" if on_account else "uri"],
+        cid=subject.get("cid", ""),
         kind=details["$type"].removeprefix(EVENT),
         labels=applied | dict.fromkeys(details.get("negateLabelVals", ()), False),
         comment=storable(details.get("comment", "")[:MAX_COMMENT]),
+        exp=timestamp(_moment(event) + hours * 3600) if hours else None,
     )
 
 

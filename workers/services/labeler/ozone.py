@@ -1,8 +1,10 @@
 """Publishes through Ozone, which signs and serves the labels itself. Calls block."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import structlog
@@ -23,6 +25,7 @@ log = structlog.get_logger()
 TOOL = "skysieve"
 EVENT = "tools.ozone.moderation.defs#modEvent"
 OTHER = "com.atproto.moderation.defs#reasonOther"
+RECORD, ACCOUNT = "com.atproto.repo.strongRef", "com.atproto.admin.defs#repoRef"
 MAX_COMMENT = 2000
 
 
@@ -41,13 +44,15 @@ class Ozone:
 
     def refer(self, daily_limit: int) -> None:
         """Report the most severe `review` that the daily limit has room for."""
-        if not (decision := next_referral(self.account.database, daily_limit, time.time())):
+        case = next_referral(self.account.database, daily_limit, time.time())
+        if not (case and (decision := case.decision)):
             return
         accepted = [kind for kind in self.account.announced().reason_types or () if "Appeal" not in kind]
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
-        self._emit(event, decision.uri, decision.cid, digest(decision.uri, decision.cid), decision)
-        mark_referred(self.account.database, decision, time.time())
+        id = digest(decision.uri, decision.cid or decision.id)
+        self._emit(event, decision.uri, decision.cid, id, decision)
+        mark_referred(self.account.database, case, time.time())
 
     def events(self, **filters: object) -> Iterator[dict[str, Any]]:
         """Oldest first."""
@@ -60,27 +65,31 @@ class Ozone:
             params["cursor"] = page["cursor"]
 
     def _label(self, label: SequencedLabel) -> None:
-        assert label.cid  # Only versions of network records enter the log.
         case = Archive(self.account.database).case(label.uri)
         decision = case.decision if case else None
         withdrawn = label.neg and not (decision and decision.verdict != "violation")
-        event = {
+        event: dict[str, object] = {
             "$type": EVENT + "Label",
             "createLabelVals": [] if label.neg else [label.val],
             "negateLabelVals": [label.val] if label.neg else [],
             "comment": "Withdrawn." if withdrawn else _comment(decision) if decision else "",
         }
+        if label.exp:  # Ozone takes whole hours. The ledger's negation ends the label at the exact time.
+            left_s = datetime.fromisoformat(label.exp).timestamp() - time.time()
+            event["durationInHours"] = max(1, math.ceil(left_s / 3600))
         id = digest(label.uri, label.cid, label.val, label.neg, label.revision)
         self._emit(event, label.uri, label.cid, id, decision)
 
-    def _emit(self, event: dict[str, Any], uri: str, cid: str, id: str, decision: Decision | None) -> None:
+    def _emit(
+        self, event: dict[str, Any], uri: str, cid: str | None, id: str, decision: Decision | None
+    ) -> None:
         meta: dict[str, object] = {}
         if decision:  # Ozone refuses floats.
             meta = {"decision": decision.id, "policy": decision.policy, "models": decision.models}
             meta["scores"] = {label.val: f"{label.score:.3f}" for label in decision.labels}
         body = {
             "event": event,
-            "subject": {"$type": "com.atproto.repo.strongRef", "uri": uri, "cid": cid},
+            "subject": {"$type": RECORD, "uri": uri, "cid": cid} if cid else {"$type": ACCOUNT, "did": uri},
             "createdBy": self.moderator,
             "modTool": {"name": TOOL, "meta": meta},
             "externalId": id,
