@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streams.topics import LANES, READERS, TOPICS
+from streams.topics import GROUPS, LANES, READERS, TOPICS
 from workers.admin.tail import GROUP_PREFIX
 from workers.pools.backlog import BacklogStage
 
@@ -17,7 +17,7 @@ _OUTPUTS = {
     "ledger": {"labels", "justifications", "media"},
 }
 _WATCHED = {"decode": set(BacklogStage.watches)}
-_WAITED_ON = {topic.name for topics in READERS.values() for topic in topics}  # `status` dates the oldest.
+_WAITED_ON = {topic.name for topics in GROUPS.values() for topic in topics}  # `status` dates the oldest.
 
 
 class Access(NamedTuple):
@@ -44,8 +44,8 @@ USERS = {
     "uploads": Access(set(), {"media"}, set(), set()),
     **{name: _pool(name) for name in READERS if name not in LANES},
     "labeler": Access({"labels", "justifications"}, {"posts", "media", *_GIVING_UP}, {"labeler"}, set()),
-    "console": Access(_WAITED_ON, {"verdicts"}, set(), set(READERS)),
-    "admin": Access(set(TOPICS), set(TOPICS), {*READERS, "labeler", GROUP_PREFIX}, set()),
+    "console": Access(_WAITED_ON, {"verdicts", *_OUTPUTS["ledger"]}, set(), set(GROUPS)),  # It also sweeps.
+    "admin": Access(set(TOPICS), set(TOPICS), {*GROUPS, GROUP_PREFIX}, set()),
     "keda": Access(set(), set(), set(), set(READERS)),
     "consumer": Access({"labels", "justifications", "trends"}, set(), {"consumer", GROUP_PREFIX}, set()),
 }

@@ -12,3 +12,11 @@ def timestamp(seconds: float) -> str:
 
 def to_the_second(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%FT%TZ")
+
+
+def span(seconds: float) -> str:
+    """A length of time, for a person."""
+    for unit, length in (("d", DAY_S), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"

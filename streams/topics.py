@@ -100,6 +100,8 @@ READERS = {
     for each in TOPICS.values()
     for reader in each.readers
 }
+# Every consumer group whose backlog can be measured. The labeler is optional, so it is no pool.
+GROUPS = READERS | {"labeler": [LABELS, JUSTIFICATIONS]}
 # A lane is a further reader that runs in a pool's process with its own loop, so neither delays the other.
 LANES = {
     "backlog": "decode",

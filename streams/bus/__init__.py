@@ -78,8 +78,8 @@ class Bus(Protocol):
         """
         ...
 
-    async def oldest(self) -> dict[str, float]:
-        """When the oldest uncommitted record was sent, for each reader that has one."""
+    async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
+        """When the oldest uncommitted record was sent, for each of these readers that has one."""
         ...
 
 

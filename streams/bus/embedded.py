@@ -16,7 +16,7 @@ from streams.bus import IDLE_S, Partition, Position, Record
 from streams.storage.compression import compress, decompress
 from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
 from streams.times import DAY_S
-from streams.topics import BACKLOG, JUSTIFICATIONS, READERS, TOPICS, TRENDS, Message, Topic
+from streams.topics import BACKLOG, GROUPS, JUSTIFICATIONS, READERS, TOPICS, TRENDS, Message, Topic
 
 T = TypeVar("T")
 
@@ -90,11 +90,11 @@ class EmbeddedBus:
 
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:
         waiting = await self.read(_waiting)
-        return {reader: sum(count for count, _ in waiting[reader]) for reader in readers if reader in READERS}
+        return {reader: sum(count for count, _ in waiting[reader]) for reader in readers if reader in GROUPS}
 
-    async def oldest(self) -> dict[str, float]:
+    async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
         waiting = await self.read(_waiting)
-        return {reader: min(sent for _, sent in queues) for reader, queues in waiting.items() if queues}
+        return {reader: min(sent for _, sent in waiting[reader]) for reader in readers if waiting[reader]}
 
     async def maintain(self) -> None:
         """Once a minute, apply retention and remove what is left of deleted records from the disk."""
@@ -253,5 +253,5 @@ def _waiting(db: sqlite3.Connection) -> dict[str, list[tuple[int, float]]]:
         reader: [
             row for topic in topics for row in db.execute(query, {"reader": reader, "topic": topic.name})
         ]
-        for reader, topics in READERS.items()
+        for reader, topics in GROUPS.items()
     }

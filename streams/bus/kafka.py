@@ -20,7 +20,7 @@ from streams.bus import IDLE_S, Partition, Position, Record, Revoked
 from streams.bus.oversized import shrink
 from streams.errors import Misconfigured, Unavailable
 from streams.times import DAY_S
-from streams.topics import MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
+from streams.topics import GROUPS, MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
 
 CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.
 STOP_TIMEOUT_S = 5
@@ -157,18 +157,18 @@ class KafkaBus:
         return {Partition(topic.name, place.partition): offsets.stop for place, offsets in waiting.items()}
 
     async def lag(self, readers: Iterable[str] = READERS) -> dict[str, int]:
-        waiting = await self._waiting([reader for reader in readers if reader in READERS])
+        waiting = await self._waiting([reader for reader in readers if reader in GROUPS])
         return {reader: sum(map(len, offsets.values())) for reader, offsets in waiting.items()}
 
-    async def oldest(self) -> dict[str, float]:
+    async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
         oldest = {}
-        for reader, waiting in (await self._waiting(list(READERS))).items():
+        for reader, waiting in (await self._waiting(list(readers))).items():
             if waiting and (times := await self._first_times(waiting)):
                 oldest[reader] = min(times)
         return oldest
 
     async def _waiting(self, readers: list[str]) -> dict[str, dict[TopicPartition, range]]:
-        waiting = await self._uncommitted([(reader, READERS[reader]) for reader in readers])
+        waiting = await self._uncommitted([(reader, GROUPS[reader]) for reader in readers])
         return dict(zip(readers, waiting, strict=True))
 
     async def _uncommitted(

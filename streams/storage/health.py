@@ -22,6 +22,7 @@ class ReplicaHeartbeat(msgspec.Struct, frozen=True):
     sent_per_s: dict[str, float]  # By topic.
     capacity_per_s: float | None  # Events a second that it could process if it were never idle.
     delay_s: float | None  # How far behind its slowest live source is.
+    silent_s: float = 0  # Since its loop last came round. A process may beat while one of its loops is stuck.
 
 
 class Loss(NamedTuple):

@@ -33,6 +33,15 @@ def held_labels(database: Database) -> list[str]:
     return sorted(state_store.read(database, state_store.State).holds)
 
 
+def has_published(database: Database) -> bool:
+    return state_store.read(database, state_store.State).publisher is not None
+
+
+def longest_wait_s(database: Database) -> float:
+    """How long the oldest label or negation that is not yet published has waited."""
+    return max((time.time() - lane.since for lane in backlog(database)), default=0)
+
+
 def measure_labels(database: Database, settings: Settings) -> None:
     hour, day = _sent(database)
     used = {"hour": hour / settings.labels_per_hour, "day": day / settings.labels_per_day}

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -12,15 +12,17 @@ from streams.ledger import dead_letters
 from streams.storage.database import Database
 from streams.storage.health import ReplicaHeartbeat, reports
 from streams.storage.kv import VersionedKV
-from streams.times import to_the_second
-from streams.topics import MEDIA_POOLS, READERS
-from workers.admin.label_budget import LabelBudget, held_labels, label_budget
+from streams.times import span, to_the_second
+from streams.topics import GROUPS, LANES, MEDIA_POOLS, READERS
+from workers.admin.label_budget import LabelBudget, has_published, held_labels, label_budget, longest_wait_s
 from workers.registry.shedding import shed_loads
 from workers.settings import Settings
 
 BUSY_AT_MOST = 0.8
 CATCH_UP_S = 300
 BEHIND_S = 5  # A shorter wait only means that a batch is in flight.
+STALLED_S = 60
+SOURCE_LATE_S, LABELS_LATE_S = 300, 3600  # As in deploy/monitoring/alerts.yaml.
 
 
 class PoolStatus(msgspec.Struct):
@@ -43,16 +45,19 @@ class Status(msgspec.Struct):
     shed: list[str]
     losses: list[dict[str, object]]
     held_labels: list[str] = []  # The label values that the breaker holds.
+    problems: list[str] = []  # Sentences for a person. With none, all is well.
 
 
 async def gather_status(database: Database, settings: Settings, bus: Bus) -> Status:
-    lag, oldest = await bus.lag(), await bus.oldest()
     beats, losses = await asyncio.to_thread(reports, database)
+    publishing = await asyncio.to_thread(has_published, database)
+    # A labeler that was only tried as a shadow is not missed when it stops.
+    readers = GROUPS if publishing or any(beat.pool == "labeler" for beat in beats) else READERS
+    lag, oldest = await bus.lag(readers), await bus.oldest(readers)
     ages = {name: max(time.time() - sent_at, 0) for name, sent_at in oldest.items()}
-    pools = [pool_status(name, lag.get(name, 0), ages.get(name), beats) for name in ("ingest", *READERS)]
     shed = await asyncio.to_thread(shed_loads, VersionedKV(database))
-    return Status(
-        pools=pools,
+    status = Status(
+        pools=[pool_status(name, lag.get(name, 0), ages.get(name), beats) for name in ("ingest", *readers)],
         bottleneck=bottleneck(ages, shed),
         firehose_delay_s=max(
             (round(beat.delay_s, 1) for beat in beats if beat.delay_s is not None), default=None
@@ -63,6 +68,34 @@ async def gather_status(database: Database, settings: Settings, bus: Bus) -> Sta
         losses=[{**loss._asdict(), "at": to_the_second(loss.at)} for loss in losses],
         held_labels=await asyncio.to_thread(held_labels, database),
     )
+    label_wait_s = await asyncio.to_thread(longest_wait_s, database) if publishing else 0
+    status.problems = list(problems(status, beats, label_wait_s))
+    return status
+
+
+def problems(status: Status, beats: Sequence[ReplicaHeartbeat], label_wait_s: float) -> Iterator[str]:
+    """Everything that keeps posts from being read, decided or published. An empty backlog is not enough:
+    a pool that is gone has none until work reaches it, and nor has any pool while ingest is late."""
+    if not any(pool.replicas for pool in status.pools):
+        yield "No pool is running."
+    elif missing := [
+        pool.name for pool in status.pools if not pool.replicas and (pool.lag or pool.name not in LANES)
+    ]:
+        yield f"No replica is running of: {', '.join(missing)}."
+    for pool in status.pools:
+        own = [beat for beat in beats if beat.pool == pool.name]
+        if own and not any(beat.ready for beat in own):
+            yield f"{pool.name} is starting, or waiting for a dependency."
+        elif (silent_s := max((beat.silent_s for beat in own if beat.ready), default=0)) > STALLED_S:
+            yield f"A replica of {pool.name} has made no progress for {span(silent_s)}."
+        if pool.name == status.bottleneck and pool.replicas:
+            yield f"{pool.name} is behind: its oldest event has waited {span(pool.oldest_s or 0)}."
+    if (delay_s := status.firehose_delay_s or 0) > SOURCE_LATE_S:
+        yield f"The firehose is {span(delay_s)} late."
+    if status.held_labels:
+        yield f"The breaker holds: {', '.join(status.held_labels)}."
+    if label_wait_s > LABELS_LATE_S:
+        yield f"A label has waited {span(label_wait_s)} to be published."
 
 
 def bottleneck(ages: Mapping[str, float], shed: Sequence[str]) -> str | None:
@@ -71,7 +104,7 @@ def bottleneck(ages: Mapping[str, float], shed: Sequence[str]) -> str | None:
     behind = [
         name
         for name, age_s in ages.items()
-        if age_s - READERS[name][0].delay_s > BEHIND_S and name not in waiting
+        if age_s - GROUPS[name][0].delay_s > BEHIND_S and name not in waiting
     ]
     return max(behind, key=ages.__getitem__, default=None)
 
@@ -81,10 +114,11 @@ def pool_status(name: str, lag: int, oldest_s: float | None, beats: Sequence[Rep
     finished = sum(beat.taken_per_s for beat in own)
     arriving = finished
     needed = None
-    if topics := READERS.get(name):
+    if topics := GROUPS.get(name):
         arriving = sum(beat.sent_per_s.get(topic.name, 0) for beat in beats for topic in topics)
         capacities = [beat.capacity_per_s for beat in own if beat.capacity_per_s]
-        if capacities and name != "backlog":  # It waits for other pools, so more replicas would not help.
+        # More replicas would not help these: the backlog waits for other pools, and there is one labeler.
+        if capacities and name not in ("backlog", "labeler"):
             each = BUSY_AT_MOST * sum(capacities) / len(capacities)
             needed = max(1, math.ceil((arriving + lag / CATCH_UP_S) / each))
     return PoolStatus(

@@ -21,7 +21,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Go on until Ctrl-C.")] = False,
     json: Json = False,
 ) -> None:
-    """Show each pool's backlog and speed, and name the bottleneck."""
+    """Show each pool's backlog and speed, and say what is wrong."""
     from workers.admin.status import gather_status
     from workers.runtime.shutdown import Stop
 
@@ -62,10 +62,9 @@ def _show(found: "Status", *, afresh: bool) -> None:
     print(f"Firehose delay: {delay}\nDead letters: {found.dead_letters:,}")
     waiting, hour, day = astuple(found.label_budget)
     print(f"Labeler: {waiting:,} waiting; {hour:,} left in the hour's budget, {day:,} in the day's")
-    if found.held_labels:
-        print("Held by the breaker:", ", ".join(found.held_labels))
     if found.shed:
         print("Shed:", ", ".join(found.shed))
     for loss in found.losses:
         count = f"up to {loss['events']:,}" if loss["events"] else "some"
         print(f"Lost at {loss['at']}: {count} events of {loss['place']}")
+    print("", *found.problems or ["Every pool is running, and none is behind."], sep="\n")

@@ -75,4 +75,5 @@ class PoolStats:
             sent_per_s={topic: count / span_s for topic, count in sent.items()},
             capacity_per_s=sum(batch.taken for batch in self._batches) / busy_s if busy_s else None,
             delay_s=self.delay_s,
+            silent_s=now - self.progressed_at,
         )

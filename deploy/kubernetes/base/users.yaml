@@ -436,6 +436,8 @@ spec:
       operations: [Describe]
     - resource: {type: group, name: discovery}
       operations: [Describe]
+    - resource: {type: group, name: labeler}
+      operations: [Describe]
     - resource: {type: group, name: ledger}
       operations: [Describe]
     - resource: {type: group, name: letters}
@@ -461,13 +463,13 @@ spec:
     - resource: {type: topic, name: frames}
       operations: [Describe, Read]
     - resource: {type: topic, name: justifications}
-      operations: [Describe]
+      operations: [Describe, Read, Write]
     - resource: {type: topic, name: labels}
-      operations: [Describe, Read]
+      operations: [Describe, Read, Write]
     - resource: {type: topic, name: lifecycle}
       operations: [Describe, Read]
     - resource: {type: topic, name: media}
-      operations: [Describe, Read]
+      operations: [Describe, Read, Write]
     - resource: {type: topic, name: media-escalations}
       operations: [Describe, Read]
     - resource: {type: topic, name: posts}

@@ -49,7 +49,7 @@ def test_the_labeler_shows_its_budget_backlog_breaker_and_what_it_published(tmp_
         server.until(lambda: expected.items() <= scrape(port).items(), 120)
         assert HTTP.get(f"http://127.0.0.1:{port}/readyz").status_code == 200
         server.interrupt()
-    assert "Held by the breaker: rude" in Skysieve("status", state=tmp_path).finish().stdout
+    assert "The breaker holds: rude" in Skysieve("status", state=tmp_path).finish().stdout
 
 
 async def test_an_idle_pool_is_not_ready_while_its_bus_is_away_and_gauges_fall_back(tmp_path, monkeypatch):

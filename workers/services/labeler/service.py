@@ -20,7 +20,7 @@ from streams.labeler.outbox import PAGE, send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import Heartbeat, State
 from streams.times import DAY_S
-from streams.topics import JUSTIFICATIONS, LABELS
+from streams.topics import GROUPS
 from workers.admin.label_budget import measure_labels
 from workers.admin.review import judge_again, rule
 from workers.resources import Resources
@@ -89,7 +89,7 @@ class Labeler:
             build = partial(
                 Intake, self._database, self._settings.archive_s, through_ozone, not self._publish
             )
-            intake = Worker("labeler", build, resources.snapshot, bus, stop, topics=[LABELS, JUSTIFICATIONS])
+            intake = Worker("labeler", build, resources.snapshot, bus, stop, topics=GROUPS["labeler"])
             monitor.stats = [intake.stats, *(stats for _, _, stats in tasks if stats)]
             mode = "shadow" if not self._publish else "ozone" if through_ozone else "own"
             metrics.set_all(metrics.LABELER_MODE, {mode: 1})  # Last, so that a failed start raises an alert.
