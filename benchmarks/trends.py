@@ -2,7 +2,7 @@
 
     OMP_NUM_THREADS=1 python -m benchmarks.trends DATA CACHE [PART]...
 
-The parts are unplanted, cold, warm, teach, stream and archive. Embeddings are made once,
+The parts are unplanted, file, cold, warm, teach, stream and archive. Embeddings are made once,
 by the real models, and kept in the folder CACHE.
 """
 
@@ -176,6 +176,24 @@ def unplanted():
         print(f"  at {at:.0f} s, {len(members)} authors: {[words[uri][:50] for uri in members[:3]]}")
 
 
+def in_a_file():
+    """The real posts once, with the campaigns spread evenly among them, as the rows of a file."""
+    rows, vectors = texts("bluesky_firehose")
+    for copies in (0, 20, COPIES):
+        posts = [post(f"real-{n}", 0, vectors[n], text=row.text) for n, row in enumerate(rows)]
+        posts += [post(f"{k}-{n}", 0, own[n]) for k, own in enumerate(campaigns()) for n in range(copies)]
+        random.Random(0).shuffle(posts)
+        posts = [replace(each, origin="file", seen_at=n / 500) for n, each in enumerate(posts)]
+        found, others, words = set(), [], {each.uri: each.text for each in posts}
+        for _, members in replay(posts, fresh()).values():
+            names = [uri.rpartition("/")[2].partition("-")[0] for uri in members]
+            if (name := max(names, key=names.count)) == "real":
+                others.append(words[members[0]][:30])
+            else:
+                found.add(name)
+        print(f"With {copies} posts of each campaign: {len(found)} raised; {len(others)} others: {others}")
+
+
 def discover(past_s):
     chance, (_, vectors) = np.random.default_rng(0), texts("bluesky_firehose")
     planted = {f"text{n}": [(each, None) for each in own] for n, own in enumerate(campaigns())}
@@ -303,6 +321,7 @@ def archived():
 if __name__ == "__main__":
     parts = {
         "unplanted": unplanted,
+        "file": in_a_file,
         "cold": partial(discover, 60),
         "warm": partial(discover, 600),
         "teach": teach,

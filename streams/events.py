@@ -327,6 +327,7 @@ class PostVectors(Event, frozen=True, kw_only=True):
     seen_at: float
     risk: float
     vectors: tuple[tuple[Medium, str, bytes], ...]  # Each with the name of its embedder.
+    timed: bool = True  # False for a row of a file, whose `seen_at` says only when it was read.
 
 
 class DeadLetter(Event, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ _MAX_NEIGHBOURS = 200  # Of a seed, when its cluster's centre is computed.
 _AUTHOR_COOLDOWN = 50  # An author adds to the traffic count at most once in this many posts.
 _MARGIN = 0.25  # In radii. A cluster's radius is the cosine distance 1 - SAME_TOPIC.
 _CORE = 0.7  # In radii.
+_MIN_CORE_SHARE = 1 / 4  # Of a cluster and its margin. In a common topic, most posts are far from the centre.
 
 Rows = NDArray[np.intp]
 
@@ -82,12 +83,16 @@ class SlidingWindow:
         times = self._rows["at"][max(start - 1, 0) : self._size]
         np.maximum.accumulate(times, out=times)  # A post that arrives late takes the latest time so far.
 
-    def bursts(self, seeds: Sequence[bytes]) -> Iterator[Burst]:
-        """The bursts that these vectors are part of."""
+    def bursts(self, seeds: Sequence[bytes], *, timed: bool = True) -> Iterator[Burst]:
+        """The bursts that these vectors are part of.
+
+        The rows of a file are not `timed`: their order says nothing of what is new. For them, a tight
+        cluster counts too, with a growth of 1.
+        """
         times = self._rows["at"][: self._size]
         if len(times) < MIN_AUTHORS:
             return
-        start = int(np.searchsorted(times, times[-1] - WINDOW_S))
+        start = int(np.searchsorted(times, times[-1] - WINDOW_S)) if timed else 0
         start = max(start, self._size - int(self._capacity * _WINDOW_SHARE))
         centres = self._centres(matrix(seeds, self._width), start)
         for at in range(0, len(centres), _SEEDS_AT_ONCE):
@@ -95,6 +100,8 @@ class SlidingWindow:
                 # The core is tested too, because a common topic's baseline can hide a campaign on it.
                 if found := [each for radii in (1, _CORE) if (each := self._burst(similarity, start, radii))]:
                     yield max(found, key=lambda burst: burst.growth)
+                elif not timed and (cluster := self._tight_cluster(similarity, start)):
+                    yield cluster
 
     def _count_traffic(self, author: int) -> int:
         """A running count of posts, in which an author who floods is mostly ignored."""
@@ -148,13 +155,27 @@ class SlidingWindow:
         best = np.argmax(strength := strength * ((now >= MIN_AUTHORS) & (growth >= MIN_GROWTH)))
         if strength[best] < MIN_LOG_LIKELIHOOD_RATIO:
             return None
-        members = hits[hits >= onsets[best]]
+        return self._describe(hits[hits >= onsets[best]], similarity, float(growth[best]))
+
+    def _tight_cluster(self, similarity: Floats, start: int) -> Burst | None:
+        core, around = (
+            start + np.flatnonzero(similarity[start:] >= self._cosine_at(radii))
+            for radii in (_CORE, 1 + _MARGIN)
+        )
+        inside, near = (len(np.unique(self._rows["author"][rows])) for rows in (core, around))
+        return (
+            self._describe(core, similarity, 1)
+            if inside >= max(MIN_AUTHORS, _MIN_CORE_SHARE * near)
+            else None
+        )
+
+    def _describe(self, members: Rows, similarity: Floats, growth: float) -> Burst:
         rows = self._rows[members]
         posts = rows[_first_of_each(rows["uri"], -similarity[members])]
         return Burst(
             uris=list(rows["uri"][_first_of_each(rows["author"], -similarity[members])]),
             posts=len(posts),
-            growth=float(growth[best]),
+            growth=growth,
             risk=float(posts["risk"].mean()),
             since=float(rows["at"][0]),
             until=float(rows["at"][-1]),

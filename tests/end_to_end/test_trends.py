@@ -21,11 +21,12 @@ def test_a_campaign_is_found_taught_swept_promoted_and_retired(tmp_path):
             d["uri"]: d["verdict"] for d in decisions if "scam" in {label["val"] for label in d["labels"]}
         }
 
-    calm = [{"id": f"calm-{n}", "text": CALM[n % 5]} for n in range(200)]
+    calm = [{"id": f"calm-{n}", "text": CALM[n % 5]} for n in range(8 * len(SCAMS))]
     scams = [{"id": f"scam-{n}", "text": text} for n, text in enumerate(SCAMS)]
-    run = ("run", write_lines(tmp_path / "posts.jsonl", calm + scams), "--output", tmp_path / "out.jsonl")
+    rows = [row for n, scam in enumerate(scams) for row in (scam, *calm[8 * n : 8 * n + 8])]  # Spread evenly.
+    run = ("run", write_lines(tmp_path / "posts.jsonl", rows), "--output", tmp_path / "out.jsonl")
     skysieve(*run)
-    (trend,) = skysieve("trend", "list")["trends"]
+    (trend,) = (each for each in skysieve("trend", "list")["trends"] if "scam" in each["examples"][0])
     assert trend["authors"] >= 12
     assert all(uri.startswith("scam-") for uri in trend["examples"])
     assert not flagged()

@@ -36,7 +36,7 @@ class DiscoveryStage(Stage[PostVectors]):
         self._blas = ThreadpoolController().select(user_api="blas")
 
     def __call__(self, posts: Sequence[PostVectors], now: Snapshot) -> list[Routed]:
-        seeds = _by_space(posts)
+        seeds = {timed: _by_space(post for post in posts if post.timed == timed) for timed in (True, False)}
         self._log.append(posts)
         for page in self._log.unread():  # After a restart or a rebalance, this is more than the batch.
             for space, seen in _by_space(page).items():
@@ -47,7 +47,8 @@ class DiscoveryStage(Stage[PostVectors]):
             bursts = [
                 (space.medium, burst)
                 for space, window in self._windows.items()
-                for burst in window.bursts([each.vector for each in _sample(seeds[space])])
+                for timed, own in seeds.items()
+                for burst in window.bursts([each.vector for each in _sample(own[space])], timed=timed)
             ]
         trends = record_trends(self._database, bursts)
         return [Routed(TRENDS, trend) for trend in self._describer.ranked(trends)]

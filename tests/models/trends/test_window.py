@@ -38,6 +38,16 @@ def test_a_new_topic_bursts_and_a_steady_one_does_not():
     assert found[-1].risk == pytest.approx(0.1)
 
 
+def test_a_campaign_spread_evenly_through_a_file_is_raised_and_one_authors_flood_is_not():
+    traffic, window = Traffic(), SlidingWindow(SPACE)
+    posts = traffic.minutes(10, scam=3, rare=1) + [traffic.post("flood", author="one") for _ in range(40)]
+    window.add(seen(posts))
+    seeds = [post.embedding for post in posts]
+    assert not list(window.bursts(seeds))
+    (cluster,) = window.bursts(seeds, timed=False)
+    assert (set(cluster.uris), cluster.growth) == ({post.uri for post in posts if "scam" in post.text}, 1)
+
+
 def test_a_steady_topic_bursts_when_it_outgrows_its_past():
     traffic = Traffic()
     (*_, last) = bursts(traffic.minutes(10, match=2) + traffic.minutes(2, match=30))

@@ -21,6 +21,7 @@ from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
 from streams.trends.counts import CountKey, Occurrence, count, expire_counts
 from streams.trends.matches import expire_matches
+from workers.pools.ingest.rows import ORIGIN
 from workers.pools.trend.claims import claim_matches
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
@@ -102,6 +103,7 @@ def vectors_of(post: Post) -> PostVectors:
         seen_at=post.seen_at,
         risk=post.risk or 0,
         vectors=tuple((each.space.medium, each.space.embedder, each.vector) for each in chosen),
+        timed=post.origin != ORIGIN,
     )
 
 
