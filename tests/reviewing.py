@@ -81,11 +81,13 @@ class Visitor(httpx.Client):
     def submit(self, page, path, headers=None, **fields):
         """Send a page's form, with its hidden fields."""
         action = html.unescape(re.search(rf'action="({path}[^"]*)"', page.text)[1])
-        hidden = dict(re.findall(r'type="hidden" name="(\w+)" value="(\w+)"', page.text))
+        hidden = dict(re.findall(r'type="hidden" name="(\w+)"[^>]* value="([^"]*)"', page.text))
+        hidden = {name: html.unescape(value) for name, value in hidden.items()}
         return self.post(action, data=hidden | fields, headers=headers)
 
     def decide(self, page, *labels, reason="So I read it.", **fields):
-        return self.submit(page, "/decide", label=list(labels), reason=reason, **fields)
+        choice = {"label": list(labels)} if labels else {"approve": 1}
+        return self.submit(page, "/decide", reason=reason, **choice | fields)
 
 
 @contextmanager

@@ -71,10 +71,12 @@ def open_appeals(database: Database) -> list[Report]:
     return list(map(Report._make, database.rows(_REPORTS.where(_OPEN, _c.appeal).order_by(_c.id))))
 
 
-def close_appeals(database: Database, uris: Iterable[str]) -> None:
-    """The post was ruled on, or deleted. The author's words are erased."""
+def close_appeals(database: Database, uris: Iterable[str], up_to: int | None = None) -> None:
+    """The post was ruled on, or deleted. The author's words are erased. Appeals whose id is above `up_to`
+    stay open, since the reviewer has not read them."""
+    read = _c.appeal if up_to is None else _c.appeal & (_c.id <= up_to)
     for these in among(_c.uri, uris):
-        database.execute(reports.update().where(these, _c.appeal).values(due_at=None, reason=""))
+        database.execute(reports.update().where(these, read).values(due_at=None, reason=""))
 
 
 def expire_reports(database: Database, now: float) -> None:

@@ -1,33 +1,28 @@
-"""The review queue: cases in review, open appeals, and which reviewer is handling each.
+"""The review queue: cases in review, and open appeals.
 
 The ledger updates the table `reviews` in the transaction that changes a case, so the two always agree.
 """
 
-import time
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from streams.events import Decision
+from streams.ledger import review_marks
 from streams.ledger.case import Case, drafts_in_force
 from streams.ledger.drafts import merge, open_reviews
+from streams.storage import schema
 from streams.storage.database import Database, delete_among, upsert
-from streams.storage.schema import reports, review_marks, reviews
-from streams.times import DAY_S
-from streams.topics import VERDICTS
+from streams.storage.schema import reports, reviews
 
 APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
 APPEALS_SHOWN = 10
 URGENT = -2  # Added to the rank, which is otherwise the negated score. The lowest rank is first.
 
-State = Literal["open", "skipped", "ruled"]
-# How long each mark lasts. A "ruled" mark hides its post for as long as the ruling can wait on the bus,
-# so that the post returns to the queue if the ruling is lost.
-LASTS_S: dict[State, float] = {"open": 600, "skipped": DAY_S / 2, "ruled": VERDICTS.retention_days * DAY_S}
-
-_r, _m, _a = reviews.c, review_marks.c, reports.c
+_r, _a = reviews.c, reports.c
 _OPEN_APPEAL = (_a.due_at >= 0) & _a.appeal
+_APPEALED = sa.select(_a.uri).where(_OPEN_APPEAL)
 
 
 class Waiting(NamedTuple):
@@ -36,16 +31,8 @@ class Waiting(NamedTuple):
     at: float
 
 
-class Mark(NamedTuple):
-    uri: str
-    reviewer: str
-    cid: str
-    state: State
-    at: float
-    until: float
-
-
 class Appeal(NamedTuple):
+    id: int
     cid: str
     at: float
     reason: str
@@ -71,80 +58,70 @@ class ReviewQueue:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def waiting(
-        self, kind: str, limit: int, offset: int = 0, *, free_for: str | None = None
-    ) -> list[Waiting]:
+    def waiting(self, kind: str, limit: int, offset: int = 0) -> list[Waiting]:
         """Urgent reviews, then appeals from the oldest, then other reviews from the likeliest violation.
 
-        An empty `kind` is any. `free_for` leaves out what this reviewer skipped or another has open.
+        An empty `kind` is any. A post that is both in review and appealed is listed once.
         """
-        now, first = time.time(), sa.func.min(_a.at)
-        appeals = sa.select(_a.uri, sa.literal(APPEAL), first).where(_OPEN_APPEAL)
-        appeals = appeals.group_by(_a.uri).order_by(first)
-        cases = sa.select(_r.uri, _r.kind, _r.at).where(~_ruled(now)).order_by(_r.rank, _r.at)
-        if free_for:
-            appeals = appeals.where(~_taken(_a.uri, free_for, now))
-            cases = cases.where(~_taken(_r.uri, free_for, now))
-        if kind:
-            queries = [appeals if kind == APPEAL else cases.where(_r.kind == kind)]
-        else:
-            urgent = sa.select(_r.uri).where(_r.rank <= URGENT, ~_ruled(now))
-            queries = [
-                cases.where(_r.rank <= URGENT),
-                appeals.where(_a.uri.not_in(urgent)),
-                cases.where(_r.rank > URGENT, _r.uri.not_in(sa.select(_a.uri).where(_OPEN_APPEAL))),
-            ]
-        found: list[Waiting] = []
-        for query in queries:
-            found += map(Waiting._make, self._database.rows(query.limit(offset + limit - len(found))))
-        return found[offset:]
+        with self._database.read() as connection:
+            return _waiting(connection, kind, offset + limit)[offset:]
+
+    def take_next(self, kind: str, reviewer: str) -> list[Waiting]:
+        """Hold the first post, if there is one, that this reviewer has not skipped and no colleague holds."""
+        with self._database.write([review_marks.LOCK]) as connection:
+            for each in (found := _waiting(connection, kind, 1, free_for=reviewer)):
+                review_marks.hold(connection, each.uri, reviewer)
+            return found
 
     def counts(self) -> dict[str, int]:
         """The number of waiting posts for each kind that has any."""
         by_kind = sa.select(_r.kind, sa.func.count()).group_by(_r.kind)
-        answered = by_kind.where(_r.uri.in_(sa.select(_m.uri)), _ruled(time.time()))
+        # Counting all reviews and subtracting the few that are not listed is much faster than filtering.
+        few = sa.union(sa.select(schema.review_marks.c.uri), _APPEALED)
+        unlisted = by_kind.where(_r.uri.in_(few), ~_is_listed())
         with self._database.read() as connection:
-            appeals = connection.scalar(sa.select(sa.func.count(_a.uri.distinct())).where(_OPEN_APPEAL))
-            less = {row[0]: row[1] for row in connection.execute(answered)}
+            appeals = connection.scalar(
+                sa.select(sa.func.count(_a.uri.distinct())).where(_is_listed_appeal())
+            )
+            less = {row[0]: row[1] for row in connection.execute(unlisted)}
             counts = {kind: count - less.get(kind, 0) for kind, count in connection.execute(by_kind)}
         return {kind: count for kind, count in {APPEAL: appeals, **counts}.items() if count}
 
     def appeals(self, uri: str) -> list[Appeal]:
-        query = sa.select(_a.cid, _a.at, _a.reason).where(_a.uri == uri, _OPEN_APPEAL)
+        """The newest first."""
+        query = sa.select(_a.id, _a.cid, _a.at, _a.reason).where(_a.uri == uri, _OPEN_APPEAL)
         return list(map(Appeal._make, self._database.rows(query.order_by(_a.id.desc()).limit(APPEALS_SHOWN))))
 
-    def mark(self, uri: str, cid: str, reviewer: str, state: State, at: float | None = None) -> None:
-        """Record what a reviewer did. Each has one post open at a time, and a "ruled" mark is not undone."""
-        now = at or time.time()
-        own = _m.reviewer == reviewer
-        ruled = sa.exists().where(own, _m.uri == uri, _m.cid == cid, _m.state == "ruled", _m.until > now)
-        with self._database.write() as connection:
-            connection.execute(review_marks.delete().where(own, _m.state == "open"))
-            if state == "ruled" or not connection.scalar(sa.select(ruled)):
-                mark = Mark(uri, reviewer, cid, state, now, now + LASTS_S[state])
-                upsert(connection, review_marks, [mark._asdict()])
 
-    def marks(self, uri: str) -> list[Mark]:
-        return self._marks(_m.uri == uri)
-
-    def rulings_of(self, reviewer: str, since: float) -> list[Mark]:
-        return self._marks((_m.reviewer == reviewer) & (_m.state == "ruled") & (_m.at >= since))
-
-    def _marks(self, these: sa.ColumnElement[bool]) -> list[Mark]:
-        """The newest first."""
-        query = review_marks.select().where(these, _m.until > time.time()).order_by(_m.at.desc())
-        return list(map(Mark._make, self._database.rows(query)))
+def _waiting(connection: sa.Connection, kind: str, limit: int, free_for: str | None = None) -> list[Waiting]:
+    first = sa.func.min(_a.at)
+    appeals = sa.select(_a.uri, sa.literal(APPEAL), first).where(_is_listed_appeal())
+    appeals = appeals.group_by(_a.uri).order_by(first)
+    cases = sa.select(_r.uri, _r.kind, _r.at).where(_is_listed()).order_by(_r.rank, _r.at)
+    if free_for:
+        appeals = appeals.where(~review_marks.is_taken(_a.uri, free_for))
+        cases = cases.where(~review_marks.is_taken(_r.uri, free_for))
+    if kind:
+        queries = [appeals if kind == APPEAL else cases.where(_r.kind == kind)]
+    else:
+        queries = [cases.where(_r.rank <= URGENT), appeals, cases.where(_r.rank > URGENT)]
+    found: list[Waiting] = []
+    for query in queries:
+        found += map(Waiting._make, connection.execute(query.limit(limit - len(found))))
+    return found
 
 
-def _ruled(now: float) -> sa.Exists:
-    """True if a reviewer has ruled since the review opened. The ledger may not have the ruling yet."""
-    same = _m.uri == _r.uri, _m.cid == _r.cid
-    return sa.exists().where(*same, _m.state == "ruled", _m.at >= _r.at, _m.until > now)
+def _is_unanswered() -> sa.ColumnElement[bool]:
+    return ~review_marks.is_ruled(_r.uri, _r.cid, since=_r.at)
 
 
-def _taken(uri: sa.ColumnElement[str], reviewer: str, now: float) -> sa.Exists:
-    state = sa.case((_m.reviewer == reviewer, "skipped"), else_="open")
-    return sa.exists().where(_m.uri == uri, _m.state == state, _m.until > now)
+def _is_listed() -> sa.ColumnElement[bool]:
+    """A review of an appealed post is listed as the appeal, unless it is urgent."""
+    return _is_unanswered() & ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED))
+
+
+def _is_listed_appeal() -> sa.ColumnElement[bool]:
+    return _OPEN_APPEAL & _a.uri.not_in(sa.select(_r.uri).where(_r.rank <= URGENT, _is_unanswered()))
 
 
 def awaiting(case: Case | None) -> Decision | None:

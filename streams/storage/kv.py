@@ -26,6 +26,11 @@ class VersionedKV:
         """The values whose keys start with the prefix, sorted by key."""
         return {key: value for key, value in sorted(self.changes(prefix).poll().items()) if value}
 
+    def made_from(self, uri: str, prefix: str) -> dict[str, bytes]:
+        """The values that were made from this post, among those whose keys start with the prefix."""
+        rows = self._database.rows(shared.select().where(shared.c.uri == uri))
+        return {row.key: row.value for row in rows if row.value and row.key.startswith(prefix)}
+
     def put(self, key: str, value: bytes, uri: str | None = None) -> None:
         """Set a value. If it was made from the post at `uri`, it is erased when that post is deleted."""
         self.update({key: value}, {key: uri} if uri else None)

@@ -202,9 +202,10 @@ review_marks = Table(
     Column("uri", Text, primary_key=True),
     Column("reviewer", Text, primary_key=True),
     Column("cid", Text, primary_key=True),
-    Column("state", Text, nullable=False),
+    Column("state", Text, primary_key=True),
     Column("at", Double, nullable=False),
     Column("until", Double, nullable=False),
+    Column("labels", Text),
     Index("ix_review_marks_reviewer", "reviewer", "state", "at"),
 )
 

@@ -23,6 +23,13 @@ def matched_posts(database: Database, head: str) -> list[Post]:
     return [Post(uri=r.uri, cid=r.cid, did=r.did, rev=r.rev, seen_at=r.at) for r in database.rows(query)]
 
 
+def matched_uris(database: Database, head: str, limit: int, offset: int = 0) -> list[str]:
+    """The posts that `count_matches` counts, the newest match first."""
+    query = sa.select(matches.c.uri).where(matches.c.head == head).group_by(matches.c.uri)
+    query = query.order_by(sa.func.max(matches.c.at).desc(), matches.c.uri)
+    return [row.uri for row in database.rows(query.limit(limit).offset(offset))]
+
+
 def count_matches(database: Database) -> dict[str, int]:
     query = sa.select(matches.c.head, sa.func.count(matches.c.uri.distinct())).group_by(matches.c.head)
     return {head: count for head, count in database.rows(query)}  # noqa: C416

@@ -22,7 +22,7 @@ from streams.storage.kv import VersionedKV
 from streams.storage.schema import cases
 from streams.times import DAY_S, timestamp
 from streams.topics import VERDICTS, Message, admit
-from workers.registry.precedents import store_precedents
+from workers.registry.precedents import store_precedents, withdraw_precedents
 from workers.registry.snapshot import Registry
 
 REVIEWER = "reviewer"
@@ -77,6 +77,8 @@ def rule(
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)
+    else:
+        withdraw_precedents(VersionedKV(database), uri, labels)
     quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
     subject = f"this {subject_name(uri, cid)}"
     exp = {val: expiry(decision, val) for val in labels} | dict(expiries or {})

@@ -17,7 +17,7 @@ from streams.errors import Misconfigured
 from streams.events import Medium, Post
 from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
-from streams.sources.files import Row
+from streams.sources.files import SAFE, Row
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
 from streams.trends.detected import find_detected
@@ -57,6 +57,8 @@ def teach_head(
 ) -> FewShotResult:
     """Train a head to match `posts` and not `others`, and make it live on trial."""
     label, name = _checked("label", label), _checked("name", name or label)
+    if label == SAFE:
+        raise Misconfigured(f"{SAFE} is no label: a head finds posts that break a rule, and approves none")
     if not FEWEST <= len(posts) <= MOST:
         raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given {len(posts)}")
     if both := {post.uri for post in posts} & {post.uri for post in others}:

@@ -54,6 +54,11 @@ class Sweeper:
                 await self._commit(head, [], unconfirmed)
         return self.swept
 
+    async def apply_to(self, name: str, posts: Sequence[Post]) -> Swept:
+        """Sweep only these archived posts."""
+        await self._apply(self._snapshot().trend_heads.get(name), _pages(posts))
+        return self.swept
+
     async def promote(self, name: str) -> Swept:
         head = self._snapshot().trend_heads.get(name)
         if head.status != "promoted":
@@ -73,8 +78,7 @@ class Sweeper:
         return self.swept
 
     def _matched(self, name: str) -> list[list[Post]]:
-        posts = matched_posts(self._database, name)
-        return [posts[at : at + PAGE] for at in range(0, len(posts), PAGE)]
+        return _pages(matched_posts(self._database, name))
 
     def _undecided(self, matched: list[Post]) -> Iterator[str]:
         """The matches that have not reached the archive yet. An old match without a case has expired."""
@@ -124,3 +128,7 @@ class Sweeper:
         self.swept.revised += sum(message.topic == JUSTIFICATIONS.name for message in own)
         self.swept.labelled += negations.count(False)
         self.swept.withdrawn += negations.count(True)
+
+
+def _pages(posts: Sequence[Post]) -> list[list[Post]]:
+    return [list(posts[at : at + PAGE]) for at in range(0, len(posts), PAGE)]

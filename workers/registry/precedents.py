@@ -1,6 +1,6 @@
 """The precedents that every replica shares."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -19,6 +19,13 @@ def store_precedents(kv: VersionedKV, precedents: Sequence[Precedent]) -> None:
         {key: msgspec.msgpack.encode(precedent) for key, precedent in keyed.items()},
         {key: precedent.uri for key, precedent in keyed.items()},
     )
+
+
+def withdraw_precedents(kv: VersionedKV, uri: str, labels: Collection[str]) -> None:
+    """Remove our moderators' precedents of this post that a ruling with these labels contradicts."""
+    made = {key: decode_precedent(value) for key, value in kv.made_from(uri, PRECEDENTS).items()}
+    if wrong := [key for key, each in made.items() if not each.source and set(each.labels) != set(labels)]:
+        kv.update(dict.fromkeys(wrong))
 
 
 def stored_precedents(kv: VersionedKV, prefix: str = PRECEDENTS) -> dict[str, Precedent]:

@@ -3,6 +3,7 @@
 import random
 import time
 
+import pytest
 import sqlalchemy as sa
 from alembic import command, config
 from msgspec.structs import replace
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 from streams.events import Account, Delete, Edit, Evidence
 from streams.labeler.reports import Report, file_report
 from streams.ledger.archive import Archive
-from streams.ledger.review_queue import APPEAL, LASTS_S, ReviewQueue, awaiting
+from streams.ledger.review_marks import RulingConflict, marks_on, open_post, release_posts, ruling, skip_post
+from streams.ledger.review_queue import APPEAL, ReviewQueue, awaiting
 from streams.ledger.writer import LedgerWriter
 from streams.storage.compression import decompress
 from streams.storage.database import MIGRATIONS
-from streams.storage.schema import cases, metadata, reviews
+from streams.storage.schema import cases, metadata, review_marks, reviews
 from streams.times import DAY_S
 from tests.labeling import enter
 from tests.reviewing import doubt, post
@@ -23,6 +25,11 @@ from tests.support import make_claim
 
 def names(waiting):
     return [each.uri.rpartition("/")[2] for each in waiting]
+
+
+def rule(database, post, reviewer, seen=0):
+    with ruling(database, post.uri, post.cid, reviewer, [], seen=seen, at=time.time()) as at:
+        return at
 
 
 def rows(database):
@@ -41,25 +48,40 @@ def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(da
     assert [names(queue.waiting("", 2, start)) for start in (0, 1, 3, 5)] == [
         *map(list, ("dc", "cb", "ae", ""))
     ]
-    assert (names(queue.waiting("rude", 9)), names(queue.waiting(APPEAL, 9))) == (list("ac"), list("dc"))
-    assert queue.counts() == {APPEAL: 2, "rude": 2, "threat": 1, "unreadable": 1}
+    assert (names(queue.waiting("rude", 9)), names(queue.waiting(APPEAL, 9))) == (["a"], list("dc"))
+    assert queue.counts() == {APPEAL: 2, "rude": 1, "threat": 1, "unreadable": 1}
 
-    queue.mark(b.uri, b.cid, "one", "ruled")
-    queue.mark(b.uri, b.cid, "one", "open")
-    queue.mark(c.uri, c.cid, "one", "skipped")
-    queue.mark(a.uri, a.cid, "one", "open")
-    queue.mark(d.uri, d.cid, "one", "open")
-    assert names(queue.waiting("", 9, free_for="one")) == list("dae")
-    assert names(queue.waiting("", 9, free_for="two")) == list("cae")
+    rule(database, b, "one")
+    open_post(database, b.uri, "one")
+    skip_post(database, c.uri, "one")
+    open_post(database, a.uri, "one")
+    open_post(database, d.uri, "one")  # In a second tab.
+    open_post(database, a.uri, "two")  # Looking at a post does not take it from the one who holds it.
+    assert [names(queue.take_next("", name)) for name in ("two", "three", "four")] == [["c"], ["e"], []]
+    assert names(queue.take_next("rude", "one")) == ["a"]
+    release_posts(database, "one")
+    assert names(queue.take_next("", "four")) == ["d"]
     assert "threat" not in queue.counts()
 
-    queue.mark(
-        b.uri, b.cid, "one", "ruled", at=time.time() - LASTS_S["ruled"]
-    )  # It never reached the ledger.
+    database.execute(review_marks.update().values(until=time.time()))  # The ruling never reached the ledger.
     assert names(queue.waiting("threat", 9)) == ["b"]
-    queue.mark(b.uri, b.cid, "one", "ruled")
+    rule(database, b, "one")
     enter(database, doubt(post("b", cid="edited", rev="3b"), "threat"))
     assert names(queue.waiting("threat", 9)) == ["b"]
+
+
+def test_a_ruling_conflicts_with_an_unseen_one_whatever_the_clocks_say(database):
+    one = post("a")
+    unsent = ruling(database, one.uri, one.cid, "fast", [], seen=0, at=time.time() + 60)
+    with unsent as first, pytest.raises(RulingConflict):
+        rule(database, one, "slow")
+    assert rule(database, one, "slow", seen=first) > first
+    with pytest.raises(OSError), ruling(database, one.uri, one.cid, "slow", ["rude"], seen=first, at=1):
+        raise OSError("the ruling was not sent")
+    assert [(mark.reviewer, mark.labels) for mark in marks_on(database, one.uri)] == [
+        ("slow", ""),
+        ("fast", ""),
+    ]
 
 
 def test_an_urgent_post_comes_before_appeals_even_if_it_has_a_label(database):
@@ -74,6 +96,7 @@ def test_an_urgent_post_comes_before_appeals_even_if_it_has_a_label(database):
         file_report(database, Report(each.uri, each.cid, each.did, at, True, "No."), str(at))
     assert names(ReviewQueue(database).waiting("", 9)) == list("dcba")
     assert names(ReviewQueue(database).waiting("self-harm", 9)) == ["c"]
+    assert ReviewQueue(database).counts() == {APPEAL: 1, "self-harm": 1, "rude": 1, "threat": 1}
     enter(database, make_claim(d, "rude", source="human"))
     assert names(ReviewQueue(database).waiting("", 9)) == list("cba")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from models.judges.ruling import apply_actions
 from models.trends.head import Match, TrendHead
 from streams.events import Claim, Justification, Post, Ruling, digest
-from streams.ledger.case import Case
+from streams.ledger.case import Case, StoredClaim
 from streams.storage.database import Database
 from streams.trends.matches import record_matches
 from workers.registry.snapshot import Snapshot
@@ -33,10 +33,14 @@ def withdrawals(now: Snapshot, head: TrendHead, posts: Sequence[Post]) -> list[C
     return [_claim(now, head, post, _NO_MATCH) for post in posts]
 
 
+def latest_claim(head: TrendHead, case: Case) -> StoredClaim | None:
+    own = [claim for claim in case.claims if claim.source == _source(head)]
+    return max(own, key=lambda claim: claim.order, default=None)
+
+
 def matched_by_predecessor(head: TrendHead, case: Case) -> bool:
     """Whether the latest claim under this head's name came from earlier weights."""
-    own = [claim for claim in case.claims if claim.source == _source(head)]
-    last = max(own, key=lambda claim: claim.order, default=None)
+    last = latest_claim(head, case)
     return last is not None and last.draft.models.get(last.source) != _model(head)
 
 

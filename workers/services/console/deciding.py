@@ -1,17 +1,17 @@
 """From a reviewer's form to a ruling on the bus."""
 
-import time
+from collections.abc import Collection, Mapping
+from types import MappingProxyType
 
 from aiohttp import web
 
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.reports import close_appeals
-from streams.ledger.queries import ruled_at
-from streams.ledger.review_queue import ReviewQueue
+from streams.ledger import review_marks
 from workers.admin import review
 from workers.admin.corrections import store_correction
-from workers.services.console.request import RequestContext
-from workers.services.console.review_view import ReviewView
+from workers.services.console.request import RequestContext, caption_digest
+from workers.services.console.review_view import ReviewView, Seen
 from workers.services.console.reviewing import show_next, show_post
 
 MAX_CHARACTERS = 2000  # Of a reason, or a caption.
@@ -20,7 +20,8 @@ MAX_CHARACTERS = 2000  # Of a reason, or a caption.
 def decide(request: RequestContext) -> web.Response:
     """A decision that cannot be taken comes back as it was typed."""
     try:
-        _decide(request, ReviewView(request))
+        view, seen = ReviewView(request), _seen(request)
+        save_ruling(request, view, seen, chosen_labels(request), request["reason"], _captions(request, view))
     except Misconfigured as error:
         return show_post(request, 409, f"Not saved: {error}.")
     except Unavailable as error:
@@ -32,49 +33,70 @@ def dismiss(request: RequestContext) -> web.Response:
     """Close an appeal that has no decision to appeal against."""
     if ReviewView(request).decision:
         return show_post(request, 409, "The post has been judged meanwhile, so its appeal needs a decision.")
-    close_appeals(request.database, [request["uri"]])
+    close_appeals(request.database, [request["uri"]], up_to=_seen(request).appeal)
     return show_next(request)
 
 
-def _decide(request: RequestContext, view: ReviewView) -> None:
-    database, uri, cid = request.database, view.uri, request["cid"]
+def chosen_labels(request: RequestContext) -> list[str]:
+    """An approval has its own box, so that a form that was sent untouched approves nothing."""
     labels = request.fields.getall("label", [])
-    if not (case := view.case) or view.deleted or not cid:
+    if bool(labels) == bool(request["approve"]):
+        raise Misconfigured("choose either labels or No label")
+    return labels
+
+
+def save_ruling(
+    request: RequestContext,
+    view: ReviewView,
+    seen: Seen,
+    labels: Collection[str],
+    reason: str,
+    captions: Mapping[int, str] = MappingProxyType({}),
+) -> None:
+    """Rule on the version that was seen. Without a `reason`, the one that the form suggested is given.
+
+    Nobody overrules a colleague, or closes an appeal, without having seen it.
+    """
+    database, reviewer, uri, cid = request.database, request.reviewer, view.uri, seen.cid
+    if not (case := view.case) or view.deleted or not (cid or case.is_account):
         raise Misconfigured("the post is gone")
-    if not (reason := _words("reason", request["reason"])):
-        raise Misconfigured("a decision needs its reason")
-    _check_for_conflicts(request, view)
-    post = view.post if case.decided_cid == cid else None
-    captions = {
-        media.index: _words("caption", typed)
-        for media in (view.media_views if post else ())
-        if (typed := request[f"caption{media.index}"]).split() not in ([], media.caption.split())
-    }
-    if not all(view.media_views[index].kept for index in captions):
-        raise Misconfigured("the frames of that caption are no longer kept, so send the decision without it")
-    at = review.next_ruling_time(case, cid)
-    message = review.rule(
-        database, request.registry, uri, labels, cid=cid, reason=reason, reviewer=request.reviewer, at=at
-    )
-    if post:
-        for index, caption in captions.items():
-            store_correction(database, request.blobs, post, index, caption)
-    request.send(message)
-    ReviewQueue(database).mark(uri, cid, request.reviewer, "ruled", at)
-    if case.decided_cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
-        close_appeals(database, [uri])
-
-
-def _check_for_conflicts(request: RequestContext, view: ReviewView) -> None:
-    """Nobody overrules a colleague, or closes an appeal, without having seen it."""
-    seen, cid = request.number("seen") / 1000, request["cid"]
-    rulings = [mark for mark in view.marks if mark.state == "ruled" and mark.cid == cid]
-    own = {mark.at for mark in rulings if mark.reviewer == request.reviewer}
-    times = {mark.at for mark in rulings} | {ruled_at(view.case, cid) if view.case else 0}
-    if any(seen < at <= time.time() for at in times - own):
-        raise Misconfigured("someone else has just ruled on this post. Send yours again to overrule them")
-    if any(seen < appeal.at <= time.time() for appeal in view.appeals):
+    reason = _words("reason", reason) or view.suggested_reason(labels)
+    if any(
+        each.cid == cid and each.at > seen.ruled_at and each.reviewer != reviewer for each in view.rulings
+    ):
+        raise review_marks.RulingConflict
+    if any(appeal.id > seen.appeal for appeal in view.appeals):
         raise Misconfigured("the author has just appealed. Read the appeal, and send yours again")
+    soonest = review.next_ruling_time(case, cid)
+    with review_marks.ruling(database, uri, cid, reviewer, labels, seen=seen.ruled_at, at=soonest) as at:
+        message = review.rule(
+            database, request.registry, uri, labels, cid=cid, reason=reason, reviewer=reviewer, at=at
+        )
+        if view.post:
+            for index, caption in captions.items():
+                store_correction(database, request.blobs, view.post, index, caption)
+        request.send(message)
+    if case.decided_cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
+        close_appeals(database, [uri], up_to=seen.appeal)
+
+
+def _seen(request: RequestContext) -> Seen:
+    return Seen(request["cid"], request.number("seen_ruling") / 1000, request.number("seen_appeal"))
+
+
+def _captions(request: RequestContext, view: ReviewView) -> dict[int, str]:
+    """The captions that this reviewer changed. One that was only shown must not undo a colleague's."""
+    captions = {}
+    for media in view.media_views if view.seen.cid == request["cid"] else ():
+        typed = request[f"caption{media.index}"]
+        unchanged = request[f"shown{media.index}"], caption_digest(media.caption), caption_digest("")
+        if caption_digest(typed) not in unchanged:
+            if not media.kept:
+                raise Misconfigured(
+                    "that caption's frames are no longer kept, so send the decision without it"
+                )
+            captions[media.index] = _words("caption", typed)
+    return captions
 
 
 def _words(what: str, typed: str) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from streams.bus import Bus
-from streams.errors import Unavailable
+from streams.errors import Misconfigured, Unavailable
 from streams.storage.database import Database
 from workers.admin.status import PoolStatus, Status, gather_status
 from workers.runtime.stats import PoolStats
@@ -19,6 +19,7 @@ from workers.services.console.request import RequestContext
 from workers.settings import Settings
 
 EVERY_S = 5
+STALE_S = 3 * EVERY_S  # A call to a server that is away can take much longer than this to fail.
 KEPT_S = 3600
 NARROWEST_S = 120
 POINTS = 120
@@ -58,7 +59,7 @@ class Health:
             try:
                 status, self._fault = await gather_status(database, settings, bus), ""
                 self.stats.progress()
-            except Unavailable as error:
+            except (Unavailable, Misconfigured) as error:
                 status, self._fault = None, str(error)
                 self.stats.outage()
             self._samples.append((time.time(), status))
@@ -85,8 +86,9 @@ class Health:
             (pool, of_pool(pool.name, "lag"), of_pool(pool.name, "out_per_s"))
             for pool in (status.pools if status else ())
         ]
+        fault = self._fault or ("the bus or the database is not answering" if now - at > STALE_S else "")
         return request.page(
-            "health", status=status, at=at, fault=self._fault, charts=charts, pools=pools, width_s=now - start
+            "health", status=status, at=at, fault=fault, charts=charts, pools=pools, width_s=now - start
         )
 
 

@@ -26,6 +26,7 @@ def new_token() -> str:
 class Logins:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._checked: dict[str, tuple[str, float]] = {}  # The name and expiry of each login in use.
 
     def names(self) -> list[str]:
         with self._database.read() as connection:
@@ -66,16 +67,22 @@ class Logins:
         return token
 
     def log_out(self, token: str) -> None:
+        self._checked.pop(_key(token), None)
         with self._database.write() as connection:
             connection.execute(logins.delete().where(logins.c.token == _key(token)))
 
     def reviewer(self, token: str) -> str | None:
-        query = sa.select(logins.c.reviewer).where(
-            logins.c.token == _key(token), logins.c.until > time.time()
-        )
-        with self._database.read() as connection:
-            name: str | None = connection.scalar(query)
-            return name
+        key = _key(token)
+        if rows := self._database.rows(sa.select(logins.c.reviewer, logins.c.until).filter_by(token=key)):
+            self._checked[key] = tuple(rows[0])
+        else:
+            self._checked.pop(key, None)
+        return self.last_known(token)
+
+    def last_known(self, token: str) -> str | None:
+        """Whose login this was at this replica's last check, unless it has expired. Needs no database."""
+        name, until = self._checked.get(_key(token), (None, 0))
+        return name if until > time.time() else None
 
     def _knows(self, name: str, password: str) -> bool:
         """Takes as long for an unknown name, so that timing does not reveal which names exist."""

@@ -2,24 +2,27 @@
 
 import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 import jinja2
 from aiohttp import web
 from multidict import MultiDict
 
+from streams.events import digest
 from streams.ledger.archive import Archive
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
-from streams.times import DAY_S, to_the_second
+from streams.times import span, to_the_second
 from streams.topics import Message
 from workers.registry.snapshot import Registry
+from workers.settings import Settings
 
 
 @dataclass(frozen=True)
 class RequestContext:
+    settings: Settings
     database: Database
     blobs: BlobStore
     registry: Registry
@@ -38,6 +41,13 @@ class RequestContext:
 
     def number(self, name: str) -> int:
         return int(self[name]) if re.fullmatch(r"[0-9]{1,15}", self[name]) else 0
+
+    def with_fields(self, fields: Mapping[str, str]) -> "RequestContext":
+        return replace(self, fields=MultiDict(fields))
+
+    def link(self, path: str, **query: object) -> str:
+        """A link that keeps the queue's filter."""
+        return link(path, **query, kind=self["kind"])
 
     def page(self, template: str, code: int = 200, **values: object) -> web.Response:
         return page(template, code, request=self, **values)
@@ -63,13 +73,6 @@ def redirect(to: str) -> web.Response:
     return web.Response(status=303, headers={"Location": to})
 
 
-def span(seconds: float) -> str:
-    for unit, length in (("d", DAY_S), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
-
-
 def figure(number: float | None) -> str:
     if number is None:
         return "–"
@@ -79,6 +82,11 @@ def figure(number: float | None) -> str:
 def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(seconds * 10), 600)
     return f"{minutes}:{tenths / 10:04.1f}"
+
+
+def caption_digest(caption: str) -> str:
+    """A form carries this for each caption that it shows, to tell whether the reviewer changed it."""
+    return digest(caption.split())
 
 
 def split_at(text: str, quotes: Iterable[str]) -> list[str]:
@@ -105,4 +113,7 @@ _templates.filters |= {
     "clock": clock,
     "split_at": split_at,
     "percent": "{:.0%}".format,
+    "minute": lambda stamp: f"{stamp[:10]} {stamp[11:16]} UTC",
+    "growth": lambda growth: f"{figure(growth)}×" if growth > 1 else "–",  # A file has no past to outgrow.
+    "caption_digest": caption_digest,
 }

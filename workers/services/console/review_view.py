@@ -1,6 +1,7 @@
 """All that a reviewer is shown of one post."""
 
 from bisect import bisect_right
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,15 @@ from models.policy import Policy, Rule
 from streams.atproto.record_types import parse_uri
 from streams.errors import Unavailable
 from streams.events import Decision, Evidence, Media, Post
-from streams.ledger.case import decide, standing
+from streams.ledger.case import Step, decide, standing
+from streams.ledger.review_marks import Mark, marks_on
 from streams.ledger.review_queue import ReviewQueue
 from workers.admin.corrections import corrected_caption
+from workers.services.console.history import PastRuling, history_of, rulings_on
 from workers.services.console.request import RequestContext
 
 SLACK_S = 0.01  # Times are rounded on their way into evidence.
+NO_RULE = "It breaks no rule."
 
 
 class Moment(NamedTuple):
@@ -76,12 +80,21 @@ class Choice(NamedTuple):
     definition: str
     suspected: bool
     reason: str  # The text that the form suggests.
+    key: str
+
+
+class Seen(NamedTuple):
+    """What a page showed. Its form sends this back, so that anything newer is found to be a conflict."""
+
+    cid: str
+    ruled_at: float  # The time of the last ruling on that version.
+    appeal: int  # The id of the last appeal.
 
 
 class ReviewView:
-    def __init__(self, request: RequestContext) -> None:
+    def __init__(self, request: RequestContext, uri: str | None = None) -> None:
         self._request, self._now = request, request.registry.snapshot()
-        self.uri = uri = request["uri"].strip()
+        self.uri = uri = uri or request["uri"]
         self.policy = self._now.policy
         self.case = case = request.archive.case(uri)
         self.deleted = bool(case and case.deleted)
@@ -91,7 +104,20 @@ class ReviewView:
         self.post = post if post and self.decision and post.cid == self.decision.cid else None
         self.standing = standing(self.decision)
         self.appeals = ReviewQueue(request.database).appeals(uri)
-        self.marks = ReviewQueue(request.database).marks(uri)
+        self._marks = marks_on(request.database, uri)
+        self.rulings = rulings_on(case, self._marks)
+        cid = case.decided_cid if case and case.decision else ""
+        self.last_ruling = last = next((each for each in self.rulings if each.cid == cid), None)
+        self.seen = Seen(cid, last.at if last else 0, max((each.id for each in self.appeals), default=0))
+
+    @property
+    def colleagues_hold(self) -> Mark | None:
+        others = (mark for mark in self._marks if mark.reviewer != self._request.reviewer)
+        return next((mark for mark in others if mark.state == "open"), None)
+
+    @property
+    def history(self) -> list[PastRuling | Step]:
+        return history_of(self.case, self.rulings)
 
     @cached_property
     def reasons(self) -> list[Reasons]:
@@ -128,16 +154,22 @@ class ReviewView:
         name = parse_uri(self.uri)
         return name.web_url if name else None
 
-    @property
+    @cached_property
     def choices(self) -> list[Choice]:
         """In the policy's order, so that a label keeps its key from post to post."""
-        suspected = {label.val for reasons in self.reasons[:1] for label in reasons.decision.labels}
+        # After a person's approval, the suspected labels are those that the machines had found.
+        found = next((each.decision.labels for each in self.reasons if each.decision.labels), ())
+        suspected = {label.val for label in found}
         cited = {c.now.label: c.now.text for reasons in self.reasons for c in reasons.rules if c.now}
         definitions = {val: label.definition for val, label in self._now.labels.items()}
         definitions |= {val: "No longer in the policy." for val in self.standing if val not in definitions}
         return [
-            Choice(val, text, val in suspected, cited.get(val, text)) for val, text in definitions.items()
+            Choice(val, text, val in suspected, cited.get(val, text), _key(index))
+            for index, (val, text) in enumerate(definitions.items())
         ]
+
+    def suggested_reason(self, labels: Collection[str]) -> str:
+        return " ".join(choice.reason for choice in self.choices if choice.val in labels) or NO_RULE
 
     def _reasons(self, decision: Decision) -> Reasons:
         then = self._policy_of(decision)
@@ -159,6 +191,11 @@ class ReviewView:
             kept = bool(media.frames and self._request.blobs.get(media.frames[0].key))
         caption = corrected_caption(self._request.database, post, index) or media.caption or ""
         return MediaView(index, media, [each for each in self.evidence if each.media == index], caption, kept)
+
+
+def _key(index: int) -> str:
+    """1 to 9 and 0 for the first ten labels, and one + before the digit for each ten after those."""
+    return "+" * (index // 10) + str((index + 1) % 10)
 
 
 def _cites(evidence: Evidence, words: Evidence) -> bool:

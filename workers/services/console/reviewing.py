@@ -1,37 +1,27 @@
 """The queue, and the page on which one post is reviewed."""
 
-import time
-from typing import NamedTuple
+from collections.abc import Callable
 
 from aiohttp import web
 
+from streams.errors import Misconfigured
 from streams.labeler.reports import close_appeals
-from streams.ledger.archive import Archive
 from streams.ledger.case import Case
-from streams.ledger.queries import ruled_at
-from streams.ledger.review_queue import Mark, ReviewQueue, Waiting
-from streams.storage.database import Database
-from streams.storage.health import reports
-from streams.times import DAY_S
-from workers.services.console.request import RequestContext, link, redirect
+from streams.ledger.review_marks import open_post, skip_post
+from streams.ledger.review_queue import ReviewQueue, Waiting
+from workers.admin.explain import spellings
+from workers.admin.links import uri_of
+from workers.services.console.history import progress_of
+from workers.services.console.request import RequestContext, redirect
 from workers.services.console.review_view import ReviewView
 
 PAGE = 50
-RECENT = 8
-
-
-class Progress(NamedTuple):
-    """A reviewer's last day."""
-
-    decided: int
-    recent: list[tuple[Mark, str]]  # Each with what became of it.
-    ledger_runs: bool
 
 
 def show_queue(request: RequestContext) -> web.Response:
-    database, start = request.database, request.number("start")
-    waiting, cases = _waiting(database, request["kind"], PAGE + 1, start)
-    posts = Archive(database).posts(cases)
+    queue, start = ReviewQueue(request.database), request.number("start")
+    waiting, cases = _without_deleted(request, lambda: queue.waiting(request["kind"], PAGE + 1, start))
+    posts = request.archive.posts(cases)
     rows = []
     for each in waiting[:PAGE]:
         decision, post = cases[each.uri].decision if each.uri in cases else None, posts.get(each.uri)
@@ -39,80 +29,60 @@ def show_queue(request: RequestContext) -> web.Response:
     return request.page(
         "queue",
         rows=rows,
-        counts=ReviewQueue(database).counts(),
+        counts=queue.counts(),
         earlier=max(start - PAGE, 0) if start else None,
         later=start + PAGE if len(waiting) > PAGE else None,
-        progress=_progress(request),
+        progress=progress_of(request),
     )
 
 
 def show_next(request: RequestContext) -> web.Response:
-    waiting, _ = _waiting(request.database, request["kind"], 1, free_for=request.reviewer)
-    if not waiting:
-        return redirect(link("/", kind=request["kind"], done=1))
-    return redirect(link("/post", uri=waiting[0].uri, kind=request["kind"]))
+    queue = ReviewQueue(request.database)
+    taken, _ = _without_deleted(request, lambda: queue.take_next(request["kind"], request.reviewer))
+    return redirect(request.link("/post", uri=taken[0].uri) if taken else request.link("/", done=1))
+
+
+def find(request: RequestContext) -> web.Response:
+    """Open what was typed or pasted: a URI, a `bsky.app` link, or a file's path."""
+    try:
+        uris = spellings(uri_of(request.settings, request["uri"].strip()))
+    except Misconfigured as error:
+        return request.refusal(404, f"Not found: {error}.")
+    case = next(request.archive.walk(uris), None)
+    if (uri := case.uri if case else uris[0]) != request["uri"]:
+        return redirect(request.link("/post", uri=uri))
+    return show_post(request)
 
 
 def show_post(request: RequestContext, code: int = 200, problem: str = "") -> web.Response:
-    seen_ms = int(time.time() * 1000)  # Before anything is read, so that nothing later passes as seen.
     view = ReviewView(request)
     if not (view.case or view.appeals):
         return request.refusal(404, "Nothing is kept of that post: it is still on its way, or too old.")
-    cid = view.decision.cid if view.decision else ""
-    ReviewQueue(request.database).mark(view.uri, cid, request.reviewer, "open")
-    others = [
-        mark
-        for mark in view.marks
-        if mark.cid == cid
-        and (
-            (mark.state == "open" and mark.reviewer != request.reviewer)
-            or (mark.state == "ruled" and _outcome(mark, view.case) == "waiting")
-        )
-    ]
+    open_post(request.database, view.uri, request.reviewer)
     return request.page(
         "post",
         code,
         d=view,
-        others=others,
-        seen_ms=seen_ms,
         problem=problem,
-        again=bool(problem) and request["cid"] == cid,  # Then the form is shown as it was sent.
-        progress=_progress(request),
+        again=bool(problem) and request["cid"] == view.seen.cid,  # Then the form is shown as it was sent.
+        progress=progress_of(request),
     )
 
 
 def skip(request: RequestContext) -> web.Response:
-    ReviewQueue(request.database).mark(request["uri"], request["cid"], request.reviewer, "skipped")
+    skip_post(request.database, request["uri"], request.reviewer)
     return show_next(request)
 
 
-def _waiting(
-    database: Database, kind: str, limit: int, start: int = 0, free_for: str | None = None
+def _without_deleted(
+    request: RequestContext, look: Callable[[], list[Waiting]]
 ) -> tuple[list[Waiting], dict[str, Case]]:
     """The labeler closes a deleted post's appeal, but it may be behind, or not running."""
     closed: set[str] = set()
     while True:
-        waiting = ReviewQueue(database).waiting(kind, limit, start, free_for=free_for)
-        cases = Archive(database).cases(each.uri for each in waiting)
+        waiting = look()
+        cases = request.archive.cases(each.uri for each in waiting)
         if not (deleted := {uri for uri, case in cases.items() if case.deleted} - closed):
             return waiting, cases
-        close_appeals(database, deleted)
+        close_appeals(request.database, deleted)
         closed |= deleted
-
-
-def _progress(request: RequestContext) -> Progress:
-    database = request.database
-    marks = ReviewQueue(database).rulings_of(request.reviewer, time.time() - DAY_S)
-    cases = request.archive.cases(mark.uri for mark in marks[:RECENT])
-    recent = [(mark, _outcome(mark, cases.get(mark.uri))) for mark in marks[:RECENT]]
-    return Progress(len(marks), recent, any(beat.pool == "ledger" for beat in reports(database)[0]))
-
-
-def _outcome(mark: Mark, case: Case | None) -> str:
-    if case and case.deleted:
-        return "deleted"
-    if case and case.decided_cid != mark.cid:
-        return "edited"
-    if not (case and case.decision) or ruled_at(case, mark.cid) < round(mark.at, 3):
-        return "waiting"
-    return ", ".join(f"labelled {label.val}" for label in case.decision.labels) or "approved"

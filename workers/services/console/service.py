@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import structlog
 from aiohttp import web
@@ -20,12 +20,14 @@ from multidict import MultiDict
 from streams.atproto.records import storable
 from streams.bus import Bus
 from streams.errors import Unavailable
+from streams.ledger.review_marks import release_posts
 from streams.ledger.writer import repeat
 from streams.topics import Message
 from workers.resources import Resources
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
 from workers.services.console import deciding, frames, reviewing, trends
+from workers.services.console.heads import HeadPages
 from workers.services.console.health import Health
 from workers.services.console.logins import FIRST, Logins, new_token
 from workers.services.console.request import RequestContext, View, redirect
@@ -39,8 +41,8 @@ RETENTION_EVERY_S = 60
 OWN_PAGE = re.compile(r"/[a-z]*(\?[!-~]*)?")
 HEADERS = {
     "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; form-action 'self';"
-        " base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+        " form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -57,17 +59,20 @@ class Console:
         self._names = {"localhost", *map(_hostname, (self._host, *resources.settings.console_hosts))} - {""}
         # Views wait for the bus, which needs the loop's default executor to resolve names.
         self._threads = ThreadPoolExecutor(THREADS, "console")
+        heads = HeadPages(resources.ledger, resources.open_bus)
         self._views: dict[tuple[str, str], View] = {
             ("GET", "/"): reviewing.show_queue,
             ("GET", "/next"): reviewing.show_next,
-            ("GET", "/post"): reviewing.show_post,
+            ("GET", "/post"): reviewing.find,
             ("GET", "/frame"): frames.show_frame,
             ("POST", "/skip"): reviewing.skip,
             ("POST", "/decide"): deciding.decide,
             ("POST", "/dismiss"): deciding.dismiss,
             ("GET", "/trends"): trends.show_trends,
             ("GET", "/trend"): trends.show_trend,
-            ("POST", "/teach"): trends.teach,
+            ("POST", "/teach"): heads.teach,
+            ("GET", "/head"): heads.show,
+            ("POST", "/head"): heads.act,
             ("GET", "/health"): self._health.show,
         }
 
@@ -106,16 +111,13 @@ class Console:
         if not self._answers_to(_hostname(request.headers.get("Host", ""))):
             message = "This console does not answer to that name. Add it to the setting console_hosts.\n"
             return web.Response(status=421, text=message)
-        form = parse_qsl((await request.read()).decode(errors="replace"), keep_blank_values=True)
-        fields = MultiDict((name, storable(value)) for name, value in (*request.query.items(), *form))
+        fields = _fields(request.rel_url.raw_query_string, (await request.read()).decode(errors="replace"))
         # A browser has a token before it logs in, so that the login form is protected like any other.
         cookie = storable(request.cookies.get(COOKIE, ""))
         token = cookie or new_token()
-        csrf = hashlib.sha256(f"csrf {token}".encode()).hexdigest()
         resources = self._resources
-        context = RequestContext(
-            resources.database, resources.blobs, resources.registry, self._send, request.path, fields, csrf
-        )
+        stores = resources.database, resources.blobs, resources.registry
+        context = RequestContext(resources.settings, *stores, self._send, request.path, fields, _csrf(token))
         response = await asyncio.get_running_loop().run_in_executor(
             self._threads, self._answer, request, context, token
         )
@@ -133,25 +135,48 @@ class Console:
             if route == ("POST", "/login"):
                 return self._log_in(request, context)
             if not (reviewer := self._logins.reviewer(token)):
-                then = request.raw_path if route in self._views and request.method == "GET" else "/"
-                return context.page("login", 401, then=then, first=FIRST, failed=False)
+                return self._ask_for_login(request, context)
             context = replace(context, reviewer=reviewer)
             if route == ("POST", "/logout"):
                 self._logins.log_out(token)
-                return redirect("/")
+                release_posts(context.database, reviewer)
+                # A new cookie makes Chromium drop the pages that it keeps for the Back button.
+                return _set_cookie(request, redirect("/"), new_token())
             return (
                 view(context) if (view := self._views.get(route)) else context.refusal(404, "No such page.")
             )
         except Unavailable as error:
             log.warning("the console is failing", cause=str(error))
+            context = replace(context, reviewer=self._logins.last_known(token) or "")
+            if route == ("GET", "/health") and context.reviewer:  # It shows no post, and is needed now.
+                return self._health.show(context)
             return context.refusal(503, f"Something is away ({error}). Reload this page to try again.")
+
+    def _ask_for_login(self, request: web.Request, context: RequestContext) -> web.Response:
+        """A decision that came too late is carried through the login form, and shown again afterwards."""
+        route = request.method, request.path
+        if request.method == "GET":
+            then = request.raw_path if route in self._views else "/"
+        else:
+            then = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", "/"))
+        unsaved = urlencode(list(context.fields.items())) if route == ("POST", "/decide") else ""
+        ended = request.method == "POST" and route in self._views
+        problem = "Your login had ended, so that was not saved. Log in, and send it again." if ended else ""
+        return context.page("login", 401, then=then, first=FIRST, unsaved=unsaved, problem=problem)
 
     def _log_in(self, request: web.Request, context: RequestContext) -> web.Response:
         then = context["then"] if OWN_PAGE.fullmatch(context["then"]) else "/"
+        unsaved = context["unsaved"]
         if not (token := self._logins.log_in(context["name"], context["password"])):
             log.warning("a login failed", address=request.remote)
-            return context.page("login", 401, then=then, first=FIRST, failed=True)
-        return _set_cookie(request, redirect(then), token)
+            problem = "That name and password do not match."
+            return context.page("login", 401, then=then, first=FIRST, unsaved=unsaved, problem=problem)
+        if not unsaved:
+            return _set_cookie(request, redirect(then), token)
+        reviewer = self._logins.reviewer(token) or ""
+        context = replace(context, fields=_fields(unsaved), csrf=_csrf(token), reviewer=reviewer)
+        problem = "Not saved yet: your login had ended. Check your decision, and send it again."
+        return _set_cookie(request, reviewing.show_post(context, problem=problem), token)
 
     def _answers_to(self, name: str) -> bool:
         """Guards against DNS rebinding, which needs a host name. So any IP address is accepted."""
@@ -164,6 +189,15 @@ def _hostname(text: str) -> str:
     with suppress(ValueError):
         return urlsplit(text if "://" in text else f"//{text}").hostname or ""
     return ""
+
+
+def _fields(*encoded: str) -> MultiDict[str]:
+    pairs = (pair for each in encoded for pair in parse_qsl(each, keep_blank_values=True))
+    return MultiDict((name, storable(value)) for name, value in pairs)
+
+
+def _csrf(token: str) -> str:
+    return hashlib.sha256(f"csrf {token}".encode()).hexdigest()
 
 
 def _from_our_page(request: web.Request, context: RequestContext) -> bool:

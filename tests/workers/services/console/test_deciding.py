@@ -14,15 +14,12 @@ from streams.labeler.reports import open_appeals
 from streams.ledger.blob_uses import sweep
 from streams.storage import health
 from streams.times import DAY_S
-from streams.trends.detected import DetectedTrend, save_detected
 from tests.labeling import labels_in
 from tests.reviewing import doubt, post, serving
 from tests.support import make_claim, make_resources
-from tests.vectors import Traffic
 from workers.admin import review
 from workers.admin.corrections import corrections, store_correction
 from workers.registry.precedents import PRECEDENTS, decode_precedent
-from workers.services.console.health import plot
 
 NO_LEDGER = "No ledger pool is running"
 
@@ -114,7 +111,8 @@ def test_what_cannot_be_saved_comes_back_as_typed(site, monkeypatch):
     first, second = site.reviewer(), site.reviewer("second")
     page = first.get("/next")
     assert second.get("/next").url.params["uri"] == other.uri
-    assert "needs its reason" in first.decide(page, reason=" ").text
+    assert "choose either" in first.submit(page, "/decide", reason="l").text
+    assert "choose either" in first.decide(page, "rude", approve=1).text
     assert "at most 2,000" in first.decide(page, reason="x" * 2001).text
     assert "no label" in first.decide(page, "rdue").text
 
@@ -197,32 +195,3 @@ def test_a_rule_is_shown_as_it_read_then(site, tmp_path):
     resources.registry.policies.apply(read_policy(tmp_path / "new.toml"))
     assert re.search(rf"{then}\s+<[^>]+>Today it reads: Is unkind", reviewer.open(post("a")).text)
     assert re.search(r"Is unkind.\s+<[^>]+>As it reads today", reviewer.open(post("b")).text)
-
-
-def test_a_trend_teaches_from_its_ticked_posts_and_nothing_else(site, tmp_path):
-    traffic, reviewer = Traffic(), site.reviewer()
-    scams = [traffic.post("scam") for _ in range(8)]
-    site.enter(*map(make_claim, [*scams, *traffic.minutes(1)]))
-    uris = tuple(each.uri for each in scams)
-    figures = {"since": traffic.now, "until": traffic.now, "posts": 8, "authors": 8, "growth": 9, "risk": 0.5}
-    save_detected(
-        site.resources.database, [DetectedTrend(id="burst", medium="text", members=uris, **figures)]
-    )
-    assert "/trend?id=burst" in reviewer.get("/trends").text
-    page = reviewer.get("/trend?id=burst")
-    assert "was given 4" in reviewer.submit(page, "/teach", label="scam", example=[*uris[:4], tmp_path]).text
-
-    lesson = reviewer.submit(page, "/teach", label="scam", example=uris[:6])
-    assert "Taught scam from 6 examples" in lesson.text and scams[7].text in lesson.text
-    assert (
-        site.resources.snapshot().trend_heads.get("scam").status == "trial"
-        and "trial" in reviewer.get("/trends").text
-    )
-    assert "at work already" in reviewer.submit(page, "/teach", label="scam", example=uris).text
-    assert 'name="label" value="scam"' in reviewer.open(scams[0]).text
-
-
-def test_a_plot_keeps_its_peaks_and_its_gaps():
-    drawn = plot([(0, 0), (50, 10), (50.1, 160), (75, None), (100, 100)], 0, 100)
-    assert drawn == ("M0.0,100.0h0L50.0,20.0M100.0,50.0h0", 200, 100)
-    assert plot([], 0, 100) == ("", 1, None)

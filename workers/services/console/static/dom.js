@@ -1,0 +1,1 @@
+export const all = (selector, within = document) => [...within.querySelectorAll(selector)];
