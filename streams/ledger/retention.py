@@ -51,7 +51,7 @@ def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) 
 
     A post that was ever labelled keeps its revision, since consumers would ignore a label with a lower one.
     """
-    _renew_reviews_after_a_gap(connection, now, now + archive_s)
+    _renew_reviews_after_a_gap(connection, now, archive_s)
     closed = sa.select(reviews.c.uri).where(reviews.c.expires_at < now).limit(limit)
     connection.execute(reviews.delete().where(reviews.c.expires_at < now, reviews.c.uri.in_(closed)))
     connection.execute(review_marks.delete().where(review_marks.c.until < now))
@@ -71,13 +71,16 @@ def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) 
     return bool(connection.scalar(sa.select(old_posts.exists() | old_cases.exists() | closed.exists())))
 
 
-def _renew_reviews_after_a_gap(connection: sa.Connection, now: float, until: float) -> None:
+def _renew_reviews_after_a_gap(connection: sa.Connection, now: float, archive_s: float) -> None:
     """If over a day has passed since the last expiry, either the clock jumped or nothing was running.
-    Nobody had that time to review in, so each open review gets its full time again."""
+    Nobody had that time to review in, so each open review gets its full time again. One that has had
+    twice its time does not, or runs that are days apart would keep it for ever."""
+    until = now + archive_s
+    renewable = sa.select(reviews.c.uri).where(reviews.c.expires_at < reviews.c.at + 2 * archive_s)
     last = connection.scalar(sa.select(cursors.c.position).where(cursors.c.name == LAST_EXPIRY))
     if now - (last or connection.scalar(sa.select(sa.func.max(reviews.c.at))) or now) > DAY_S:
         for table in (cases, schema.blob_uses, reviews):
-            waiting = table.c.uri.in_(sa.select(reviews.c.uri))
+            waiting = table.c.uri.in_(renewable)
             early = table.c.expires_at.between(1, until)  # At 0, the media was released on purpose.
             connection.execute(table.update().where(waiting, early).values(expires_at=until))
     upsert(connection, cursors, [{"name": LAST_EXPIRY, "position": int(now)}])

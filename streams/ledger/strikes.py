@@ -91,7 +91,7 @@ def record(connection: sa.Connection, before: Mapping[str, Case], after: Iterabl
 def load_strikes(
     connection: sa.Connection, policy: StrikePolicy, now: float, dids: Collection[str] | None = None
 ) -> dict[str, list[Strike]]:
-    """The strikes that can still bear on a label, for these accounts or for all, the oldest first."""
+    """The strikes that can still bear on a label, for these accounts or for all."""
     if not policy.strikes:
         return {}
     # Twice the term covers the period within which `earned` looks back from the latest strike.
@@ -99,17 +99,22 @@ def load_strikes(
     query = _STRIKES.where(_c.val.in_(policy.strikes), _c.at > now - reach_s)
     queries = [query] if dids is None else [query.where(these) for these in among(_c.did, dids)]
     found = defaultdict(list)
-    for strike in sorted(Strike._make(row) for each in queries for row in connection.execute(each)):
+    for strike in (Strike._make(row) for each in queries for row in connection.execute(each)):
         found[strike.did].append(strike)
     return found
+
+
+def unanswered(account: Case, against: Iterable[Strike]) -> list[Strike]:
+    """A person's ruling on an account ends all earlier strikes. Give the others, the oldest first."""
+    since = ruled_at(account, "")
+    return sorted(strike for strike in against if strike.at > since)
 
 
 def earned(
     account: Case, against: Iterable[Strike], policy: StrikePolicy, now: float
 ) -> Iterator[tuple[ScoredLabel, list[Strike]]]:
-    """Each label that the strikes earn, with those that earn it. A ruling ends all earlier strikes."""
-    since = ruled_at(account, "")
-    against = sorted(strike for strike in against if strike.at > since)
+    """Each label that the strikes earn, with those that earn it."""
+    against = unanswered(account, against)
     for val, rule in sorted(policy.strikes.items()):
         own, term_s = [strike for strike in against if strike.val == val], rule.label_days * DAY_S
         ends = [

@@ -110,7 +110,7 @@ class AccountDeletions:
     def _erased_cases(self, did: str, deleted_rev: str) -> list[Case]:
         """Labelled ones come first. Those that an earlier try restored, or `forget` erased, are left out."""
         with self.database.read() as connection:
-            found = load_cases(connection, cases.c.did, [did]).values()
+            found = [case for case in load_cases(connection, cases.c.did, [did]).values() if case.uri != did]
         erased = (case for case in found if case.latest_rev <= deleted_rev and not is_local(case.deleted_rev))
         return sorted(erased, key=lambda case: not case.ever_labelled)
 

@@ -1,18 +1,22 @@
-"""All that is kept of one post, gathered for a person."""
+"""All that is kept of one post, profile or account, gathered for a person."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from models.policy import Policy
+from streams.atproto.syntax import is_account
 from streams.errors import Misconfigured
 from streams.events import Decision, Post
 from streams.labeler.log import published_for
 from streams.ledger import dead_letters
 from streams.ledger.archive import Archive
-from streams.ledger.case import StoredClaim
+from streams.ledger.case import Case, StoredClaim
 from streams.storage.database import Database
+from workers.admin.account import AccountSummary, summarise_account
 
 
 class Explanation(msgspec.Struct):
@@ -24,6 +28,7 @@ class Explanation(msgspec.Struct):
     revisions: list[dict[str, Any]]
     decision: Decision | None
     published: list[dict[str, Any]]  # By the labeler.
+    account: AccountSummary | None
 
 
 def spellings(uri: str) -> list[str]:
@@ -31,8 +36,13 @@ def spellings(uri: str) -> list[str]:
     return [uri, str(Path(uri).resolve())] if uri and "://" not in uri else [uri]
 
 
-def explain_post(database: Database, uri: str) -> Explanation:
+def explain_subject(database: Database, policy: Callable[[], Policy], uri: str) -> Explanation:
     case = next(Archive(database).walk(spellings(uri)), None)
+    account = (
+        summarise_account(database, policy(), uri) if is_account(uri, case.cid if case else None) else None
+    )
+    if account and account.records:  # An account has a case only once there is a claim on it.
+        case = case or Case(uri, uri)
     if not case:
         raise Misconfigured(
             f"nothing is kept of {uri}: it is still on its way, too old, or in another --state"
@@ -47,9 +57,10 @@ def explain_post(database: Database, uri: str) -> Explanation:
         revisions=list(map(asdict, case.history)),
         decision=case.decision,
         published=[
-            {"seq": label.seq, "val": label.val, "neg": label.neg, "cts": label.cts}
+            {"seq": label.seq, "val": label.val, "neg": label.neg, "cts": label.cts, "exp": label.exp}
             for label in published_for(database, case.uri)
         ],
+        account=account,
     )
 
 

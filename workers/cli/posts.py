@@ -12,12 +12,14 @@ if TYPE_CHECKING:
 
 
 @with_resources
-def explain(resources: "Resources", uri: str, json: Json = False) -> None:
-    """Show a post's way through each stage."""
-    from workers.admin.explain import explain_post
+def explain(
+    resources: "Resources", uri: Annotated[str, typer.Argument(metavar="URI|DID")], json: Json = False
+) -> None:
+    """Show a post's way through each stage, or an account's labels, rulings and reports."""
+    from workers.admin.explain import explain_subject
     from workers.admin.links import uri_of
 
-    found = explain_post(resources.database, uri_of(resources.settings, uri))
+    found = explain_subject(resources.database, resources.workers_policy, uri_of(resources.settings, uri))
     print_json(found) if json else _show(found)
 
 
@@ -62,9 +64,25 @@ def _show(found: "Explanation") -> None:
             say("read", f"{place(passage)}: {passage.text}")
         if post.risk is not None:
             say("risk", f"{post.risk}" + (", passed on only for the audit" if post.audited else ""))
+    elif (account := found.account) and not found.deleted:
+        say(
+            "account",
+            f"{account.flagged:,} of {account.records:,} posts and profiles are flagged or ruled on",
+        )
+        for count in account.strikes:
+            say("strikes", f"{count.val}: {count.has} of {count.needs} in the last {count.days:g} days")
+        for record in account.newest_flagged:
+            decision, reported = record.decision, f", reported by {record.reporters}" * bool(record.reporters)
+            outcome = " ".join(
+                [decision.verdict, "by", decision.stage, *(each.val for each in decision.labels)]
+            )
+            say("flagged", f"{to_the_second(record.decided_at)} {decision.uri}: {outcome}{reported}")
     else:
         say("archive", "deleted, and erased" if found.deleted else "the post is not, or no longer, kept")
     for claim in found.claims:
+        if found.account:
+            say(claim.source, claim.draft.justification.summary)
+            continue
         models = ", ".join(f"{role} {name}" for role, name in claim.draft.models.items())
         say(
             claim.source,
@@ -79,6 +97,7 @@ def _show(found: "Explanation") -> None:
             f"{to_the_second(step['at'])} revision {step['revision']}: {outcome} {' '.join(step['labels'])}",
         )
     for label in found.published:
-        say("labeler", f"{label['cts']} {'negated' if label['neg'] else 'published'} {label['val']}")
+        until = f" until {label['exp']}" if label["exp"] else ""
+        say("labeler", f"{label['cts']} {'negated' if label['neg'] else 'published'} {label['val']}{until}")
     if found.decision:
         console.print("", describe(found.decision), sep="\n", end="")

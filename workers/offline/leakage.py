@@ -88,7 +88,7 @@ def _over_removal(archive: Archive, since: float) -> list[OverRemoval]:
     reviewed: Counter[str] = Counter(any=0)
     overturned: Counter[str] = Counter()
     for case in archive.standing():
-        if not (human := verdict_of(case, "human")) or case.history[-1].at < since:
+        if case.is_account or not (human := verdict_of(case, "human")) or case.history[-1].at < since:
             continue
         if applied := standing(decide(case.without("human"))).keys():
             reviewed.update(["any", *applied])

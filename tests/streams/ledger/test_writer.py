@@ -218,6 +218,16 @@ def test_a_clock_that_jumps_ahead_erases_no_open_review(writer, database, blobs)
     assert left_after(*(half / 2 for half in range(17, 33))) == (0, 0, 0, False)
 
 
+def test_runs_that_are_days_apart_do_not_keep_a_review_for_ever(writer, database):
+    enter(writer, make_claim(post := make_post(), verdict="review"))
+    days = [
+        day
+        for day in range(2, 30, 2)
+        if writer.expire(time.time() + day * DAY_S) or Archive(database).post(post.uri)
+    ]
+    assert (max(days), ReviewQueue(database).waiting("", 9)) == (14, [])
+
+
 def test_a_delete_erases_the_tags_and_domains_that_only_its_post_had(writer, database):
     post, other = make_post(), make_post("other")
     own, shared = CountKey(0, "domain", "secret.example"), CountKey(0, "tag", "cats")
