@@ -94,6 +94,13 @@ class Media(Part, frozen=True, kw_only=True):
     models: dict[str, str] = {}
 
 
+class LinkText(Part, frozen=True, kw_only=True):
+    """The words of a post that open `url`."""
+
+    text: str
+    url: str
+
+
 class CardRecord(Part, frozen=True, kw_only=True):
     """Another record whose text and pictures a link card shows."""
 
@@ -120,10 +127,12 @@ class Post(Event, frozen=True, kw_only=True):
     attached: tuple[str, ...] = ()  # Other words by the author: link cards, unknown fields.
     langs: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
-    links: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()  # Where its facets and its link card lead.
+    link_texts: tuple[LinkText, ...] = ()  # Only those that show something other than their own URL.
     mentions: tuple[str, ...] = ()
     self_labels: tuple[str, ...] = ()
     parent: str | None = None
+    parent_text: str | None = None  # A row of a file gives the text that it answers, in place of a URI.
     root: str | None = None
     quote: str | None = None
     media: tuple[Media, ...] = ()
@@ -146,6 +155,10 @@ class Post(Event, frozen=True, kw_only=True):
             found.append(Evidence(kind="caption", text=media.caption or "", media=index))
             found.extend(msgspec.structs.replace(words, media=index) for words in media.words)
         return [passage for passage in found if passage.text.strip()]
+
+    def urls(self) -> list[str]:
+        """Where its links really lead, whatever its text shows."""
+        return list(self.links)
 
     def words(self) -> str:
         return "\n".join(passage.text for passage in self.passages())

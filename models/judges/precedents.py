@@ -59,7 +59,7 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
 
 def is_only_words(post: Post) -> bool:
     """Whether nothing but its own text can bear on a post's ruling."""
-    return not (post.media or post.links or post.parent or post.quote or post.errors())
+    return not (post.media or post.links or post.parent or post.parent_text or post.quote or post.errors())
 
 
 class Neighbour(NamedTuple):

@@ -9,13 +9,15 @@ import structlog
 from msgspec.structs import replace
 
 from streams.atproto.syntax import cid_text, did_of
-from streams.events import MAX_MEDIA, CardRecord, Media, Post
+from streams.events import MAX_MEDIA, CardRecord, LinkText, Media, Post
 
 MAX_SUBTITLES = 32  # The lexicon allows 20.
 MAX_CARD_RECORDS = 8  # A link card shows two: a document and its publication.
+MAX_LINK_TEXTS = 300  # A post shows at most this many characters.
 MAX_VALUES = 10_000  # Of every type, at every depth. A full gallery has about 300.
 MAX_CHARACTERS = 100_000  # In the whole record. Its text holds 3,000 bytes.
 
+_LINK_LENGTH = 500  # The start of a link, which holds its host.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _TYPE_NAME = re.compile(r"[\w.#-]{1,100}", re.ASCII)
 
@@ -50,6 +52,7 @@ def read_post(post: Post, record: object) -> Post:
         links=reader.strings(
             [*(_at(each, "uri") for each in features), *_entities(record, "link"), *reader.links]
         ),
+        link_texts=tuple(islice(_link_texts(text, record), MAX_LINK_TEXTS)),
         mentions=reader.strings([*(_at(each, "did") for each in features), *_entities(record, "mention")]),
         self_labels=reader.self_labels(record),
         parent=reader.text(_at(record, "reply", "parent", "uri")) or None,
@@ -212,6 +215,24 @@ def _at(node: object, *keys: str) -> object:
 
 def _items(value: object) -> list[object]:
     return value[:MAX_VALUES] if isinstance(value, list) else [] if value is None else [value]
+
+
+def _link_texts(text: str, record: object) -> Iterator[LinkText]:
+    """A facet covers a range of the text's UTF-8 bytes. The app shortens a long URL with dots."""
+    encoded = text.encode()
+    for facet in _items(_at(record, "facets")):
+        start, end = _at(facet, "index", "byteStart"), _at(facet, "index", "byteEnd")
+        if isinstance(start, int) and isinstance(end, int) and 0 <= start < end:
+            shown = encoded[start : min(end, start + _LINK_LENGTH)].decode(errors="ignore")
+            for url in (_at(feature, "uri") for feature in _items(_at(facet, "features"))):
+                if isinstance(url, str) and not _shows_url(shown, url):
+                    yield LinkText(text=shown, url=storable(url[:_LINK_LENGTH]))
+
+
+def _shows_url(shown: str, url: str) -> bool:
+    """Only a path may be cut short, since `bank.com` is also the start of `bank.com.example`."""
+    shown, url = (each.split("://", 1)[-1].removeprefix("www.") for each in (shown.rstrip(".…"), url))
+    return url.startswith(shown) if "/" in shown else url.partition("/")[0] == shown
 
 
 def _entities(record: object, kind: str) -> list[object]:

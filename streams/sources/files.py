@@ -28,6 +28,7 @@ _NOT_POSTS = re.compile(
     r"\..*|~\$.*|__macosx|thumbs\.db|desktop\.ini|.*\.(md|rst)|(readme|licen[cs]e|copying|notice)(\.txt)?",
     re.IGNORECASE,
 )
+_BETWEEN_URLS = r"[,;|]?\s|[,;|](?=https?://|[\w-]+\.[\w.-]+(?:[/,;|]|$))"  # A URL may itself hold a comma.
 _UNKNOWN_KIND = "it is not an image, a video, JSON Lines (.jsonl) or CSV (.csv, .tsv)"
 
 
@@ -42,6 +43,8 @@ class Row:
     text: str = ""
     langs: tuple[str, ...] = ()
     media: list[Path] = field(default_factory=list)
+    links: tuple[str, ...] = ()
+    parent: str = ""  # The text that it answers.
     labels: tuple[str, ...] = ()
     known: tuple[str, ...] | None = None
     error: str | None = None
@@ -187,6 +190,11 @@ def _read_row(record: TableRecord, place: str, position: str, folder: Path) -> R
     if record.fields.get("text") is None and not names:
         errors.append("the row has no `text` and no `media`")
     media, hashes = _read_media(folder, names, errors)
+    links, parent = tuple(list_of("links", _BETWEEN_URLS)), text_of("parent", MAX_CHARACTERS)
+    if sum(map(len, links)) > MAX_CHARACTERS:
+        links = ()
+        errors.append(f"`links` has over {MAX_CHARACTERS:,} characters")
+    context = [links, parent] if links or parent else []  # A row without them keeps its earlier `cid`.
     return Row(
         place=place,
         uri=text_of("id").strip() or position,
@@ -194,10 +202,12 @@ def _read_row(record: TableRecord, place: str, position: str, folder: Path) -> R
         text=text,
         langs=langs,
         media=media,
+        links=links,
+        parent=parent,
         labels=tuple(label for label in names_of("labels") if label != SAFE),
         known=None if record.fields.get("known") is None else names_of("known"),
         fields=record.fields,
-        cid=text_of("cid").strip() or digest(text, author, langs, hashes, errors),
+        cid=text_of("cid").strip() or digest(text, author, langs, hashes, errors, *context),
         error=errors[0] if errors else None,
     )
 

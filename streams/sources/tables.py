@@ -18,7 +18,7 @@ MAX_DOCUMENT_CHARACTERS = 200_000_000  # Of a JSON array, which is parsed in one
 MAX_ROW_LINES = 1_000  # Of one CSV row. A longer one must have an unclosed quote.
 OPENING_LINES = 100  # Where the header, or the first post, must be.
 
-COLUMNS = {"id", "cid", "author", "text", "lang", "media", "labels", "known"}
+COLUMNS = {"id", "cid", "author", "text", "lang", "media", "links", "parent", "labels", "known"}
 _ALIASES = {"langs": "lang", "language": "lang", "uri": "id"}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _CSV_SUFFIXES = (".csv", ".tsv")

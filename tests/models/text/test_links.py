@@ -29,5 +29,7 @@ def test_a_site_is_a_registered_domain():
 
 
 def test_addresses_are_told_from_handles_and_file_names():
-    text = "See https://a.example/x, 𝐛𝐚𝐧𝐤.com. or t.me/abc (not @al.bsky.social, al.me@b.com, node.js or 3.50)"
+    text = (
+        "See https://a.example/x, 𝐛𝐚𝐧𝐤.com. or t.me/abc (not @al.bsky.social, al.me@b.com, node.js or 3.50)"
+    )
     assert addresses_in(text) == ["https://a.example/x", "bank.com", "t.me/abc"]

@@ -43,6 +43,22 @@ def test_facets_give_the_real_targets():
     )
 
 
+@pytest.mark.parametrize(
+    ("shown", "url", "kept"),
+    [
+        ("bank.test/lo...", "https://www.bank.test/login", False),
+        ("bank.test", "https://bank.test/", False),
+        ("bank.test", "https://bank.test.evil.test/", True),
+        ("bank.test/login", "https://evil.test", True),
+        ("ここ", "https://a.test", True),
+    ],
+)
+def test_link_text_is_kept_unless_it_shows_its_own_url(shown, url, kept):
+    index = {"byteStart": 5, "byteEnd": 5 + len(shown.encode())}
+    post = read(f"🔒 {shown} now", facets=[{"index": index, "features": [{"uri": url}]}])
+    assert [(each.text, each.url) for each in post.link_texts] == [(shown, url)] * kept
+
+
 def test_a_quote_with_a_link_card():
     card = {"uri": "https://a.test", "title": "Title", "description": "More", "thumb": PICTURE}
     media = {"$type": "app.bsky.embed.external", "external": card}

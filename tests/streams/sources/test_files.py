@@ -241,3 +241,14 @@ def test_the_sample_data(shared):
         assert [row.media for row in read_files(folder)] == [
             [path] for path in sorted(folder.resolve().iterdir())
         ]
+
+
+@pytest.mark.parametrize("separator", [" ", ",", ", ", ";", "|", "\n"])
+def test_a_row_gives_its_links_and_the_text_that_it_answers(rows, separator):
+    links = ("https://a.test/Map?at=1,2", "https://b.test", "c.test/x")
+    (from_csv,) = rows("a.csv", f'Text,Links,Parent\nhi,"{separator.join(links)}",hello\n')
+    from_json, bare = rows(
+        "a.jsonl", json.dumps({"text": "hi", "links": links, "parent": "hello"}) + '\n{"text": "hi"}'
+    )
+    assert (from_csv.links, from_csv.parent) == (from_json.links, from_json.parent) == (links, "hello")
+    assert from_csv.cid == from_json.cid != bare.cid

@@ -39,7 +39,7 @@ class ContextLoader(ExitStack):
         fetches = {uri: self._portal.start_task_soon(self._fetch_text, uri) for uri in missing}
         ready, pending = [], []
         for post in posts:
-            item = Item(post, (), texts.get(post.parent), texts.get(post.quote))
+            item = Item(post, (), texts.get(post.parent, post.parent_text), texts.get(post.quote))
             if post.media or missing & {post.parent, post.quote}:
                 pending.append(self._portal.start_task_soon(self._complete, item, fetches))
             else:

@@ -56,7 +56,8 @@ class RowAdmitter:
                 for path in row.media
                 if path.exists()
             ]
-            fingerprint = digest(self.setup, row.cid, row.author, row.text, row.langs, row.error, files)
+            content = (row.cid, row.author, row.text, row.langs, row.links, row.parent, row.error, files)
+            fingerprint = digest(self.setup, *content)
             case = cases.get(row.uri)
             if case and self._is_done(case, fingerprint) and row.uri not in self.revs and row.uri not in revs:
                 revs[row.uri] = case.rev
@@ -129,6 +130,8 @@ def post_of(
         fingerprint=fingerprint,
         text=row.text,
         langs=row.langs,
+        links=row.links,
+        parent_text=row.parent or None,
         error=row.error,
     )
 
