@@ -22,7 +22,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.media.model_names import model_names
-from models.media.ocr import TextReader
+from models.media.ocr.reader import TextReader
 from models.media.speech import Transcriber
 from models.policy import load_policy
 from streams.events import Evidence, Media
@@ -72,8 +72,8 @@ def main(data, *names):
     transcriber = cache(lambda: Transcriber(model_names("cpu", "")["speech"]))
 
     def seen(content):
-        picture = Image.open(io.BytesIO(content))
-        return [Evidence(kind="ocr", text=text) for text in ocr.read(picture, ocr.find(picture, True))]
+        [[shown]] = ocr.read([[lambda: Image.open(io.BytesIO(content))]])
+        return [Evidence(kind="ocr", text=text) for text in shown.passages]
 
     media = {
         "meme": lambda index, text: seen(meme(text, photos[index])),

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import zxingcpp
 from PIL import Image, ImageDraw, ImageFont
 
 FPS = 25
@@ -43,6 +44,18 @@ def lettered(picture, text, top=0.5, letters=24, fill="white", outline="black"):
 
 def card(text, size=(320, 180)):
     return lettered(Image.new("RGB", size, "black"), text)
+
+
+def printed(text, size=(480, 240), font_size=32):
+    """Black on white, in a font that has most alphabets."""
+    page, font = Image.new("RGB", size, "white"), ImageFont.truetype("DejaVuSans.ttf", font_size)
+    ImageDraw.Draw(page).multiline_text(np.divide(size, 2), text, "black", font, "mm", 12, "center")
+    return page
+
+
+def qr_code(text, scale=4):
+    code = zxingcpp.create_barcode(text, zxingcpp.BarcodeFormat.QRCode, ec_level="L")
+    return Image.fromarray(np.asarray(code.to_image(scale=scale)))
 
 
 def encoded(picture, format="PNG", **options):

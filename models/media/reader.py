@@ -7,8 +7,7 @@ import io
 from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate, islice
+from functools import cached_property, partial
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -20,8 +19,7 @@ from models.chat import ChatModel
 from models.media.captioner import Captioner
 from models.media.decode.result import MissingBlob
 from models.media.embedder import FrameEmbedder
-from models.media.limits import MAX_LINES
-from models.media.ocr import Boxes, TextReader
+from models.media.ocr.reader import FrameText, TextReader
 from models.media.speech import Sound, Transcriber
 from models.media.words import distinct
 from models.media.zero_shot import ZeroShotClassifier
@@ -30,10 +28,8 @@ from models.policy import Policy
 from streams.events import Evidence, Frame, Media
 
 NO_CAPTION = "the captioner would not describe it"
-TOO_MUCH_TEXT = f"more than the limit of {MAX_LINES} lines of text on screen"
 
 Load = Callable[[str], bytes | None]  # Returns the content of a key of the blob store, if it is there.
-Passages = list[str] | None  # The text in one frame, or None if it was over the limit and not read.
 
 
 @dataclass
@@ -65,8 +61,9 @@ class MediaReader:
             return []
         # Transformers cannot load two models at once, so Whisper loads before the threads start.
         transcriber = self._transcriber if any(media.audio for media in batch) else None
+        openers = [[partial(_open_unchecked, frame, load) for frame in media.frames] for media in batch]
         with ThreadPoolExecutor(2) as background:
-            on_screen = background.submit(self._read_text, batch, load)
+            on_screen = background.submit(self._ocr.read, openers)
             spoken = background.submit(_transcribe, transcriber, batch, load)
             described = self._describe(batch, load, if_suspected)
         return list(map(self._combine, batch, described, on_screen.result(), spoken.result()))
@@ -95,42 +92,33 @@ class MediaReader:
             each.caption = caption
         return described
 
-    def _read_text(self, batch: Sequence[Media], load: Load) -> list[list[Passages]]:
-        """Find the lines of text in every frame, and then recognise those that are within the limit."""
-        frames = [(frame, len(media.frames) == 1) for media in batch for frame in media.frames]
-        found = parallel_map(lambda each: self._ocr.find(_open(each[0], load), small_print=each[1]), frames)
-        allowed = [boxes for media in batch for boxes in _within_limit([*islice(found, len(media.frames))])]
-
-        def recognise(index: int) -> Passages:
-            boxes = allowed[index]
-            return None if boxes is None else self._ocr.read(_open(frames[index][0], load), boxes)
-
-        passages = parallel_map(recognise, range(len(frames)))
-        return [list(islice(passages, len(media.frames))) for media in batch]
-
     def _combine(
-        self, media: Media, described: _Described, on_screen: list[Passages], spoken: list[Evidence]
+        self, media: Media, described: _Described, on_screen: list[FrameText], spoken: list[Evidence]
     ) -> Media:
         written = distinct(
             Evidence(kind="ocr", text=text, at_s=frame.at_s)
-            for frame, texts in zip(media.frames, on_screen, strict=True)
-            for text in texts or ()
+            for frame, shown in zip(media.frames, on_screen, strict=True)
+            for text in shown.passages
         )
+        # The frames that first show a text, or text that could not be read, are kept for a reviewer.
         new_text_at = {passage.at_s for passage in written}
+        failed = [at for at, shown in enumerate(on_screen) if shown.error]
+        kept = {*described.picked, *failed[:1]}
+        kept |= {
+            at
+            for at, shown in enumerate(on_screen)
+            if shown.passages and media.frames[at].at_s in new_text_at
+        }
         refused = described.wants_caption and not described.caption
         ran = {"captioner": described.wants_caption, "speech": bool(media.audio)}
         return Media(
             kind=media.kind,
-            frames=tuple(
-                frame
-                for at, frame in enumerate(described.frames)
-                if at in described.picked or frame.resembles or (on_screen[at] and frame.at_s in new_text_at)
-            ),
+            frames=tuple(frame for at, frame in enumerate(described.frames) if at in kept or frame.resembles),
             caption=described.caption,
             caption_skipped=bool(media.frames) and not described.wants_caption,
             words=distinct([*written, *spoken]),
             models={job: name for job, name in self._names.items() if ran.get(job, media.frames)},
-            error=NO_CAPTION if refused else TOO_MUCH_TEXT if None in on_screen else None,
+            error=NO_CAPTION if refused else on_screen[failed[0]].error if failed else None,
         )
 
     @cached_property
@@ -153,13 +141,6 @@ def _transcribe(transcriber: Transcriber | None, batch: Sequence[Media], load: L
     return spoken
 
 
-def _within_limit(found: list[Boxes]) -> list[Boxes | None]:
-    """Replace the frames with the most lines by None, until the rest have at most `MAX_LINES`."""
-    order = sorted(range(len(found)), key=lambda index: len(found[index]))
-    totals = dict(zip(order, accumulate(len(found[index]) for index in order), strict=True))
-    return [boxes if totals[index] <= MAX_LINES else None for index, boxes in enumerate(found)]
-
-
 def _open(frame: Frame, load: Load) -> Image.Image:
     """The full picture is decoded only when its pixels are first used, on the thread that uses them."""
     content = load(frame.key) or b""
@@ -169,6 +150,13 @@ def _open(frame: Frame, load: Load) -> Image.Image:
         thumbnail.load()  # Decoding at an eighth of the size finds damage cheaply.
     except OSError as error:
         raise MissingBlob(frame.key) from error
+    return Image.open(io.BytesIO(content), formats=["JPEG"])
+
+
+def _open_unchecked(frame: Frame, load: Load) -> Image.Image:
+    """OCR opens a frame several times, and leaves it to the embedder to find damage."""
+    if (content := load(frame.key)) is None:
+        raise MissingBlob(frame.key)
     return Image.open(io.BytesIO(content), formats=["JPEG"])
 
 

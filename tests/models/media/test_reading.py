@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image
 from platformdirs import user_cache_path
 
 from models.chat import FRAME_TOKENS, STILL_TOKENS, TOKEN_SIDE, fit_picture
@@ -18,12 +18,12 @@ from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE, MissingBlob
 from models.media.embedder import FrameEmbedder
 from models.media.model_names import model_names
-from models.media.ocr import TextReader
+from models.media.ocr.reader import UNREAD_TEXT, TextReader
 from models.media.speech import STEP, WINDOW, windows
 from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
 from streams.events import Frame, Media
-from tests.media import THREAT, Describer, card, encoded, lettered, scenery, spoken
+from tests.media import THREAT, Describer, card, encoded, printed, scenery, spoken
 from tests.services import require
 
 POLICY = Policy({**load_policy().labels, "snake": LabelPolicy("Shows a snake.")}, {})
@@ -69,11 +69,9 @@ def test_a_card_is_read_once_with_its_time(read):
 
 
 @pytest.mark.slow
-def test_with_too_much_text_a_card_is_still_read_and_the_rest_reported(read, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_LINES", 3)
-    done = read([card("many words on a page " * 5), card("you will die")])
-    assert [words.text for words in done.words] == ["you will die"]
-    assert "lines of text" in done.error
+def test_text_that_cannot_be_read_is_an_error_and_its_frame_is_kept(read):
+    done = read([*map(scenery, range(4)), printed("אני יודע איפה אתה גר")])
+    assert done.error == UNREAD_TEXT and 4 in [frame.at_s for frame in done.frames]
 
 
 @pytest.mark.slow
@@ -110,12 +108,12 @@ def test_speech_is_heard_with_its_time_and_noise_is_not(read):
 
 @pytest.mark.slow
 def test_text_is_read_while_the_captioner_works(read, vlm, monkeypatch):
-    both, find, generate = threading.Barrier(2, timeout=120), TextReader.find, vlm.generate
+    both, find, generate = threading.Barrier(2, timeout=120), TextReader.read, vlm.generate
 
     def meeting(call):
         return lambda *arguments, **options: [both.wait(), call(*arguments, **options)][1]
 
-    monkeypatch.setattr(TextReader, "find", meeting(find))
+    monkeypatch.setattr(TextReader, "read", meeting(find))
     monkeypatch.setattr(vlm, "generate", meeting(generate))
     done = read([card(THREAT)])
     assert done.caption and [words.text for words in done.words] == [THREAT]
@@ -152,24 +150,6 @@ def test_windows_hold_all_the_sound_once(stretches):
     cut = [sound for _, sound in windows(track)]
     assert sum(map(np.count_nonzero, cut)) == np.count_nonzero(track)
     assert all(sound.any() and len(sound) <= WINDOW for sound in cut)
-
-
-def test_small_print_in_a_tall_screenshot_is_read_by_paragraph():
-    page, font = Image.new("RGB", (640, 3000), "white"), ImageFont.load_default(16)
-    filler = "The weather has been lovely all week long\n" * 8
-    ImageDraw.Draw(page).multiline_text((20, 20), filler, "black", font)
-    ImageDraw.Draw(page).multiline_text((20, 2670), THREAT.replace(" and", "\nand"), "black", font)
-    ocr = TextReader()
-    assert ocr.read(page, ocr.find(page, small_print=True)) == [" ".join(filler.split()), THREAT]
-
-
-def test_a_meme_is_one_spaced_passage_apart_from_peripheral_text():
-    meme = lettered(lettered(scenery(3, (600, 600)), "HE IS SUCH A", 0.12, 22), "PEST I WILL CUT", 0.88, 22)
-    meme = lettered(meme, "made with memes", 0.4, letters=60)
-    meme = lettered(meme, "12 likes", 0.65, letters=30)
-    ocr = TextReader()
-    found = ocr.read(meme, ocr.find(meme, small_print=True))
-    assert found == ["HE IS SUCH A PEST I WILL CUT", "made with memes 12 likes"]
 
 
 def test_labels_about_words_are_not_screened_for():

@@ -1,0 +1,1 @@
+"""The text in pictures, read by PP-OCR and Tesseract. A small VLM would invent some."""
