@@ -10,7 +10,7 @@ Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
 StageName = Literal["risk", "lite", "rag", "trend", "human", "rule", "account"]
 Medium = Literal["text", "media"]
 EvidenceKind = Literal[
-    "text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent", "strike"
+    "text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent", "strike", "link"
 ]
 
 
@@ -30,6 +30,7 @@ EVIDENCE_KINDS: dict[EvidenceKind, KindTraits] = {
     "ocr": KindTraits("Text shown", "Text shown", from_media=True),
     "speech": KindTraits("Speech", "Speech", from_media=True),
     "frame": KindTraits("Picture", "A picture", from_media=True),
+    "link": KindTraits("Link", "A link"),
 }
 
 # Above Bluesky's 20 images and 300 MB.
@@ -67,6 +68,7 @@ class Frame(Part, frozen=True, kw_only=True):
     key: str
     at_s: float | None = None
     embedding: bytes = b""  # float16, unit length
+    pdq: tuple[str, ...] = ()  # Perceptual hashes, in hexadecimal. A nearly blank frame has none.
     resembles: dict[str, float] = {}  # Uncalibrated scores of the labels that screening suspects.
 
 
@@ -142,6 +144,7 @@ class Post(Event, frozen=True, kw_only=True):
     retries: int = 0  # Of fetching its blobs.
     retry_at: float = 0.0
     risk: float | None = None
+    matched: "ExactMatch | None" = None  # Set by the risk pool.
     audited: bool = False  # The filter would have approved it.
     embedding: bytes = b""  # float16, unit length
     models: dict[str, str] = {}
@@ -230,6 +233,13 @@ class Ruling(Part, frozen=True, kw_only=True):
     score: float | None = None
     labels: tuple[ScoredLabel, ...] = ()
     justification: Justification
+
+
+class ExactMatch(Part, frozen=True, kw_only=True):
+    """What the exact rules of a policy make of a post. The ledger keeps it as a claim of its own."""
+
+    ruling: Ruling
+    policy: str
 
 
 class Claim(Event, frozen=True, kw_only=True):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
-from streams.events import Post, Ruling
+from streams.events import Justification, Post, Ruling
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -43,3 +43,27 @@ class Judge(Protocol):
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         """Rule on each item, in order. Raises `Unavailable` while a model cannot be reached."""
         ...
+
+
+Ruled = list[tuple[Item, Ruling]]
+
+
+@runtime_checkable
+class TwoStepJudge(Protocol):
+    """A judge may add this method if it is safe for several threads, and some rulings take much longer."""
+
+    def judge_in_steps(self, items: Sequence[Item]) -> tuple[Ruled, Callable[[], Ruled]]:
+        """The rulings that are ready, and a function that makes the others."""
+        ...
+
+
+class NoJudge:
+    """Stands in for the models under a policy whose labels have only exact rules."""
+
+    name = "none"
+    wants_context = False
+    blind_to = ()
+
+    def judge(self, items: Sequence[Item]) -> list[Ruling]:
+        why = Justification(summary="No rule is broken.")
+        return [Ruling(verdict="approve", stage="lite", justification=why)] * len(items)

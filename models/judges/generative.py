@@ -1,12 +1,12 @@
 """The judge for generative models: score each chunk, then label and explain the posts that score high."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from models.judges.base import Item
+from models.judges.base import Item, Ruled
 from models.judges.chunks import MAX_CHUNKS, VIDEO_FRAMES, Chunk, Reader, chunk_item
 from models.judges.justify import Flag, justify
 from models.judges.lite import Lite
@@ -44,11 +44,6 @@ class ScoredItem:
     def score(self) -> float:
         return max((score for score, _ in self.scores), default=0)
 
-    @property
-    def needs_model(self) -> bool:
-        """If false, `GenerativeJudge.rule` gives its ruling at once."""
-        return self.score >= REVIEW or bool(self.precedents)
-
 
 @dataclass
 class GenerativeJudge:
@@ -67,6 +62,15 @@ class GenerativeJudge:
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         return self.rule(self.score(items))
+
+    def judge_in_steps(self, items: Sequence[Item]) -> tuple[Ruled, Callable[[], Ruled]]:
+        def ruled(posts: Sequence[ScoredItem]) -> Ruled:
+            return list(zip((post.item for post in posts), self.rule(posts), strict=True))
+
+        quick, slow = list[ScoredItem](), list[ScoredItem]()
+        for post in self.score(items):
+            (slow if post.score >= self._lowest(REVIEW) or post.precedents else quick).append(post)
+        return ruled(quick), lambda: ruled(slow)
 
     def score(self, items: Sequence[Item]) -> list[ScoredItem]:
         """The first step, which costs one forward pass for each chunk."""
@@ -132,7 +136,7 @@ class GenerativeJudge:
             (post, score, chunk)
             for post in posts
             for rank, (score, chunk) in enumerate(post.worst_first())
-            if score >= (VIOLATION if rank else REVIEW)
+            if score >= self._lowest(VIOLATION if rank else REVIEW)
         ]
         answers = self.reader.classify([chunk for _, _, chunk in asked]) if asked else []
         flags = []
@@ -144,22 +148,30 @@ class GenerativeJudge:
             new = {}
             for rank, (label, logprob) in enumerate(ranked):
                 share = score * math.exp(self.check.scaler.slope * (logprob - ranked[0][1]))
-                if label not in post.labels and (rank == 0 or share >= FURTHER_LABEL):
+                needed = min(FURTHER_LABEL, self.policy.thresholds.get(label, 1))
+                if label not in post.labels and (rank == 0 or share >= needed):
                     new[label] = share
             if new:
                 post.labels |= new
                 flags.append((post, Flag(chunk, list(new))))
         return flags
 
+    def _lowest(self, usual: float) -> float:
+        """The usual score, unless the policy gives some label a lower threshold."""
+        return min([usual, *self.policy.thresholds.values()])
+
     def _ruling(self, post: ScoredItem) -> Ruling:
+        thresholds = self.policy.thresholds
+        reached = {label for label, score in post.labels.items() if score >= thresholds.get(label, VIOLATION)}
         # A further label needs a lower score only beside one that is itself published.
-        published = [score for label, score in post.labels.items() if self.policy.action(label) == "label"]
+        published = any(self.policy.action(label) == "label" for label in reached)
         findings, suspect = [], post.score >= REVIEW
         for label, reason in post.reasons.items():
-            certain = max([post.labels[label], *published]) >= VIOLATION
-            if max(post.labels.values()) < VIOLATION:
+            certain = label in reached or (published and label not in thresholds)
+            if not reached:
                 reason = replace(reason, summary=f"Suspected: {reason.summary}")
-            findings.append(Finding(label, post.labels[label], certain, reason))
+            if certain or suspect:
+                findings.append(Finding(label, post.labels[label], certain, reason))
         errors = [Evidence(kind="error", text=post.unjudged)] if post.unjudged else []
         summary = "The model objects, but names no label." if suspect else "No rule is broken."
         return build_ruling(

@@ -3,8 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from models.policy import Policy
-from streams.events import Cause, Evidence, Justification, Ruling, ScoredLabel, StageName
+from streams.events import (
+    EVIDENCE_KINDS,
+    Cause,
+    Evidence,
+    Justification,
+    Post,
+    Ruling,
+    ScoredLabel,
+    StageName,
+)
 
 
 class Finding(NamedTuple):
@@ -64,6 +75,13 @@ def build_ruling(
     )
 
 
+def place_of(evidence: Evidence) -> str:
+    """Where the evidence is, as the start of a sentence."""
+    alt_text = evidence.kind == "text" and evidence.media is not None
+    place = "The alt text" if alt_text else EVIDENCE_KINDS[evidence.kind].in_summary
+    return place if evidence.at_s is None else "{} at {}:{:02}".format(place, *divmod(int(evidence.at_s), 60))
+
+
 def is_urgent(policy: Policy, ruling: Ruling) -> bool:
     """Whether a person must see the post. No precedent may clear such a ruling."""
     marked = any(each.kind == "urgent" for each in ruling.justification.evidence)
@@ -79,3 +97,12 @@ def apply_actions(policy: Policy, ruling: Ruling) -> Ruling:
     findings = [Finding(label.val, label.score, certain, ruling.justification) for label in ruling.labels]
     cause = None if ruling.cause == "unsure" else ruling.cause
     return build_ruling(policy, findings, stage=ruling.stage, score=ruling.score, cause=cause)
+
+
+def leave_to_people(policy: Policy, ruling: Ruling, post: Post) -> Ruling:
+    """The last step of every machine's ruling: what it would label of a trusted author goes to review."""
+    if ruling.verdict != "violation" or not policy.trusts(post.did):
+        return ruling
+    why = ruling.justification
+    why = replace(why, summary=f"{why.summary} The author is trusted, so a person decides.")
+    return replace(ruling, verdict="review", cause="policy", justification=why)

@@ -39,7 +39,7 @@ class ExactRules(msgspec.Struct, frozen=True, omit_defaults=True):
     words: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     domains: tuple[str, ...] = ()
-    pictures: tuple[str, ...] = ()  # PDQ hashes, in hexadecimal.
+    pictures: dict[str, str] = {}  # The name of each PDQ hash, for evidence.
 
 
 class Strikes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

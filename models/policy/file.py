@@ -1,15 +1,26 @@
 """Reading a policy file. The result holds all that the file names, so it means the same on any machine."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from models.policy.data import Action, ExactRules, Examples, LabelName, LabelPolicy, Policy, Strikes, Text
+from models.policy.lists import ACCOUNTS, DOMAINS, WORDS, ListKind, read_list
 from streams.errors import Misconfigured
+from streams.events import digest
 
 DEFAULT_POLICY = Path(__file__).with_name("default.toml")
+
+
+class _ListFile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    file: Text
+
+
+_List = tuple[Text | _ListFile, ...]
 
 
 class _LabelTable(LabelPolicy, frozen=True):
@@ -17,22 +28,23 @@ class _LabelTable(LabelPolicy, frozen=True):
     threshold: Annotated[float, msgspec.Meta(ge=0.1, le=1)] | None = None
     examples: tuple[Text, ...] = ()
     counterexamples: tuple[Text, ...] = ()
-    words: tuple[Text, ...] = ()
+    words: _List = ()
     patterns: tuple[Text, ...] = ()
-    domains: tuple[Text, ...] = ()
-    pictures: tuple[Text, ...] = ()
+    domains: _List = ()
+    pictures: _List = ()
     strikes: Strikes | None = None
 
     @property
-    def addresses_models(self) -> bool:
-        """Whether it has a field that only a model can use."""
+    def is_exact_only(self) -> bool:
+        """Whether it has exact rules, and no field that only a model can use."""
         guidance = self.rules, self.exceptions, self.looks_like, self.examples, self.counterexamples
-        return any(guidance) or self.threshold is not None
+        exact = self.words, self.patterns, self.domains, self.pictures
+        return any(exact) and not any(guidance) and self.threshold is None
 
 
 class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
     extends: Literal["default"] | None = None
-    trusted: tuple[Text, ...] = ()
+    trusted: _List = ()
     labels: dict[str, object] = {}
     rationale: dict[str, Text] = {}
 
@@ -42,13 +54,18 @@ class PolicyFile(NamedTuple):
     text: str
     policy: Policy
 
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the file and its lists. Unlike the version, it outlasts a new built-in policy."""
+        return digest(self.text, self.policy.exact, self.policy.trusted)
+
 
 def read_policy(path: Path | None = None) -> PolicyFile:
     """Read a policy file, or the built-in one. A mistake raises `Misconfigured`, with its place."""
     path = path or DEFAULT_POLICY
     try:
         text = path.read_text("utf-8-sig")
-        return PolicyFile(path, text, parse_policy(text))
+        return PolicyFile(path, text, parse_policy(text, path.parent))
     except (OSError, ValueError) as error:
         raise Misconfigured(f"policy {path}: {error}") from error
 
@@ -72,7 +89,8 @@ def added_labels(policy: Policy) -> set[str]:
     }
 
 
-def parse_policy(text: str) -> Policy:
+def parse_policy(text: str, folder: Path = Path()) -> Policy:
+    """The files that the policy names are looked for from `folder`."""
     stated = tomllib.loads(text)
     if stated.get("extends") == "default":
         stated = _merged(tomllib.loads(DEFAULT_POLICY.read_text("utf-8")), stated)
@@ -81,7 +99,7 @@ def parse_policy(text: str) -> Policy:
     tables = {name: table for name, table in every.items() if table.action != "off"}
     if not tables:
         raise ValueError("[labels]: there must be at least one label that is not off")
-    exact = {name: rules for name, table in tables.items() if (rules := _exact_rules(table)) != ExactRules()}
+    exact = {name: _exact_rules(name, table, folder) for name, table in tables.items()}
     policy = Policy(
         labels={name: msgspec.convert(_meaning(table), LabelPolicy) for name, table in tables.items()},
         rationale=document.rationale,
@@ -92,10 +110,10 @@ def parse_policy(text: str) -> Policy:
             if table.examples or table.counterexamples
         },
         thresholds={name: table.threshold for name, table in tables.items() if table.threshold},
-        exact=exact,
-        exact_only=tuple(sorted(name for name in exact if not tables[name].addresses_models)),
+        exact={name: rules for name, rules in exact.items() if rules != ExactRules()},
+        exact_only=tuple(sorted(name for name, table in tables.items() if table.is_exact_only)),
         strikes={name: table.strikes for name, table in tables.items() if table.strikes},
-        trusted=tuple(sorted({*document.trusted})),
+        trusted=_entries("trusted", document.trusted, ACCOUNTS, folder),
     )
     _check_ids(policy)
     return policy
@@ -114,10 +132,8 @@ def _label_table(name: str, stated: object) -> _LabelTable:
         raise ValueError(
             f"[labels.{name}]: a label is lower-case words of a to z, joined by dashes"
         ) from None
-    try:
+    with _mistakes_at(f"[labels.{name}]"):
         table = msgspec.convert(stated, _LabelTable, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"[labels.{name}]: {error}") from None
     if both := {*table.examples} & {*table.counterexamples}:
         raise ValueError(f"[labels.{name}]: {min(both)!r} is both an example and a counterexample")
     return table
@@ -127,8 +143,41 @@ def _meaning(table: _LabelTable) -> dict[str, object]:
     return {field: getattr(table, field) for field in LabelPolicy.__struct_fields__}
 
 
-def _exact_rules(table: _LabelTable) -> ExactRules:
-    return ExactRules(*(tuple(sorted({*getattr(table, field)})) for field in ExactRules.__struct_fields__))
+def _exact_rules(name: str, table: _LabelTable, folder: Path) -> ExactRules:
+    """RE2 and the image libraries are imported only for a policy that needs them."""
+    place, pictures = f"[labels.{name}]", dict[str, str]()
+    if table.patterns:
+        from models.policy.patterns import PatternSet
+
+        with _mistakes_at(f"{place} patterns"):
+            PatternSet(table.patterns)
+    for entry in table.pictures:
+        from models.policy.pictures import read_pictures
+
+        with _mistakes_at(f"{place} pictures"):
+            pictures |= read_pictures(entry if isinstance(entry, str) else entry.file, folder)
+    return ExactRules(
+        words=_entries(f"{place} words", table.words, WORDS, folder),
+        patterns=tuple(sorted({*table.patterns})),
+        domains=_entries(f"{place} domains", table.domains, DOMAINS, folder),
+        pictures=pictures,
+    )
+
+
+def _entries(place: str, stated: _List, kind: ListKind, folder: Path) -> tuple[str, ...]:
+    entries: set[str] = set()
+    with _mistakes_at(place):
+        for each in stated:
+            entries.update(kind.parse(each) if isinstance(each, str) else read_list(folder / each.file, kind))
+    return tuple(sorted(entries))
+
+
+@contextmanager
+def _mistakes_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
 
 
 def _check_ids(policy: Policy) -> None:

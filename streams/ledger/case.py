@@ -13,6 +13,7 @@ from streams.revs import is_local
 from streams.times import timestamp
 
 MACHINES = ("failure", "filter", "actor")  # The pipeline's sources of claims, from the weakest up.
+RULE = "rule"  # The source of a claim that the post matches an exact rule.
 HISTORY = 50
 VERSIONS_KEPT = 16
 # The rev of a version whose real one is unknown. Any edit or delete from the firehose is later.
@@ -129,10 +130,11 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
         case = _advance(case, post.rev, post.cid)
         if by_machine and case.counts(post.rev, post.cid) and (post.rev == case.rev or not case.origin):
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
-        draft = draft_of(event, by_machine=by_machine)
-        claim = StoredClaim(post.rev, event.source, event.order, draft, _posted_at(post), _content(post))
-        if _key(claim) not in map(_key, case.claims):
-            case = replace(case, claims=(*case.claims, claim))
+        for each in [event, *_rule_claims(event)]:
+            draft = draft_of(each, by_machine=by_machine)
+            claim = StoredClaim(post.rev, each.source, each.order, draft, _posted_at(post), _content(post))
+            if _key(claim) not in map(_key, case.claims):
+                case = replace(case, claims=(*case.claims, claim))
     if case.is_account:
         return replace(case, claims=_latest_on_account(case))
     return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
@@ -151,7 +153,10 @@ def decide(case: Case) -> Decision | None:
 
 def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     """For each judged version that counts, newest first: the latest ruling by a person on its content, or
-    else the pipeline's best claim and each trend head's latest. A ruling settles earlier versions too."""
+    else the pipeline's best claim with its exact match, and each trend head's latest claim.
+
+    A ruling settles earlier versions too.
+    """
     if case.is_account:
         return _in_force_on_account(case)
     claims = sorted(case.claims, key=_key)
@@ -168,11 +173,11 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
         if same := [each for each in rulings if each.cid == cid or each.content in contents]:
             in_force[rev, cid] = [replace(same[-1].draft, cid=cid)]
         elif machines := [claim for claim in own if claim.source in MACHINES]:
-            trends = {claim.source: claim.draft for claim in own if claim.source not in MACHINES}
-            in_force[rev, cid] = [
-                max(machines, key=_authority).draft,
-                *map(trends.__getitem__, sorted(trends)),
-            ]
+            best = max(machines, key=_authority)
+            # A post that is judged again without a match no longer has the match of an earlier attempt.
+            matches = [claim.draft for claim in own if claim.source == RULE and claim.order >= best.order]
+            trends = {claim.source: claim.draft for claim in own if claim.source not in (*MACHINES, RULE)}
+            in_force[rev, cid] = [*matches[-1:], best.draft, *map(trends.__getitem__, sorted(trends))]
     return in_force
 
 
@@ -225,6 +230,14 @@ def standing(decision: Decision | None) -> dict[str, float]:
 def expiry(decision: Decision | None, val: str) -> str | None:
     """When a label of the decision expires, if it ever does."""
     return next((label.exp for label in decision.labels if label.val == val), None) if decision else None
+
+
+def _rule_claims(claim: Claim) -> list[Claim]:
+    """An exact match arrives with the pipeline's claim, so the post is never approved in the meantime."""
+    if not (claim.source in MACHINES and (match := claim.post.matched)):
+        return []
+    post = replace(claim.post, models={})  # No model had a part in it, so no model's retraction covers it.
+    return [Claim(post=post, source=RULE, ruling=match.ruling, policy=match.policy)]
 
 
 def _latest_on_account(case: Case) -> tuple[StoredClaim, ...]:

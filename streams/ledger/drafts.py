@@ -60,15 +60,16 @@ def merge(drafts: list[Decision]) -> Decision:
     for label in (label for draft in agreeing for label in draft.labels):
         labels[label.val] = max(labels.get(label.val, label), label, key=_lifetime)
     reasons = [draft.justification for draft in agreeing]
+    evidence = (
+        each
+        for draft in drafts
+        for each in draft.justification.evidence
+        if draft.verdict == verdict or each.kind == "urgent"
+    )
     why = Justification(
         summary=" ".join(reason.summary for reason in reasons),
         rules=tuple(dict.fromkeys(rule for reason in reasons for rule in reason.rules)),
-        evidence=tuple(
-            evidence
-            for draft in drafts
-            for evidence in draft.justification.evidence
-            if draft.verdict == verdict or evidence.kind == "urgent"
-        ),
+        evidence=tuple(dict.fromkeys(evidence)),
     )
     models = {role: name for draft in reversed(agreeing) for role, name in draft.models.items()}
     media = drafts[0].media  # A trend's claim may be older than the captions.

@@ -62,12 +62,14 @@ def risk(
     if resources.models.judge_kind == "classifier":
         goals["multilingual"] = precision
     if dataset == LEDGER:
-        rows = from_ledger(resources.database, resources.policy, since(hours))
+        rows = from_ledger(resources.database, resources.policy.for_models, since(hours))
     else:
-        rows = from_file(dataset, resources.policy, partial(read_rows, resources, whole=False))
+        rows = from_file(dataset, resources.policy.for_models, partial(read_rows, resources, whole=False))
     traffic = recent_posts(resources.database)
     with progress(quiet=json) as say:
-        result = HeadTrainer(current, resources.policy, goals, say, traffic, extra_flags).train(rows)
+        result = HeadTrainer(current, resources.policy.for_models, goals, say, traffic, extra_flags).train(
+            rows
+        )
     if output:
         store.save_heads(result.heads, output)
     if promoted := promote and result.passed:

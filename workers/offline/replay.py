@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from platformdirs import user_cache_path
 
 from streams.events import Claim, Media, Post
-from streams.ledger.case import MACHINES, Case, apply_event, decide
+from streams.ledger.case import MACHINES, RULE, Case, apply_event, decide
 from streams.ledger.scan import newest
 from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
 from workers.pools import build_stage
@@ -110,7 +110,7 @@ class Replay:
         self.result.never_judged += len(current) - len(judged)
 
     def _compare(self, case: Case, claim: Claim) -> None:
-        candidate, result = apply_event(case.without(*MACHINES), claim), self.result
+        candidate, result = apply_event(case.without(*MACHINES, RULE), claim), self.result
         before, after = Outcome.of(case), Outcome.of(candidate)
         result.posts += 1
         if case.decision and case.decision.stage == "human":
@@ -139,7 +139,8 @@ class Replay:
         from models.media.embedder import FrameEmbedder
         from models.media.zero_shot import ZeroShotClassifier
 
-        return ZeroShotClassifier(FrameEmbedder(embedder, user_cache_path("skysieve")), self._now.policy)
+        policy = self._now.policy.for_models
+        return ZeroShotClassifier(FrameEmbedder(embedder, user_cache_path("skysieve")), policy)
 
     def _without_expired_frames(self, routed: Routed) -> Routed:
         """A generative judge would refuse a post whose pictures are gone."""

@@ -43,7 +43,7 @@ class CaptionStage(Stage[Post]):
         reader = self.load(now)
 
         def key_of(media: Media) -> str:
-            return reading_key(media, (reader.setup, now.policy.version))
+            return reading_key(media, (reader.setup, now.policy.for_models.version))
 
         wanted = {key_of(media): media for post in posts for media in post.media if _is_unread(media)}
         # A post that is judged again has been flagged or reported, and one with an error will be reviewed.

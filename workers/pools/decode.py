@@ -190,7 +190,9 @@ class DecodeStage(Stage[Post]):
             width=decoded.width,
             height=decoded.height,
             duration_s=decoded.duration_s,
-            frames=tuple(Frame(key=store(name), at_s=at_s) for name, at_s in decoded.frames),
+            frames=tuple(
+                Frame(key=store(name), at_s=at_s, pdq=decoded.hashes[name]) for name, at_s in decoded.frames
+            ),
             audio=decoded.sound and store(decoded.sound),
             words=distinct(words for cues in decoded.subtitles.values() for words in sentences(cues)),
             error=decoded.error,

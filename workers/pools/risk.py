@@ -1,10 +1,11 @@
-"""The risk pool: approve what is plainly harmless, and pass the rest to the actor."""
+"""The risk pool: apply the exact rules, approve what is plainly harmless, and pass the rest to the actor."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from models.exact.matcher import matcher_for
 from models.heads.risk import RiskFilter
 from models.judges.override import find_rulings
 from models.judges.precedents import Precedents
@@ -32,17 +33,19 @@ class RiskStage(Stage[Post]):
         self._audit, self._actor_sees = audit, actor_sees
 
     def load(self, now: Snapshot) -> RiskFilter:
+        matcher_for(now.policy)
         return self._filter(now)
 
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> list[Routed]:
         risk_filter, audit = self.load(now), 0 if "audits" in now.shed else self._audit
-        assessments = risk_filter.assess(posts)
+        assessments, exact = risk_filter.assess(posts), matcher_for(now.policy)
         posts = [
             replace(
                 post,
                 risk=round(found.risk, 4),
                 embedding=found.embedding.astype(np.float16).tobytes(),
                 models={"filter": risk_filter.name},
+                matched=exact.match(post),
             )
             for post, found in zip(posts, assessments, strict=True)
         ]
@@ -73,5 +76,5 @@ def _approve(post: Post, now: Snapshot) -> Routed:
 
 def build(resources: Resources) -> RiskStage:
     models = resources.models
-    precedents = resources.registry.precedents(strict=models.evaluating)
+    precedents = resources.registry.precedents()
     return RiskStage(models.risk_filter, precedents, resources.settings.audit, models.actor_sees)

@@ -39,13 +39,19 @@ class Snapshot:
 class Registry:
     """Safe to share between threads."""
 
-    def __init__(self, kv: VersionedKV, policy: Policy, heads_folder: Path | None = None) -> None:
-        """`policy` holds while none is applied. `heads_folder` takes the place of the promoted heads."""
+    def __init__(
+        self, kv: VersionedKV, policy: Policy, heads_folder: Path | None = None, *, evaluating: bool = False
+    ) -> None:
+        """`policy` holds while none is applied. `heads_folder` takes the place of the promoted heads.
+
+        With `evaluating`, no precedent with a post's own words is found for it, as that would be its answer.
+        """
         self.policies = Policies(kv)
         self._kv, self._own_policy, self._lock = kv, policy, threading.Lock()
         self._heads = _Mirror(kv, heads.LIVE, lambda own: cache(partial(heads.load, own, heads_folder)))
         self._trend_heads = _Mirror(kv, trend_heads.PREFIX, trend_heads.TrendHeads.decode)
         self._shed = _Mirror(kv, shedding.PREFIX, shedding.decode)
+        self._evaluating = evaluating
         self._precedents: PrecedentIndex | None = None
         self._latest: tuple[int, Snapshot] | None = None
 
@@ -61,12 +67,12 @@ class Registry:
                 self._latest = version, now
             return self._latest[1]
 
-    def precedents(self, *, strict: bool = False) -> Precedents:
+    def precedents(self) -> Precedents:
         """The search index. It is too large to copy, so each `snapshot` brings it up to date in place."""
         from workers.registry.precedents import PrecedentIndex
 
         with self._lock:
-            self._precedents = self._precedents or PrecedentIndex(self._kv, strict=strict)
+            self._precedents = self._precedents or PrecedentIndex(self._kv, strict=self._evaluating)
             return self._precedents.index
 
 

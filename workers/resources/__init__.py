@@ -65,7 +65,9 @@ class Resources:
     def registry(self) -> Registry:
         from workers.registry.snapshot import Registry  # It imports NumPy, which quick commands do without.
 
-        return Registry(self.kv, self.policy_file.policy, self.settings.heads)
+        return Registry(
+            self.kv, self.policy_file.policy, self.settings.heads, evaluating=self.models.evaluating
+        )
 
     def snapshot(self) -> Snapshot:
         return self.registry.snapshot()

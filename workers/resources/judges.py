@@ -12,7 +12,7 @@ import structlog
 from models.chat import ChatModel
 from models.heads.examples import MIN_EXAMPLES
 from models.judges import startup_check
-from models.judges.base import Judge
+from models.judges.base import Judge, NoJudge
 from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES, Reader
 from models.judges.classifier import ClassifierJudge
 from models.judges.examples import PER_CALL, FewShotReader, Strategy
@@ -46,19 +46,22 @@ def build_judge(
     evaluating: bool,
 ) -> Judge:
     """A judge that fails its start-up check raises `Misconfigured`, unless it is only to be evaluated."""
+    policy = now.policy.for_models
+    if not policy.labels:
+        return NoJudge()
     if kind == "classifier":
-        classifier = ClassifierJudge(now.policy, now.heads())
+        classifier = ClassifierJudge(policy, now.heads())
         if classifier.short_of_examples:
             log.warning(
                 "some labels have too few examples to be judged well",
                 labels=classifier.short_of_examples,
                 hint=f"give each {MIN_EXAMPLES} examples and {MIN_EXAMPLES} counterexamples, or more",
             )
-        judge: Judge = PrecedentVote(classifier, load_precedents(), now.policy, now.heads()["filter"])
+        judge: Judge = PrecedentVote(classifier, load_precedents(), policy, now.heads()["filter"])
     elif kind in get_args(JudgeKind):
-        judge = _generative(kind, now.policy, load_model(), load_precedents, detail, evaluating)
+        judge = _generative(kind, policy, load_model(), load_precedents, detail, evaluating)
     elif build := getattr(import_module(f"models.judges.{kind}"), "build", None):
-        judge = build(now.policy, load_model)  # A plug-in judge skips the start-up check.
+        judge = build(policy, load_model)  # A plug-in judge skips the start-up check.
     else:
         raise Misconfigured(f"setting judge: models/judges/{kind}.py has no function `build`")
     if judge.blind_to:

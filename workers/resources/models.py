@@ -79,8 +79,8 @@ class Models:
 
         return self._once(
             "filter",
-            (now.policy.version, now.heads),
-            lambda: RiskFilter(now.policy, now.heads()["filter"], actor_sees=self.actor_sees),
+            (now.policy.for_models.version, now.heads),
+            lambda: RiskFilter(now.policy.for_models, now.heads()["filter"], actor_sees=self.actor_sees),
         )
 
     def judge(self, now: Snapshot, precedents: Callable[[], Precedents]) -> Judge:
@@ -98,16 +98,18 @@ class Models:
 
         if self.judge_kind == "llama-guard" and self.profile != "endpoint":
             raise Misconfigured("setting judge: llama-guard needs an endpoint")
-        return self._once("judge", (now.policy.version, self.actor_sees or now.heads), build)
+        return self._once("judge", (now.policy.for_models.version, self.actor_sees or now.heads), build)
 
     def media_reader(self, now: Snapshot) -> MediaReader:
         from models.media.reader import MediaReader
 
         def build() -> MediaReader:
             captioner, cache = self.chat(self.captioner_name), user_cache_path("skysieve")
-            return MediaReader(self.media_models, captioner, now.policy, cache, small=self.profile == "cpu")
+            return MediaReader(
+                self.media_models, captioner, now.policy.for_models, cache, small=self.profile == "cpu"
+            )
 
-        return self._once("media", now.policy.version, build)
+        return self._once("media", now.policy.for_models.version, build)
 
     def _load_chat(self, name: str) -> ChatModel:
         if self.profile == "endpoint" and (url := self.settings.endpoint):

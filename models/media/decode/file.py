@@ -9,7 +9,8 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from models.media.decode.images import ANIMATED, FORMATS, animation_frames, read_still
+from models.images import ANIMATED, FORMATS
+from models.media.decode.images import animation_frames, read_still
 from models.media.decode.keyframes import Candidate, ChangeDetector, KeyframeSelector
 from models.media.decode.result import Decoded, Unreadable
 from models.media.decode.video import TOO_LONG, Video, has_footage, open_video
@@ -77,7 +78,7 @@ def _select(frames: Iterable[tuple[int, Candidate]], folder: Path, decoded: Deco
     finally:
         for detector in tracks.values():
             detector.finish()
-        decoded.frames = selector.selected()
+        decoded.frames, decoded.hashes = selector.selected(), selector.hashes
     if selector.lost_shots:
         del decoded.frames[FRAMES_OF_REFUSED:]
         raise Unreadable(f"more than the limit of {MAX_FRAMES} distinct shots")

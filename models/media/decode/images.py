@@ -7,18 +7,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pi_heif import register_heif_opener
 from PIL import Image, ImageFile, ImageOps, ImageSequence
 
+from models.images import FORMATS, flatten
 from models.media.decode.keyframes import SAMPLES, Candidate, signature
 from models.media.decode.result import Decoded, Unreadable
 from models.media.limits import MAX_ANIMATION_FRAMES, MAX_IMAGE_PIXELS, MAX_VIDEO_PIXELS
+from models.pdq import picture_hashes
 
-register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
-
-ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")  # In other formats, extra pictures are previews or depth maps.
-FORMATS = (*ANIMATED, "JPEG", "HEIF", "BMP", "TIFF")
 
 # Stored pictures are limited by area rather than by side, so that a tall screenshot stays legible.
 STILL_PIXELS = 8_000_000
@@ -58,8 +55,9 @@ def _read_still(path: Path, folder: Path, decoded: Decoded) -> None:
         stored = image.size
         ImageOps.exif_transpose(image, in_place=True)
         decoded.width, decoded.height = (width, height) if image.size == stored else (height, width)
-        _shrink(flatten(image), STILL_PIXELS).save(folder / "0.jpg", quality=90)
-        decoded.frames = [("0.jpg", None)]
+        picture = _shrink(flatten(image), STILL_PIXELS)
+        picture.save(folder / "0.jpg", quality=90)
+        decoded.frames, decoded.hashes = [("0.jpg", None)], {"0.jpg": picture_hashes(picture)}
 
 
 def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Candidate]:
@@ -76,20 +74,6 @@ def animation_frames(image: Image.Image, decoded: Decoded) -> Iterator[Candidate
         yield Candidate(decoded.duration_s, signature(planes), partial(_shrink, picture, FRAME_PIXELS))
         delay_ms = frame.info.get("duration", 0)
         decoded.duration_s += (delay_ms if delay_ms > 10 else 100) / 1000  # Browsers slow down tiny delays.
-
-
-def flatten(image: Image.Image) -> Image.Image:
-    """Convert to 8-bit RGB, on whichever of white, black or grey contrasts best with the opaque parts."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image = image.convert("RGBA")
-    shades = image.convert("L").histogram(mask=image.getchannel("A"))
-    backdrop = min((255, 0, 128), key=lambda shade: sum(shades[max(0, shade - 48) : shade + 48]))
-    flat = Image.new("RGB", image.size, (backdrop,) * 3)
-    flat.paste(image, mask=image)
-    return flat
 
 
 def _shrink(picture: Image.Image, pixels: int) -> Image.Image:

@@ -13,6 +13,7 @@ from cv2.typing import MatLike
 from PIL import Image
 
 from models.media.limits import MAX_FRAMES
+from models.pdq import picture_hashes
 
 GRID = 32  # A signature is three colour planes of GRID by GRID cells, one below the other.
 SAMPLES = 4 * GRID  # A signature is averaged from this many pixels along each side.
@@ -46,6 +47,7 @@ class KeyframeSelector:
 
     def __init__(self, folder: Path, capacity: int = MAX_FRAMES) -> None:
         self.lost_shots = False
+        self.hashes: dict[str, tuple[str, ...]] = {}  # By name.
         self._folder = folder
         self._names = (f"{number}.jpg" for number in count())
         self._kept: list[tuple[float, float, str, int]] = []  # A heap of rank, time, name and row.
@@ -62,8 +64,10 @@ class KeyframeSelector:
                 return
             _, _, dropped, row = heapq.heappop(self._kept)
             (self._folder / dropped).unlink()
-        name = next(self._names)
-        frame.picture().save(self._folder / name, quality=85)
+            del self.hashes[dropped]
+        name, picture = next(self._names), frame.picture()
+        picture.save(self._folder / name, quality=85)
+        self.hashes[name] = picture_hashes(picture)
         self._signatures[row] = new
         heapq.heappush(self._kept, (rank, round(frame.at_s, 3), name, row))
 

@@ -7,13 +7,12 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-from models.judges.base import Item, Judge
-from models.judges.generative import GenerativeJudge, ScoredItem
+from models.judges.base import Item, Judge, Ruled, TwoStepJudge
 from models.judges.override import find_rulings, override
 from models.judges.precedents import Precedents
-from models.judges.ruling import apply_actions
+from models.judges.ruling import apply_actions, leave_to_people
 from streams.atproto.client import NetworkClient
-from streams.events import Claim, Post, Ruling
+from streams.events import Claim, Post
 from streams.topics import VERDICTS, Routed
 from workers.pools.actor.context import ContextLoader
 from workers.registry.snapshot import Snapshot
@@ -40,19 +39,20 @@ class ActorStage(Stage[Post]):
     def __call__(self, posts: Sequence[Post], now: Snapshot) -> Iterator[Routed]:
         judge = self.load(now)
 
-        def verdicts(items: Sequence[Item], rulings: Sequence[Ruling]) -> list[Routed]:
+        def verdicts(ruled: Ruled) -> list[Routed]:
             claim = partial(Claim, source="actor", policy=now.policy.version, models={"actor": judge.name})
-            judged, outputs = [item.post for item in items], []
+            judged, outputs = [item.post for item, _ in ruled], []
             matches = find_rulings(self._precedents, judged, now.policy)
-            for post, ruling, match in zip(judged, rulings, matches, strict=True):
+            for post, (_, ruling), match in zip(judged, ruled, matches, strict=True):
                 ruling = apply_actions(now.policy, ruling)
                 if match:
                     ruling = override(ruling, post, match, now.policy, now.heads()["filter"])
+                ruling = leave_to_people(now.policy, ruling, post)
                 outputs.append(Routed(VERDICTS, claim(post=post, ruling=ruling)))
             return outputs
 
-        def finish(judge: GenerativeJudge, scored: Sequence[ScoredItem]) -> list[Routed]:
-            return verdicts([each.item for each in scored], judge.rule(scored))
+        def finish(later: Callable[[], Ruled]) -> list[Routed]:
+            return verdicts(later())
 
         ready, loading = list(map(Item, posts)), list[Future[Item]]()
         if self._context and judge.wants_context:
@@ -61,14 +61,14 @@ class ActorStage(Stage[Post]):
         with ThreadPoolExecutor(thread_name_prefix="reasons") as threads:
             while ready or pending:
                 items = [replace(item, hurried="rag" in now.shed) for item in ready]
-                if items and isinstance(judge, GenerativeJudge):
-                    scored = judge.score(items)
-                    yield from finish(judge, [each for each in scored if not each.needs_model])
-                    pending.add(threads.submit(finish, judge, [each for each in scored if each.needs_model]))
+                if items and isinstance(judge, TwoStepJudge):
+                    at_once, later = judge.judge_in_steps(items)
+                    yield from verdicts(at_once)
+                    pending.add(threads.submit(finish, later))
                 elif items:
                     with _ONE_CALL_AT_A_TIME:
                         rulings = judge.judge(items)
-                    yield from verdicts(items, rulings)
+                    yield from verdicts(list(zip(items, rulings, strict=True)))
                 done, pending = wait(pending, return_when=FIRST_COMPLETED)
                 ready = [future.result() for future in loading if future in done]
                 for future in done.difference(loading):
@@ -84,5 +84,5 @@ def build(resources: Resources) -> ActorStage:
     if models.actor_sees:
         client = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = ContextLoader(resources.archive, resources.blobs, client)
-    precedents = resources.registry.precedents(strict=models.evaluating)
+    precedents = resources.registry.precedents()
     return ActorStage(partial(models.judge, precedents=lambda: precedents), precedents, context)

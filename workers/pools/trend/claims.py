@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from models.judges.ruling import apply_actions
+from models.judges.ruling import apply_actions, leave_to_people
 from models.trends.head import Match, TrendHead
 from streams.events import Claim, Justification, Post, Ruling, digest
 from streams.ledger.case import Case, StoredClaim
@@ -48,7 +48,7 @@ def _claim(now: Snapshot, head: TrendHead, post: Post, ruling: Ruling) -> Claim:
     return Claim(
         post=post,
         source=_source(head),
-        ruling=apply_actions(now.policy, ruling),
+        ruling=leave_to_people(now.policy, apply_actions(now.policy, ruling), post),
         policy=now.policy.version,
         models={_source(head): _model(head)},
         head_revision=head.revision,
