@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from models.policy import Detail
+from models.policy.lists import ACCOUNTS
 from streams.errors import Misconfigured
 from streams.times import DAY_S
 
@@ -37,6 +38,10 @@ def _judge(kind: str) -> str:
     if kind not in get_args(JudgeKind) and not (kind.isidentifier() and find_spec(f"models.judges.{kind}")):
         raise ValueError(f"choose from {', '.join(get_args(JudgeKind))}")
     return kind
+
+
+def _dids(accounts: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(did for account in accounts for did in ACCOUNTS.parse(account))
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -105,8 +110,9 @@ class Settings(BaseSettings):
     """Judge only network posts that declare one of these languages."""
     sample: Share = 1.0
     """Judge only this share of network posts, chosen by a hash of the URI."""
-    members: Words = ()
-    """Judge only network posts by, or replying to, quoting or mentioning, these DIDs."""
+    members: Annotated[Words, AfterValidator(_dids)] = ()
+    """Judge only network posts by, or replying to, quoting or mentioning, these DIDs. `skysieve policy dids`
+    gives those of handles and Bluesky lists."""
     silence_s: Positive = 60
     """Reconnect when a source's socket has been silent this long."""
     uploads: str | None = None
@@ -116,7 +122,7 @@ class Settings(BaseSettings):
     plc_url: str = "https://plc.directory"
     """Where `did:plc` identities are resolved."""
     appview_url: str = "https://public.api.bsky.app"
-    """Where the handle in a pasted `bsky.app` link is resolved."""
+    """Where the handles and Bluesky lists that you give to a command are looked up."""
     allow_loopback: bool = False
     """Let blobs and DID documents come from this machine, also over plain HTTP. For tests."""
 

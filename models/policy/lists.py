@@ -16,7 +16,7 @@ _COMMENT = re.compile(r"\"?(#($|[#\s,;]|\S*\s)|! |\[Adblock|sep=.$)")
 _DOMAIN = re.compile(r"(?=.{1,253}$)([a-z0-9_-]+\.)+[a-z0-9-]+")
 _HOSTS_FILE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[\da-f]*::[\w%]*)\s+(.+)")
 _HASH = re.compile(r"(?<![\w/-])[0-9a-fA-F]{64}(?![\w.-])")
-_DID = re.compile(r"did:(plc:[a-z0-9]+|web:[\w.%-]+)", re.ASCII)
+_DID = re.compile(r"did:(plc:[a-z0-9-]+|web:[\w.%-]+)", re.ASCII)
 
 
 class ListKind(NamedTuple):
@@ -125,7 +125,9 @@ def _hash(entry: str) -> list[str]:
 
 def _account(entry: str) -> list[str]:
     if not _DID.fullmatch(did := entry.strip()):
-        raise ValueError(f"'{entry}' is not a DID; `skysieve dids` gives those of handles and Bluesky lists")
+        raise ValueError(
+            f"'{entry}' is not a DID; `skysieve policy dids` gives those of handles and Bluesky lists"
+        )
     return [did]
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import IO, Any, NamedTuple, Self, TypeVar
 
 import libipld
+import msgspec
 from yarl import URL
 
 from streams.atproto.frames import record_in, split_car
@@ -26,6 +27,7 @@ from streams.events import Post
 
 TIMEOUT_S = 10
 MAX_RECORD_BYTES = 2_000_000
+MAX_LIST_PAGES = 2000
 ACCOUNT_GONE = ("RepoNotFound", "RepoDeactivated", "RepoTakendown", "RepoSuspended")
 
 T = TypeVar("T")
@@ -34,6 +36,19 @@ T = TypeVar("T")
 class RawRecord(NamedTuple):
     cid: str
     value: dict[str, Any]
+
+
+class _Profile(msgspec.Struct):
+    did: str
+
+
+class _ListItem(msgspec.Struct):
+    subject: _Profile
+
+
+class _ListPage(msgspec.Struct):
+    items: list[_ListItem]
+    cursor: str | None = None
 
 
 class NetworkClient:
@@ -65,6 +80,22 @@ class NetworkClient:
         if not (isinstance(did, str) and DID.fullmatch(did)):
             raise PermanentError("the answer names no DID")
         return did
+
+    async def list_members(self, appview_url: str, uri: str) -> list[str]:
+        """The DIDs on a Bluesky list, according to an AppView that the operator chose."""
+        url = (URL(appview_url) / "xrpc/app.bsky.graph.getList").with_query(list=uri, limit=100)
+        members: list[str] = []
+        for _ in range(MAX_LIST_PAGES):
+            answer = await self._own.get_json(url, MAX_RECORD_BYTES, Deadline(TIMEOUT_S))
+            try:
+                page = msgspec.convert(answer, _ListPage)
+            except msgspec.ValidationError as error:
+                raise PermanentError(f"the answer is no list: {error}") from None
+            members += [item.subject.did for item in page.items if DID.fullmatch(item.subject.did)]
+            if not page.cursor:
+                return members
+            url = url.update_query(cursor=page.cursor)
+        raise PermanentError(f"it is over the limit of {100 * MAX_LIST_PAGES:,} accounts")
 
     async def plc_data(self, did: str) -> dict[str, Any]:
         """The fields of the DID's last PLC operation, which a new operation has to repeat."""

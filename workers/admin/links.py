@@ -2,11 +2,20 @@
 
 import asyncio
 import re
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote
 
 from streams.atproto.record_types import RECORD_TYPES
 from streams.errors import Misconfigured
 from workers.settings import Settings
 
+if TYPE_CHECKING:
+    from streams.atproto.client import NetworkClient
+
+T = TypeVar("T")
+
+_LIST = re.compile(r"(?:at://|bsky\.app/profile/)([^/]+)/(?:app\.bsky\.graph\.list|lists)/([\w.:~-]+)")
 _ACCOUNT_URL = "https://bsky.app/profile/{did}"
 _LINK = re.compile(r"<?(?:https?://)?(?:www\.)?bsky\.app(/[^?#>\s]*)\S*", re.IGNORECASE)
 
@@ -25,22 +34,50 @@ def uri_of(settings: Settings, typed: str) -> str:
     raise Misconfigured(f"{url} is no link to a post or an account")
 
 
+def dids_of(settings: Settings, typed: str) -> list[str]:
+    """The DID of an account, or those of a Bluesky list. Each may be given as a `bsky.app` link."""
+    if found := _LIST.search(unquote(typed)):
+        uri = f"at://{_did_of(settings, found[1])}/app.bsky.graph.list/{found[2]}"
+        return _ask(
+            settings,
+            lambda client: client.list_members(settings.appview_url, uri),
+            lambda cause: f"the list {uri} could not be read ({cause})",
+        )
+    if "/" in (account := uri_of(settings, typed.strip())):
+        raise Misconfigured(f"{typed} is no account and no list")
+    return [_did_of(settings, account)]
+
+
 def _match(template: str, url: str) -> re.Match[str] | None:
     return re.fullmatch(template.format(did="(?P<did>[^/]+)", rkey="(?P<rkey>[^/]+)"), url)
 
 
 def _did_of(settings: Settings, name: str) -> str:
-    return name if name.startswith("did:") else asyncio.run(_resolve(settings, name.lstrip("@").lower()))
+    if name.startswith("did:"):
+        return name
+    handle = name.lstrip("@").lower()
+    return _ask(
+        settings,
+        lambda client: client.resolve_handle(settings.appview_url, handle),
+        lambda cause: (
+            f"the handle {handle} could not be resolved ({cause}); put the account's DID in its place"
+        ),
+    )
 
 
-async def _resolve(settings: Settings, handle: str) -> str:
+def _ask(
+    settings: Settings,
+    request: Callable[["NetworkClient"], Awaitable[T]],
+    failure: Callable[[Exception], str],
+) -> T:
     from streams.atproto.client import NetworkClient  # Slow to import, and seldom needed.
     from streams.atproto.http import FetchError
 
-    try:
+    async def ask() -> T:
         async with NetworkClient(settings.plc_url) as client:
-            return await client.resolve_handle(settings.appview_url, handle)
+            return await request(client)
+
+    try:
+        return asyncio.run(ask())
     except FetchError as error:
-        raise Misconfigured(
-            f"the handle {handle} could not be resolved ({error}); put the account's DID in its place"
-        ) from error
+        raise Misconfigured(failure(error)) from error

@@ -1,20 +1,31 @@
 """What a change of policy would leave behind: heads, precedents and labels made under other words."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
 
 import msgspec
 
-from models.policy import Policy, added_labels, load_policy
+from models.policy import Policy, Strikes, added_labels, load_policy
 from streams.ledger.case import standing
 from workers.registry.precedents import stored_precedents
 from workers.resources import Resources
+
+T = TypeVar("T")
 
 
 class Misfit(msgspec.Struct, frozen=True):
     head: str
     label: str
     cause: str
+
+
+class ListChange(msgspec.Struct, frozen=True):
+    label: str | None  # None for the list of trusted authors.
+    field: str
+    entries: int
+    added: list[str]
+    removed: list[str]
 
 
 class PolicyCheck(msgspec.Struct, kw_only=True):
@@ -24,6 +35,10 @@ class PolicyCheck(msgspec.Struct, kw_only=True):
     removed: list[str]
     reworded: list[str]
     actions: dict[str, str]  # The new action of each label whose action changes.
+    thresholds: dict[str, float | None]  # Likewise. None is the judge's own.
+    strikes: dict[str, Strikes | None]  # Likewise.
+    lists: list[ListChange]
+    exact_only: list[str]  # The labels that no model looks for.
     heads: list[Misfit]
     precedents: dict[str, list[str]]  # Ids, by the label that is gone or reworded.
     standing_labels: dict[str, int]  # Posts, by the label that the new policy lacks.
@@ -54,8 +69,12 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
             for label in sorted({*new.labels, *new.actions})
             if new.action(label) != old.action(label)
         },
+        thresholds=_changed(old.thresholds, new.thresholds),
+        strikes=_changed(old.strikes, new.strikes),
+        lists=list(_list_changes(old, new)),
+        exact_only=list(new.exact_only),
         heads=[
-            *_trained_misfits(resources, new),
+            *_trained_misfits(resources, new.for_models),
             *(
                 Misfit(f"trend:{head.name}", head.label, "removed" if head.label in removed else "reworded")
                 for head in trends
@@ -65,6 +84,25 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         precedents=precedents,
         standing_labels=Counter(label for label in labels if label not in defined),
     )
+
+
+def _changed(old: Mapping[str, T], new: Mapping[str, T]) -> dict[str, T | None]:
+    return {label: new.get(label) for label in sorted({*old, *new}) if new.get(label) != old.get(label)}
+
+
+def _list_changes(old: Policy, new: Policy) -> Iterator[ListChange]:
+    was, becomes = _lists(old), _lists(new)
+    for label, field in {**was, **becomes}:
+        before, after = was.get((label, field), set()), becomes.get((label, field), set())
+        if before != after:
+            yield ListChange(label, field, len(after), sorted(after - before), sorted(before - after))
+
+
+def _lists(policy: Policy) -> dict[tuple[str | None, str], set[str]]:
+    lists: dict[tuple[str | None, str], set[str]] = {(None, "trusted"): {*policy.trusted}}
+    for label, rules in policy.exact.items():
+        lists |= {(label, field): {*entries} for field, entries in msgspec.structs.asdict(rules).items()}
+    return lists
 
 
 def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:

@@ -63,7 +63,7 @@ def lite(
 
     options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 3e-4), seed, full)
     run = FinetuneRun(model or _model_in_use(resources, resources.settings.model), options, output, _say)
-    train_lite(run, dataset, resources.policy, detail, lang or (), posts)
+    train_lite(run, dataset, resources.policy.for_models, detail, lang or (), posts)
     _say(f"To serve it, set SKYSIEVE_JUDGE=lite and SKYSIEVE_MODEL={output.resolve()}")
 
 
@@ -96,7 +96,7 @@ def captioner(
         raise Misconfigured("--reviewed: no caption has been corrected in the review console")
     options = TrainingOptions(epochs, batch, rate or (FULL_RATE if full else 1e-3), seed, full)
     name = model or _model_in_use(resources, resources.settings.caption_model)
-    prompts = Captioner.of(resources.policy, small=resources.models.profile == "cpu")
+    prompts = Captioner.of(resources.policy.for_models, small=resources.models.profile == "cpu")
     train_captioner(FinetuneRun(name, options, output, _say), prompts, (pairs, synthetic, refined), corrected)
     _say(f"To serve it, set SKYSIEVE_CAPTION_MODEL={output.resolve()}")
 
@@ -114,7 +114,8 @@ def synthesise(
     if resources.models.profile != "endpoint":
         raise Misconfigured("the teacher is the model at the setting endpoint, which is not in use")
     teacher = resources.models.chat(resources.models.captioner_name)
-    _say(f"Added {ask_teacher(source, output, teacher, resources.policy, _say):,} captions to {output}.")
+    added = ask_teacher(source, output, teacher, resources.policy.for_models, _say)
+    _say(f"Added {added:,} captions to {output}.")
 
 
 @captions.command()

@@ -87,15 +87,31 @@ def show(
     version: Annotated[
         str | None, typer.Argument(help="A decision's `policy`. By default the one in force.")
     ] = None,
+    json: Json = False,
 ) -> None:
-    """Print a policy as it was written."""
+    """Print a policy as it was written or, with --json, with what it extends and the entries of its files."""
     from streams.errors import Misconfigured
 
     version, own = version or resources.workers_policy().version, resources.policy_file
     text = resources.registry.policies.text(version) or (version == own.policy.version and own.text)
     if not text:
         raise Misconfigured(f"no policy {version!r} is kept here; `skysieve policy list` shows them")
-    print(text, end="")
+    print_json(resources.registry.policies.get(version) or own.policy) if json else print(text, end="")
+
+
+@app.command()
+@with_resources
+def dids(
+    resources: Resources,
+    names: Annotated[list[str], typer.Argument(metavar="HANDLE|LIST...", help="Or their bsky.app links.")],
+) -> None:
+    """Print the DIDs of handles and Bluesky lists, for `trusted` and the setting `members`."""
+    from streams.errors import Misconfigured
+    from workers.admin.links import dids_of
+
+    if not (found := dict.fromkeys(did for name in names for did in dids_of(resources.settings, name))):
+        raise Misconfigured("the list is empty")  # As `members`, that would mean the whole network.
+    print("\n".join(found))
 
 
 def _report(found: PolicyCheck, json: bool) -> None:
@@ -111,6 +127,21 @@ def _report(found: PolicyCheck, json: bool) -> None:
             print(f"{title}: {', '.join(labels)}")
     for label, action in found.actions.items():
         print(f"The action of {label} becomes {action}.")
+    for label, threshold in found.thresholds.items():
+        print(f"The threshold of {label} becomes {threshold or 'that of the judge'}.")
+    for label, strikes in found.strikes.items():
+        print(
+            f"{strikes.posts} {label} posts in {strikes.days:g} days label their account for"
+            f" {strikes.label_days:g} days."
+            if strikes
+            else f"{label} gives no more strikes."
+        )
+    if found.exact_only:
+        print(f"Only exact rules find these, and no model looks for them: {', '.join(found.exact_only)}")
+    if found.lists:
+        print("\nLists that change (--json gives the entries; a picture with borders has two hashes):")
+        rows = ((c.label, c.field, c.entries, len(c.added), len(c.removed)) for c in found.lists)
+        print_table(("label", "list", "entries", "added", "removed"), rows)
     if found.heads:
         print("\nHeads that do not fit (`skysieve train risk`, `skysieve trend teach`):")
         print_table(("head", "label", "cause"), ((m.head, m.label, CAUSES[m.cause]) for m in found.heads))
