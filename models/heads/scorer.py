@@ -51,20 +51,26 @@ class Scorer:
         encoded = self._encoder.encode(texts)
         outputs = [_logits(self.head, windows) for windows in encoded]
         logits = [own[:, :-1] for own in outputs]
+        shared = len(self._english.meta.outputs)  # It scores only the first labels, and not spam or scams.
+        peaks = [own[:, :shared].max(axis=0) for own in logits]
         suspect = [
             i
             for i, own in enumerate(outputs)
-            if ensemble and own[:, -1].min() > 0 and logsumexp(logits[i].max(axis=0)) > _MIN_ENSEMBLE_LOGIT
+            if ensemble and own[:, -1].min() > 0 and logsumexp(peaks[i]) > _MIN_ENSEMBLE_LOGIT
         ]
         again = (
             load_encoder(self._english.meta.encoder).encode([texts[i] for i in suspect]) if suspect else []
         )
         for i, windows in zip(suspect, again, strict=True):
-            logits[i] += _ENGLISH_WEIGHT * (
-                _logits(self._english, windows).max(axis=0) - logits[i].max(axis=0)
+            logits[i][:, :shared] += _ENGLISH_WEIGHT * (
+                _logits(self._english, windows).max(axis=0) - peaks[i]
             )
+        labels = self.head.meta.outputs[:-1]
         return [
-            list(map(ScoredWindow, windows, map(self._english.by_output, own)))
+            [
+                ScoredWindow(window, dict(zip(labels, map(Score, row), strict=True)))
+                for window, row in zip(windows, own.tolist(), strict=True)
+            ]
             for windows, own in zip(encoded, logits, strict=True)
         ]
 
