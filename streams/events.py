@@ -6,11 +6,23 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 Verdict = Literal["approve", "violation", "review"]
-Cause = Literal["unsure", "unreadable", "unjudged", "policy"]
+Cause = Literal["unsure", "unreadable", "unjudged", "policy", "reported"]
 StageName = Literal["risk", "lite", "rag", "trend", "human", "rule", "account"]
+GroupKind = Literal["repeats", "pile-on"]
 Medium = Literal["text", "media"]
 EvidenceKind = Literal[
-    "text", "caption", "ocr", "speech", "frame", "precedent", "trend", "error", "urgent", "strike", "link"
+    "text",
+    "caption",
+    "ocr",
+    "speech",
+    "frame",
+    "precedent",
+    "trend",
+    "error",
+    "urgent",
+    "strike",
+    "link",
+    "group",
 ]
 
 
@@ -246,18 +258,19 @@ class Claim(Event, frozen=True, kw_only=True):
     """A ruling on its way to the ledger, which alone decides."""
 
     post: Post
-    source: str  # `failure`, `filter`, `actor`, `human`, or `trend:` and the name of a head.
+    source: str  # `failure`, `filter`, `actor`, `human`, `reports`, `trend:HEAD` or `behaviour:KEY`.
     ruling: Ruling
     policy: str
     models: dict[str, str] = {}
     head_revision: int = 0  # Set by a trend head.
     ruled_at_ms: int = 0  # Set for a person's ruling, in Unix milliseconds.
+    reporters: int = 0  # Set for users' reports: how many accounts made them.
 
     @property
     def order(self) -> int:
         """Of one source's claims on one version, the highest counts. For the filter and the actor this is
-        the post's `attempt`, which is also where earlier releases put the other two."""
-        return self.ruled_at_ms or self.head_revision or self.post.attempt
+        the post's `attempt`, which is also where earlier releases put a revision or a time."""
+        return self.ruled_at_ms or self.head_revision or self.reporters or self.post.attempt
 
 
 class MediaSummary(Part, frozen=True, kw_only=True):
@@ -297,6 +310,11 @@ class Decision(Event, frozen=True, kw_only=True):
     def urgent(self) -> bool:
         """Whether the policy wants a person to see the post first, even if it also earned a label."""
         return any(evidence.kind == "urgent" for evidence in self.justification.evidence)
+
+    @property
+    def group(self) -> str | None:
+        """The id of the group of posts that this one is reviewed with."""
+        return next((each.text for each in self.justification.evidence if each.kind == "group"), None)
 
 
 class Label(Event, frozen=True, kw_only=True):

@@ -11,20 +11,22 @@ from streams.labeler.entry import MACHINE, machine_rank
 from streams.labeler.state_store import LOCK, State
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case
-from streams.ledger.review_queue import awaiting
+from streams.ledger.groups import group_kind
+from streams.ledger.review_queue import ReviewQueue, awaiting
 from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import referrals
 from streams.times import DAY_S
 
 URGENT = 0  # The rank of an urgent review. The others have ranks from MACHINE up.
 REPLAY_PENALTY = 5  # Added for a replayed post, so that those use at most half of the daily limit.
+MEMBERS_TRIED = 20  # A group is reported on the first of its posts that can be.
 
 _c = referrals.c
 _UNSENT = _c.sent_at.is_(None)
 
 
 def refer(database: Database, decisions: Sequence[Decision], severities: Mapping[str, int]) -> list[str]:
-    """Queue those of the decided subjects that need a moderator, and return their URIs."""
+    """Queue those of the decided subjects that need a moderator, and return their URIs or groups."""
     archive = Archive(database)
     cases = archive.cases({each.uri for each in decisions if each.verdict != "approve"})
     reviews = {uri: review for uri, case in cases.items() if (review := _for_a_moderator(case))}
@@ -35,9 +37,11 @@ def refer(database: Database, decisions: Sequence[Decision], severities: Mapping
         if (post := posts.get(uri)) or cases[uri].is_account:
             at, replayed = (post.seen_at, post.replayed) if post else (cases[uri].history[-1].at, False)
             rank = URGENT if review.urgent else _rank(review, severities) + REPLAY_PENALTY * replayed
-            rows[uri, _version(cases[uri])] = {"at": at, "rank": rank, "sent_at": None}
+            rows[_key(cases[uri], review)] = {"at": at, "rank": rank, "sent_at": None}
     with database.write([LOCK]) as connection:
-        sent = {(row.uri, row.cid) for row in select_among(connection, _c.uri, reviews) if row.sent_at}
+        sent = {
+            (row.uri, row.cid) for row in select_among(connection, _c.uri, dict(rows.keys())) if row.sent_at
+        }
         new = rows.keys() - sent
         upsert(connection, referrals, [rows[key] | {"uri": key[0], "cid": key[1]} for key in new])
     return sorted(uri for uri, _ in new)
@@ -55,17 +59,18 @@ def next_referral(database: Database, daily_limit: int, now: float) -> Case | No
         (row,) = rows
         if row.rank > URGENT and sent >= daily_limit * (1 - int(row.rank - MACHINE) / 10):
             break
-        case = Archive(database).case(row.uri)
-        if case and _version(case) == row.cid and _for_a_moderator(case):
-            return case
+        uris = ReviewQueue(database).members(row.uri, MEMBERS_TRIED) if group_kind(row.uri) else [row.uri]
+        for case in Archive(database).walk(uris):
+            if (review := _for_a_moderator(case)) and _key(case, review) == (row.uri, row.cid):
+                return case
         database.delete(referrals, _c.uri == row.uri, _c.cid == row.cid)
     return None
 
 
 def mark_referred(database: Database, case: Case, now: float) -> None:
+    uri, version = _key(case, awaiting(case))
     with database.write([LOCK]) as connection:
-        this = (_c.uri == case.uri, _c.cid == _version(case))
-        connection.execute(referrals.update().where(*this).values(sent_at=now))
+        connection.execute(referrals.update().where(_c.uri == uri, _c.cid == version).values(sent_at=now))
 
 
 def waiting_referrals(database: Database) -> int:
@@ -83,17 +88,20 @@ def _waiting(database: Database) -> sa.ColumnElement[bool]:
 
 
 def _for_a_moderator(case: Case) -> Decision | None:
-    """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent."""
+    """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent.
+    What users reported is in Ozone already."""
     review = awaiting(case) if is_network_subject(case.uri, case.decided_cid) else None
-    return review if review and (review.urgent or review.cause != "unreadable") else None
+    return review if review and (review.urgent or review.cause not in ("unreadable", "reported")) else None
 
 
-def _version(case: Case) -> str:
-    """Each version of a post is reported once. Profiles are edited often and accounts have no versions, so
-    those are reported again only after a ruling."""
+def _key(case: Case, review: Decision | None) -> tuple[str, str]:
+    """Each group, and each version of a post, is reported once. Profiles are edited often and accounts have
+    no versions, so those are reported again only after a ruling."""
+    if review and review.group and not review.urgent:
+        return review.group, ""
     if subject_name(case.uri, case.cid) == "post":
-        return case.decided_cid
-    return str(max((claim.order for claim in case.claims if claim.source == "human"), default=0))
+        return case.uri, case.decided_cid
+    return case.uri, str(max((claim.order for claim in case.claims if claim.source == "human"), default=0))
 
 
 def _rank(review: Decision, severities: Mapping[str, int]) -> float:

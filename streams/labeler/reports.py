@@ -1,10 +1,12 @@
-"""Users' reports, which wait to be judged again, and authors' appeals, which wait for a person."""
+"""Users' reports, which are forwarded to the review queue, and authors' appeals, which wait for a person."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from streams.ledger import transparency
+from streams.ledger.transparency import Tally
 from streams.storage.database import Database, among
 from streams.storage.schema import reports
 from streams.times import DAY_S
@@ -28,33 +30,66 @@ class RateLimited(Exception):
 
 class Report(NamedTuple):
     uri: str
-    cid: str
+    cid: str  # Empty for an account.
     reporter: str
     at: float
     appeal: bool
-    reason: str
+    reason: str  # The reporter's own words.
+    reason_type: str = "other"  # A short name from reasons.py.
     id: int = 0
 
 
 _REPORTS = sa.select(*(_c[name] for name in Report._fields))
 
 
-def file_report(database: Database, report: Report, token: str) -> int:
-    """Store it, and return its id. Only an appeal's reason is kept, since no one reads a report's."""
+def file_report(database: Database, report: Report, token: str, *, limited: bool = True) -> int:
+    """Store and count it, and return its id."""
     last_hour = sa.select(sa.func.count()).where(_c.at > report.at - HOUR_S, _c.appeal == report.appeal)
+    limits = {last_hour.where(_c.reporter == report.reporter): PER_REPORTER_PER_HOUR, last_hour: PER_HOUR}
     with database.write(["reports"]) as connection:
         if connection.scalar(sa.select(sa.exists().where(_c.token == token))):
             raise TokenReused
-        by_reporter = connection.scalar(last_hour.where(_c.reporter == report.reporter)) or 0
-        if by_reporter >= PER_REPORTER_PER_HOUR or (connection.scalar(last_hour) or 0) >= PER_HOUR:
+        if limited and any((connection.scalar(count) or 0) >= limit for count, limit in limits.items()):
             raise RateLimited
-        # A post is judged again at most once a day, or reporters could retry until a model errs.
-        same = (_c.uri == report.uri, ~_c.appeal, _c.at > report.at - DAY_S)
-        due = report.appeal or not connection.scalar(sa.select(sa.exists().where(*same)))
-        row = report._asdict() | {"token": token, "due_at": report.at if due else None}
-        row["reason"] = report.reason if report.appeal else ""
+        row = report._asdict() | {"token": token, "due_at": report.at}
         del row["id"]
-        return int(connection.execute(reports.insert().returning(_c.id), row).scalar_one())
+        id = int(connection.execute(reports.insert().returning(_c.id), row).scalar_one())
+        tally = Tally("appeals", "filed") if report.appeal else Tally("reports", report.reason_type)
+        transparency.add(connection, report.at, [tally])
+        return id
+
+
+def reports_on(database: Database, uri: str, limit: int = 100) -> list[Report]:
+    """The newest reports of a post, a profile or an account, without its appeals."""
+    query = _REPORTS.where(_c.uri == uri, ~_c.appeal).order_by(_c.id.desc()).limit(limit)
+    return list(map(Report._make, database.rows(query)))
+
+
+def new_reports(database: Database, uri: str, since: float) -> list[sa.Row[tuple[str, str, float]]]:
+    """The `reporter`, `reason_type` and `at` of the reports by those who first reported a version since then.
+
+    So nobody can bring a subject back to the queue by reporting it again.
+    """
+    earlier = reports.alias()
+    same = (earlier.c[name] == _c[name] for name in ("uri", "cid", "reporter", "appeal"))
+    first = ~sa.exists().where(*same, earlier.c.id < _c.id)
+    query = sa.select(_c.reporter, _c.reason_type, _c.at).where(
+        _c.uri == uri, ~_c.appeal, _c.at > since, first
+    )
+    return list(database.rows(query))
+
+
+def is_reported(database: Database, uri: str, by: float) -> bool:
+    """Whether a report that was made by then still waits for an answer."""
+    unanswered = sa.exists().where(_c.uri == uri, ~_c.appeal, ~_c.answered, _c.at <= by)
+    return bool(database.scalar(sa.select(unanswered)))
+
+
+def is_first_of_day(database: Database, report: Report) -> bool:
+    earlier = sa.exists().where(
+        _c.uri == report.uri, ~_c.appeal, _c.id < report.id, _c.at > report.at - DAY_S
+    )
+    return not database.scalar(sa.select(earlier))
 
 
 def due_reports(database: Database, now: float, limit: int) -> list[Report]:
@@ -62,9 +97,9 @@ def due_reports(database: Database, now: float, limit: int) -> list[Report]:
     return list(map(Report._make, database.rows(query)))
 
 
-def reschedule(database: Database, id: int, due_at: float | None) -> None:
-    """A `due_at` of None closes the report."""
-    database.execute(reports.update().where(_c.id == id).values(due_at=due_at))
+def reschedule(database: Database, ids: Iterable[int], due_at: float | None) -> None:
+    """A `due_at` of None closes the reports."""
+    database.execute(reports.update().where(_c.id.in_(ids)).values(due_at=due_at))
 
 
 def open_appeals(database: Database) -> list[Report]:

@@ -14,6 +14,7 @@ from streams.times import timestamp
 
 MACHINES = ("failure", "filter", "actor")  # The pipeline's sources of claims, from the weakest up.
 RULE = "rule"  # The source of a claim that the post matches an exact rule.
+REPORTS = "reports"  # The source of a claim that users have reported the subject.
 HISTORY = 50
 VERSIONS_KEPT = 16
 # The rev of a version whose real one is unknown. Any edit or delete from the firehose is later.
@@ -153,7 +154,7 @@ def decide(case: Case) -> Decision | None:
 
 def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     """For each judged version that counts, newest first: the latest ruling by a person on its content, or
-    else the pipeline's best claim with its exact match, and each trend head's latest claim.
+    else the pipeline's best claim with its exact match, and each other source's latest claim.
 
     A ruling settles earlier versions too.
     """
@@ -310,6 +311,10 @@ def _may_matter(case: Case, claim: StoredClaim) -> bool:
         # A version whose rev is unknown may be as new as the ruling, whose `order` is its time.
         latest = tid(claim.order / 1000) if claim.rev == EARLIEST_REV else claim.rev
         return latest > case.deleted_rev
+    if claim.source == REPORTS:  # Each sums up the reports so far, so a case keeps only the last.
+        others = (each for each in case.claims if each.source == REPORTS and each.version == claim.version)
+        if claim.order < max(each.order for each in others):
+            return False
     return case.counts(*claim.version)
 
 

@@ -10,7 +10,7 @@ from streams.ledger.accounts import load_accounts
 from streams.ledger.archive import load_cases
 from streams.storage import kv, schema
 from streams.storage.database import Database, among, delete_among, upsert
-from streams.storage.schema import archive, cases, counted, cursors, review_marks, reviews
+from streams.storage.schema import archive, cases, counted, cursors, reports, review_marks, reviews
 from streams.times import DAY_S
 from streams.topics import TRENDS, Message
 
@@ -19,11 +19,20 @@ LAST_EXPIRY = "last expiry"  # A row of `cursors`, in Unix seconds.
 
 def erase(connection: sa.Connection, uris: list[str]) -> list[Message]:
     """Delete what is stored of these posts, apart from their cases. Return the erasures for the bus."""
-    for table in (archive, schema.dead_letters, schema.sketches):
+    for table in (archive, schema.dead_letters, schema.sketches, schema.activity):
         delete_among(connection, table.c.uri, uris)
+    for these in among(reports.c.uri, uris):  # A reporter may have quoted the post.
+        connection.execute(reports.update().where(these).values(reason=""))
     blob_uses.release(connection, uris)
     kv.erase_made_from(connection, uris)
     return _erase_counts(connection, uris)
+
+
+def erase_reporters(connection: sa.Connection, dids: list[str]) -> None:
+    """Delete the reports and appeals of deleted accounts, with any words about the accounts themselves."""
+    delete_among(connection, reports.c.reporter, dids)
+    for these in among(reports.c.uri, dids):
+        connection.execute(reports.update().where(these).values(reason=""))
 
 
 def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:

@@ -1,26 +1,31 @@
 """The review queue: cases in review, and open appeals.
 
 The ledger updates the table `reviews` in the transaction that changes a case, so the two always agree.
+A group of posts has a row of its own, which is listed in their place for as long as any of them waits.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import sqlalchemy as sa
 
-from streams.events import Decision
+from streams.events import Decision, GroupKind
 from streams.ledger import review_marks
-from streams.ledger.case import Case, drafts_in_force
+from streams.ledger.case import REPORTS, Case, drafts_in_force
 from streams.ledger.drafts import merge, open_reviews
+from streams.ledger.groups import group_kind
 from streams.storage import schema
 from streams.storage.database import Database, delete_among, upsert
 from streams.storage.schema import reports, reviews
 
 APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
 APPEALS_SHOWN = 10
-URGENT = -2  # Added to the rank, which is otherwise the negated score. The lowest rank is first.
+URGENT = -2  # Added to the rank, which is otherwise the negated priority. The lowest rank is first.
+GROUP_RANK = -1
+IN_GROUP = {"kind": "", "rank": 1}  # A post that only its group's row stands for.
 
 _r, _a = reviews.c, reports.c
+_IS_GROUP = _r.kind.in_(get_args(GroupKind)) & (_r.cid == "")
 _OPEN_APPEAL = (_a.due_at >= 0) & _a.appeal
 _APPEALED = sa.select(_a.uri).where(_OPEN_APPEAL)
 
@@ -42,15 +47,27 @@ def update(
     connection: sa.Connection, before: Mapping[str, Case], changed: Iterable[Case], until: float
 ) -> None:
     """Add, update or remove the queue's rows for the cases that changed."""
-    rows, left = [], []
+    rows: dict[str, dict[str, object]] = {}
+    left = []
     for case in changed:
         if decision := awaiting(case):
-            rank = (URGENT if decision.urgent else 0) - (decision.score or 0)
-            names = {"uri": case.uri, "cid": case.decided_cid, "kind": _kind(decision)}
-            rows.append({**names, "rank": rank, "at": case.history[-1].at, "expires_at": until})
+            group, reporters = decision.group, _reporters(case)
+            rank = (URGENT if decision.urgent else 0) - _priority(decision.score or 0, reporters)
+            times = {"at": case.history[-1].at, "expires_at": until}
+            row = {"cid": case.decided_cid, "kind": _kind(decision), "rank": rank, "group_id": group, **times}
+            rows[case.uri] = row | IN_GROUP if group and not (reporters or decision.urgent) else row
+            if group:
+                rows[group] = {
+                    "cid": "",
+                    "kind": group_kind(group),
+                    "rank": GROUP_RANK,
+                    "group_id": None,
+                    **times,
+                }
         elif awaiting(before.get(case.uri)):
             left.append(case.uri)
-    upsert(connection, reviews, rows)
+    # Replicas share the row of a pile-on, so they lock rows in one order.
+    upsert(connection, reviews, [{"uri": uri, **rows[uri]} for uri in sorted(rows)])
     delete_among(connection, _r.uri, left)
 
 
@@ -59,7 +76,7 @@ class ReviewQueue:
         self._database = database
 
     def waiting(self, kind: str, limit: int, offset: int = 0) -> list[Waiting]:
-        """Urgent reviews, then appeals from the oldest, then other reviews from the likeliest violation.
+        """Urgent reviews, then appeals from the oldest, then other reviews by their priority.
 
         An empty `kind` is any. A post that is both in review and appealed is listed once.
         """
@@ -75,9 +92,9 @@ class ReviewQueue:
 
     def counts(self) -> dict[str, int]:
         """The number of waiting posts for each kind that has any."""
-        by_kind = sa.select(_r.kind, sa.func.count()).group_by(_r.kind)
+        by_kind = sa.select(_r.kind, sa.func.count()).where(_r.kind > IN_GROUP["kind"]).group_by(_r.kind)
         # Counting all reviews and subtracting the few that are not listed is much faster than filtering.
-        few = sa.union(sa.select(schema.review_marks.c.uri), _APPEALED)
+        few = sa.union(sa.select(schema.review_marks.c.uri), _APPEALED, sa.select(_r.uri).where(_IS_GROUP))
         unlisted = by_kind.where(_r.uri.in_(few), ~_is_listed())
         with self._database.read() as connection:
             appeals = connection.scalar(
@@ -86,6 +103,11 @@ class ReviewQueue:
             less = {row[0]: row[1] for row in connection.execute(unlisted)}
             counts = {kind: count - less.get(kind, 0) for kind, count in connection.execute(by_kind)}
         return {kind: count for kind, count in {APPEAL: appeals, **counts}.items() if count}
+
+    def members(self, group: str, limit: int | None = None) -> list[str]:
+        """The URIs of a group's posts that still wait."""
+        query = sa.select(_r.uri).where(_r.group_id == group, _is_unanswered()).order_by(_r.at, _r.uri)
+        return [row.uri for row in self._database.rows(query.limit(limit))]
 
     def appeals(self, uri: str) -> list[Appeal]:
         """The newest first."""
@@ -104,20 +126,22 @@ def _waiting(connection: sa.Connection, kind: str, limit: int, free_for: str | N
     if kind:
         queries = [appeals if kind == APPEAL else cases.where(_r.kind == kind)]
     else:
-        queries = [cases.where(_r.rank <= URGENT), appeals, cases.where(_r.rank > URGENT)]
+        queries = [cases.where(_r.rank <= URGENT), appeals, cases.where(_r.rank > URGENT, _r.rank <= 0)]
     found: list[Waiting] = []
     for query in queries:
         found += map(Waiting._make, connection.execute(query.limit(limit - len(found))))
     return found
 
 
-def _is_unanswered() -> sa.ColumnElement[bool]:
-    return ~review_marks.is_ruled(_r.uri, _r.cid, since=_r.at)
+def _is_unanswered(row: sa.FromClause = reviews) -> sa.ColumnElement[bool]:
+    return ~review_marks.is_ruled(row.c.uri, row.c.cid, since=row.c.at)
 
 
 def _is_listed() -> sa.ColumnElement[bool]:
     """A review of an appealed post is listed as the appeal, unless it is urgent."""
-    return _is_unanswered() & ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED))
+    member = reviews.alias()
+    has_members = sa.exists().where(member.c.group_id == _r.uri, _is_unanswered(member))
+    return _is_unanswered() & ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED)) & (~_IS_GROUP | has_members)
 
 
 def _is_listed_appeal() -> sa.ColumnElement[bool]:
@@ -131,6 +155,18 @@ def awaiting(case: Case | None) -> Decision | None:
     if case.decision.verdict == "review" or case.decision.urgent:
         return case.decision
     return next(iter(open_reviews(list(map(merge, drafts_in_force(case).values())))), None)
+
+
+def _reporters(case: Case) -> int:
+    """How many accounts have made the reports that no ruling has settled."""
+    claims = [claim for claim in case.claims if claim.source == REPORTS]
+    in_force = [draft for drafts in drafts_in_force(case).values() for draft in drafts] if claims else []
+    return max((claim.order for claim in claims if claim.draft in in_force), default=0)
+
+
+def _priority(score: float, reporters: int) -> float:
+    """The score, which each reporter raises towards 2. Two reporters put a post level with a score of 1."""
+    return score + (2 - score) * reporters / (reporters + 2)
 
 
 def _kind(decision: Decision) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from streams.bus import Bus
 from streams.errors import Unavailable
 from streams.events import Account, Claim, Decision, Delete, Edit, Label, Lifecycle
-from streams.ledger import account_checks, blob_uses, retention, review_queue, strikes
+from streams.ledger import account_checks, blob_uses, groups, retention, review_queue, strikes, transparency
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
 from streams.ledger.captions import posts_to_caption
@@ -67,8 +67,10 @@ class LedgerWriter:
             before, after, accounts = _apply_all(connection, events, dids)
             checked = _count_strikes(connection, before, after, due, policy, now)
             published: list[tuple[str, Message]] = []
+            counted: list[transparency.Tally] = []
             for uri, case in after.items():
                 after[uri], outputs = reconcile(case, now)
+                counted += transparency.of_events(outputs)
                 published += [(case.did, _message(output)) for output in outputs]
                 if case.deleted and uri in before and before[uri].revision and not before[uri].deleted:
                     published.append((case.did, JUSTIFICATIONS.erasure(uri)))
@@ -80,6 +82,7 @@ class LedgerWriter:
             )
             account_checks.schedule(connection, (after[did] for did in checked), now)
             review_queue.update(connection, before, changed, now + self.archive_s)
+            groups.record_rulings(connection, changed, now)
 
             claims = [event for event in events if isinstance(event, Claim)]
             store_posts(connection, claims, before, after)
@@ -90,12 +93,17 @@ class LedgerWriter:
             deleted = [case.uri for case in changed if case.deleted]
             deleted += [event.uri for event in events if isinstance(event, Delete) and event.uri not in after]
             published += [(min(dids), erasure) for erasure in retention.erase(connection, deleted)]
+            retention.erase_reporters(
+                connection, [did for did, each in accounts.items() if each.deleted_up_to]
+            )
 
             if rows := [{"did": did, "written_at": now, **message._asdict()} for did, message in published]:
                 connection.execute(outbox.insert(), rows)
             dids |= {case.did for case in after.values()}  # A row of a file can change its author.
             unsent = outbox.select().where(outbox.c.did.in_(dids) | (outbox.c.written_at < now - ABANDONED_S))
-            found = connection.execute(unsent.order_by(outbox.c.id))
+            found = connection.execute(unsent.order_by(outbox.c.id)).all()
+            counted += transparency.of_actions(connection, claims, before, after, now)
+            transparency.add(connection, now, counted)
             return {row.id: Message(row.topic, row.key, row.value) for row in found}
 
     def acknowledge(self, ids: Iterable[int]) -> None:

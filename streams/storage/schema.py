@@ -1,6 +1,18 @@
 """The tables. A change here needs a migration beside it; a test compares the two."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    false,
+)
 
 metadata = MetaData()
 
@@ -128,6 +140,31 @@ counts = Table(
     Column("authors", Integer, nullable=False),
 )
 
+activity = Table(
+    "activity",
+    metadata,
+    Column("uri", Text, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("at", Double),  # Null for a post that a person approved.
+    Column("rev", Text, nullable=False),
+    Column("cid", Text, nullable=False),
+    Column("did", Text, nullable=False),
+    Column("suspect", Boolean, nullable=False),
+    Column("claimed", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("ix_activity_key", "key", "at"),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("month", Text, primary_key=True),
+    Column("figure", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("detail", Text, primary_key=True),
+    Column("count", BigInteger, nullable=False),
+)
+
 sketches = Table(
     "sketches",
     metadata,
@@ -192,6 +229,7 @@ reviews = Table(
     Column("rank", Double, nullable=False),
     Column("at", Double, nullable=False),
     Column("expires_at", Double, nullable=False, index=True),
+    Column("group_id", Text, index=True),  # The `uri` of the row that stands for the post's group.
     Index("ix_reviews_rank", "rank", "at"),
     Index("ix_reviews_kind", "kind", "rank", "at"),
 )
@@ -300,6 +338,8 @@ reports = Table(
     Column("appeal", Boolean, nullable=False),
     Column("reason", Text, nullable=False),
     Column("due_at", Double, index=True),  # Null once it has been handled.
+    Column("reason_type", Text, nullable=False, server_default="other"),
+    Column("answered", Boolean, nullable=False, server_default=false()),  # By a ruling or a label.
     sqlite_autoincrement=True,
 )
 

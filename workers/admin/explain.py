@@ -12,6 +12,7 @@ from streams.atproto.syntax import is_account
 from streams.errors import Misconfigured
 from streams.events import Decision, Post
 from streams.labeler.log import published_for
+from streams.labeler.reports import reports_on
 from streams.ledger import dead_letters
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case, StoredClaim
@@ -29,6 +30,7 @@ class Explanation(msgspec.Struct):
     decision: Decision | None
     published: list[dict[str, Any]]  # By the labeler.
     account: AccountSummary | None
+    reports: list[dict[str, Any]]  # By users, the newest first.
 
 
 def spellings(uri: str) -> list[str]:
@@ -41,7 +43,8 @@ def explain_subject(database: Database, policy: Callable[[], Policy], uri: str) 
     account = (
         summarise_account(database, policy(), uri) if is_account(uri, case.cid if case else None) else None
     )
-    if account and account.records:  # An account has a case only once there is a claim on it.
+    reports = reports_on(database, case.uri if case else uri)
+    if reports or (account and account.records):  # A subject has a case only once there is a claim on it.
         case = case or Case(uri, uri)
     if not case:
         raise Misconfigured(
@@ -61,6 +64,7 @@ def explain_subject(database: Database, policy: Callable[[], Policy], uri: str) 
             for label in published_for(database, case.uri)
         ],
         account=account,
+        reports=[report._asdict() for report in reports],
     )
 
 

@@ -65,6 +65,7 @@ def _remains(*, on_kafka: bool) -> list[str]:
         f"URIs and label values on the labels topic, {until(LABELS.retention_days)}",
         "a tombstone with each URI and its past verdicts, for 30 days; a labelled URI's revision, for good",
         "the labeler's log of what it published, which has no content, for good",
+        "who reported it and for which kind of reason, for 30 days; anonymous monthly totals, for good",
         "counts of its tags and link domains on the trends topic, without its URI, for up to 7 days",
         "frames and captions that another post shares, until that post goes",
         "what a head or an adapter learned from it, and training sets that you exported",

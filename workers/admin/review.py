@@ -74,6 +74,8 @@ def rule(
     teach = teach and not (labels and any(each.cid != cid and each.verdict != "approve" for each in drafts))
     # An urgent post is approved because it should get no label, and not because it is harmless.
     teach = teach and not (not labels and any(each.urgent for each in drafts))
+    # A post of a group may be labelled for how often or where it was posted, and not for its words.
+    teach = teach and not any(each.group for each in drafts)
     if teach and post.embedding and post.passages() and not (labels and post.errors()):
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
         erase_if_deleted(database, post)

@@ -19,6 +19,7 @@ from workers.cli import (
     posts,
     precedents,
     replay,
+    report,
     run,
     status,
     tail,
@@ -44,6 +45,7 @@ app.command()(status.status)
 app.command()(status.shed)
 app.command()(posts.explain)
 app.command()(posts.forget)
+app.command()(report.report)
 app.command()(console.console)
 app.add_typer(console.reviewers, name="reviewers")
 app.add_typer(dlq.app, name="dlq")

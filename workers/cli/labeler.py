@@ -206,21 +206,28 @@ def rule(
     reason: Annotated[str, typer.Option(help="Goes into the decision's justification.")] = "",
     days: Annotated[float | None, typer.Option(help="How long an account's labels last.")] = None,
 ) -> None:
-    """Decide a post, profile or account as a person, which answers its appeals and outranks every model."""
+    """Decide a post, profile, account or group as a person. That answers appeals and outranks all models."""
     from streams.labeler.reports import close_appeals, open_appeals
+    from streams.ledger.groups import group_kind
     from workers.admin import review
+    from workers.admin.groups import members_of
     from workers.admin.links import uri_of
 
     uri = uri_of(resources.settings, uri)
-    given, case = [] if labels == ["safe"] else labels, resources.archive.case(uri)
-    appealed = (appeal.cid for appeal in open_appeals(resources.database) if appeal.uri == uri)
-    cid = (case and case.cid) or next(appealed, None)
-    expiries = review.expiring_after(days, given)
-    claim = review.rule(
-        resources.database, resources.registry, uri, given, cid=cid, reason=reason, expiries=expiries
+    database, given = resources.database, [] if labels == ["safe"] else labels
+    if case := resources.archive.case(uri):
+        versions = {uri: case.cid}
+    elif group_kind(uri):
+        versions = {each.decision.uri: each.decision.cid or "" for each in members_of(database, uri)}
+    else:
+        versions = {uri: ""}
+    appealed = {appeal.uri: appeal.cid for appeal in reversed(open_appeals(database))}
+    decide = partial(
+        review.rule, database, resources.registry, reason=reason, expiries=review.expiring_after(days, given)
     )
-    on_bus(resources, lambda bus: bus.send([claim]))
-    close_appeals(resources.database, [uri])
+    claims = [decide(each, given, cid=cid or appealed.get(each)) for each, cid in versions.items()]
+    on_bus(resources, lambda bus: bus.send(claims))
+    close_appeals(database, versions)
     print("The ruling takes effect when the ledger reads it.")
 
 

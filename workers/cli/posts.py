@@ -4,21 +4,35 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workers.cli.common import Json, print_json, printable, with_resources
+from workers.cli.common import Json, print_json, print_table, printable, with_resources
 
 if TYPE_CHECKING:
     from workers.admin.explain import Explanation
     from workers.resources import Resources
+
+MAX_SHOWN = 300  # Characters of each post of a group.
 
 
 @with_resources
 def explain(
     resources: "Resources", uri: Annotated[str, typer.Argument(metavar="URI|DID")], json: Json = False
 ) -> None:
-    """Show a post's way through each stage, or an account's labels, rulings and reports."""
+    """Show a post's way through each stage, or an account's labels, rulings and reports, or a group."""
+    from streams.ledger.groups import group_kind
     from workers.admin.explain import explain_subject
+    from workers.admin.groups import members_of
     from workers.admin.links import uri_of
 
+    if group_kind(uri) and not resources.archive.case(uri):
+        members = members_of(resources.database, uri)
+        rows = (
+            (each.decision.uri, each.decision.verdict, each.post and each.post.words()[:MAX_SHOWN])
+            for each in members
+        )
+        print_json([each.decision for each in members]) if json else print_table(
+            ("post", "verdict", "text"), rows
+        )
+        return
     found = explain_subject(resources.database, resources.workers_policy, uri_of(resources.settings, uri))
     print_json(found) if json else _show(found)
 
@@ -47,6 +61,7 @@ def forget(
 def _show(found: "Explanation") -> None:
     from rich.console import Console
 
+    from streams.ledger.case import REPORTS
     from streams.times import to_the_second
     from workers.cli.describe import describe, place
 
@@ -80,14 +95,17 @@ def _show(found: "Explanation") -> None:
     else:
         say("archive", "deleted, and erased" if found.deleted else "the post is not, or no longer, kept")
     for claim in found.claims:
-        if found.account:
-            say(claim.source, claim.draft.justification.summary)
+        if found.account or claim.draft.group or claim.source == REPORTS:
+            say(claim.source.partition(":")[0], claim.draft.justification.summary)
             continue
         models = ", ".join(f"{role} {name}" for role, name in claim.draft.models.items())
         say(
             claim.source,
             f"attempt {claim.order}: {claim.draft.verdict}, score {claim.draft.score}; {models}",
         )
+    for report in reversed(found.reports):
+        words = f": {report['reason']}" if report["reason"] else ""
+        say("report", f"{to_the_second(report['at'])} {report['reporter']}, {report['reason_type']}{words}")
     for id, cause in found.dead_letters.items():
         say("given up", f"dead letter {id}: {cause}")
     for step in found.revisions:

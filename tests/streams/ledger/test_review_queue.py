@@ -136,7 +136,8 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
         settings = config.Config(attributes={"connection": connection})
         settings.set_main_option("script_location", str(MIGRATIONS))
         command.upgrade(settings, "0002")
-    assert [row[:-1] for row in rows(database)] == [row[:-1] for row in kept]
+        connection.execute(sa.text("ALTER TABLE reviews ADD group_id TEXT"))  # As a later migration does.
+    assert [row[:5] for row in rows(database)] == [row[:5] for row in kept]
 
     LedgerWriter(database, 0, 0).expire(time.time() + 6 * DAY_S)
     assert len(rows(database)) == len(kept)

@@ -1,4 +1,4 @@
-"""The trend pool: applies the taught heads, and counts posts by label, tag and link domain.
+"""The trend pool: applies taught heads, finds repeats and pile-ons, and counts labels, tags and domains.
 
 It scales out. Discovery cannot, so only each post's vectors are passed on to that lane.
 """
@@ -19,9 +19,11 @@ from streams.ledger.archive import Archive
 from streams.storage.database import Database
 from streams.times import DAY_S, to_the_second
 from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
+from streams.trends.activity import expire_activity
 from streams.trends.counts import CountKey, Occurrence, count, expire_counts
 from streams.trends.matches import expire_matches
 from workers.pools.ingest.rows import ORIGIN
+from workers.pools.trend.behaviour import BehaviourDetector
 from workers.pools.trend.claims import claim_matches
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
@@ -40,6 +42,7 @@ class TrendStage(Stage[Post | Label]):
 
     def __init__(self, database: Database, snapshot: Callable[[], Snapshot], archive_s: float) -> None:
         self._database, self._snapshot, self._archive_s = database, snapshot, archive_s
+        self._behaviour = BehaviourDetector(database)
         self._refusing: set[str] = set()
 
     def __call__(self, events: Sequence[Post | Label], now: Snapshot) -> list[Routed]:
@@ -47,13 +50,18 @@ class TrendStage(Stage[Post | Label]):
         claims = self._claims(posts, now)
         while (latest := self._snapshot()).trend_heads.by_name != now.trend_heads.by_name:
             now, claims = latest, self._claims(posts, latest)
+        claims += self._behaviour.claims(posts, now.policy)
         return [
             *(Routed(VERDICTS, claim) for claim in claims),
             *(Routed(SKETCHES, vectors_of(post)) for post in posts if not post.replayed),
             *(Routed(TRENDS, total) for total in self._counts(events)),
         ]
 
+    def delivered(self) -> None:
+        self._behaviour.delivered()
+
     def maintain(self) -> None:
+        expire_activity(self._database, time.time())
         expire_counts(self._database, before=time.time() - EMBEDDINGS.retention_days * DAY_S)
         expire_matches(self._database, before=time.time() - self._archive_s)
         for name in sorted(self._refusing):

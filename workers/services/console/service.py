@@ -26,7 +26,7 @@ from streams.topics import Message
 from workers.resources import Resources
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
-from workers.services.console import deciding, frames, reviewing, trends
+from workers.services.console import deciding, frames, groups, reviewing, transparency, trends
 from workers.services.console.heads import HeadPages
 from workers.services.console.health import Health
 from workers.services.console.logins import FIRST, Logins, new_token
@@ -68,6 +68,9 @@ class Console:
             ("POST", "/skip"): reviewing.skip,
             ("POST", "/decide"): deciding.decide,
             ("POST", "/dismiss"): deciding.dismiss,
+            ("GET", "/group"): groups.show_group,
+            ("POST", "/group"): groups.decide_group,
+            ("GET", "/figures"): transparency.show_report,
             ("GET", "/trends"): trends.show_trends,
             ("GET", "/trend"): trends.show_trend,
             ("POST", "/teach"): heads.teach,

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from models.policy import LabelPolicy
-from streams.atproto.record_types import RECORD_TYPES
+from streams.atproto.record_types import POSTS, RECORD_TYPES
 from streams.labeler.values import GLOBAL, TEXT_VALUES
 from streams.times import timestamp
 
 DECLARATION = "app.bsky.labeler.service"
 ABOUT_PICTURES = ("sexual-figurative",)
+REPORTABLE = {"subjectTypes": ["record", "account"], "subjectCollections": list(RECORD_TYPES)}
+POSTS_ONLY = {"subjectTypes": ["record"], "subjectCollections": [POSTS]}  # As earlier releases declared it.
 
 
 def with_text_values(labels: Mapping[str, LabelPolicy]) -> dict[str, LabelPolicy]:
@@ -19,13 +21,10 @@ def with_text_values(labels: Mapping[str, LabelPolicy]) -> dict[str, LabelPolicy
 
 
 def merged(existing: dict[str, Any] | None, labels: Mapping[str, LabelPolicy]) -> dict[str, Any]:
-    """Add the labels that the declaration lacks. Nothing that is there is changed."""
-    record = existing or {
-        "$type": DECLARATION,
-        "createdAt": timestamp(time.time()),
-        "subjectTypes": ["record"],
-        "subjectCollections": list(RECORD_TYPES),
-    }
+    """Add the labels that the declaration lacks. Nothing that an operator put there is changed."""
+    record = existing or {"$type": DECLARATION, "createdAt": timestamp(time.time()), **REPORTABLE}
+    if POSTS_ONLY.items() <= record.items():
+        record = record | REPORTABLE
     policies, defined = _policies(record), _defined(record)
     values = items(policies.get("labelValues"))
     definitions = [_definition(val, label) for val, label in labels.items() if val not in defined]

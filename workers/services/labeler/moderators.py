@@ -1,14 +1,18 @@
-"""Turns moderators' actions in Ozone into people's rulings. Calls block."""
+"""Turns moderators' actions in Ozone into people's rulings, and files users' reports. Calls block."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from streams.atproto.record_types import parse_uri
 from streams.atproto.records import storable
+from streams.events import digest
 from streams.labeler import state_store
+from streams.labeler.reasons import APPEAL_REASON, short_name
 from streams.labeler.reconciler import LabelReconciler
+from streams.labeler.reports import Report, TokenReused, close_appeals, file_report, is_reported
 from streams.labeler.state_store import OzoneProgress
 from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
@@ -21,6 +25,7 @@ from workers.services.labeler.ozone import ACCOUNT, EVENT, MAX_COMMENT, TOOL, Oz
 
 OVERLAP_S = 30  # An event can become visible after a later one.
 KINDS = [EVENT + kind for kind in ("Label", "Acknowledge", "ResolveAppeal", "Takedown")]
+REPORT = EVENT + "Report"
 
 
 class Action(NamedTuple):
@@ -44,12 +49,18 @@ class Moderators:
     def rulings(self) -> list[Message]:
         """Claims for what is new. Once they are on the bus, call `sent`."""
         progress = state_store.read(self._database, OzoneProgress)
-        events = list(self._ozone.events(types=KINDS, createdAfter=timestamp(progress.read_from)))
+        events = list(self._ozone.events(types=[*KINDS, REPORT], createdAfter=timestamp(progress.read_from)))
         self._seen = {event["id"]: _moment(event) for event in events}
-        acts = filter(
-            None, (_parse_action(event) for event in events if event["id"] not in progress.read_ids)
-        )
-        subjects = dict.fromkeys((act.uri, act.cid) for act in acts)
+        subjects = {}
+        for event in events:
+            if event["id"] in progress.read_ids or not (act := _parse_action(event)):
+                continue
+            if act.kind == "Report":
+                self._file(event, act)
+            else:
+                subjects[act.uri, act.cid] = None
+            if act.kind == "ResolveAppeal":
+                close_appeals(self._database, [act.uri])
         return [message for uri, cid in subjects if (message := self._ruling(uri, cid))]
 
     def sent(self) -> None:
@@ -57,6 +68,15 @@ class Moderators:
             with state_store.changing(self._database, OzoneProgress) as (_, progress):
                 progress.read_from = max(progress.read_from, max(self._seen.values()) - OVERLAP_S)
                 progress.read_ids = [id for id, at in self._seen.items() if at >= progress.read_from - 1]
+
+    def _file(self, event: dict[str, Any], act: Action) -> None:
+        """Ozone has checked the reporter, and applied its own limits."""
+        reason_type = short_name(event["event"].get("reportType", ""))
+        appeal = reason_type == APPEAL_REASON
+        report = Report(act.uri, act.cid, event["createdBy"], act.at, appeal, act.comment, reason_type)
+        if not event["event"].get("isReporterMuted"):
+            with suppress(TokenReused):
+                file_report(self._database, report, digest(event["id"], act.at), limited=False)
 
     def _ruling(self, uri: str, cid: str) -> Message | None:
         """The ledger's labels, changed by each action since its last ruling. The ledger may lag behind."""
@@ -77,7 +97,9 @@ class Moderators:
         # taken down, or given a label that is not ours, is no example of a harmless one. Nor is an
         # urgent one: it has no label to apply, so its report is closed even if the danger was real.
         review = awaiting(case) if case and case.decided_cid == cid else None
-        closes = {"ResolveAppeal": labels, "Acknowledge": review and not review.urgent}
+        # The ledger may not have heard of a report yet when a moderator closes it.
+        reported = not standing(decision) and bool(acts) and is_reported(self._database, uri, acts[-1].at)
+        closes = {"ResolveAppeal": labels, "Acknowledge": not review.urgent if review else reported}
         otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())
             for act in history
@@ -87,7 +109,9 @@ class Moderators:
         expiries = {val: act.exp for act in acts for val, applied in act.labels.items() if applied}
         reconciler.record_external(uri, cid, changes, acts[-1].at, expiries)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
-        teach = version == cid and not otherwise_harmful
+        # Moderators close users' reports for many reasons, so that alone is no example of a harmless post.
+        dismissed = reported and not changes and not (review and review.labels)
+        teach = version == cid and not otherwise_harmful and not dismissed
         return self._rule(
             uri, labels, cid=version, reason=reason, at=acts[-1].at, teach=teach, expiries=expiries
         )

@@ -1,40 +1,29 @@
-"""Takes reports and appeals through `createReport`, and has reported posts judged again."""
+"""Takes reports and appeals through `createReport`."""
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
-import structlog
 from aiohttp import web
 
-from streams.atproto.client import NetworkClient
-from streams.atproto.http import PermanentError, TryLater
+from streams.atproto.http import TryLater
 from streams.atproto.record_types import is_network_record
 from streams.atproto.records import storable
-from streams.atproto.syntax import did_of
+from streams.atproto.syntax import did_of, is_account
 from streams.atproto.tokens import BadToken, TokenVerifier
-from streams.bus import Bus
-from streams.errors import Unavailable
-from streams.events import Post, digest
-from streams.labeler.reports import RateLimited, Report, TokenReused, due_reports, file_report, reschedule
-from streams.ledger.archive import Archive
-from streams.ledger.case import standing
+from streams.events import digest
+from streams.labeler.reasons import APPEAL_REASON, short_name
+from streams.labeler.reports import RateLimited, Report, TokenReused, file_report
 from streams.storage.database import Database
-from streams.times import DAY_S, timestamp
-from streams.topics import Message
+from streams.times import timestamp
 from workers.services.labeler.xrpc import XrpcResponseError, invalid, reply
 
-log = structlog.get_logger()
-
 METHOD = "com.atproto.moderation.createReport"
-APPEALS = ("com.atproto.moderation.defs#reasonAppeal", "tools.ozone.report.defs#reasonAppeal")
 MAX_BODY_BYTES = 128 * 1024  # The longest reason, with every character escaped.
 MAX_REASON_BYTES = 20_000
 BODY_S = 30
-AT_ONCE = 16
 
 
 class _RecordSubject(msgspec.Struct, tag_field="$type", tag="com.atproto.repo.strongRef"):
@@ -55,9 +44,7 @@ class _Input(msgspec.Struct, rename="camel", omit_defaults=True):
 @dataclass
 class ReportHandler:
     database: Database
-    client: NetworkClient
     tokens: TokenVerifier
-    judge_again: Callable[[str, Post | None], Message | None]  # As in workers/admin/review.py.
 
     async def create(self, request: web.Request) -> web.Response:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
@@ -78,36 +65,6 @@ class ReportHandler:
         filed = {"id": id, "reportedBy": report.reporter, "createdAt": timestamp(report.at)}
         return reply(msgspec.to_builtins(given) | filed)
 
-    async def resubmit_due(self, bus: Bus) -> None:
-        """A report stays due until its post is safely on the bus."""
-        due = await asyncio.to_thread(due_reports, self.database, time.time(), AT_ONCE)
-        errors = await asyncio.gather(
-            *(self._resubmit(each.uri, bus) for each in due), return_exceptions=True
-        )
-        for report, error in zip(due, errors, strict=True):
-            now, again_at = time.time(), None
-            match error:
-                case TryLater() if now < report.at + DAY_S:
-                    again_at = now + max(error.after_s, now - report.at)
-                case None | TryLater() | PermanentError():
-                    pass
-                case Unavailable():
-                    raise error
-                case _:  # A stranger chose the post, so nothing about it may stop the labeler.
-                    log.error(
-                        "a reported post was not judged again", uri=report.uri, error=type(error).__name__
-                    )
-            await asyncio.to_thread(reschedule, self.database, report.id, again_at)
-
-    async def _resubmit(self, uri: str, bus: Bus) -> None:
-        archive = Archive(self.database)
-        case = await asyncio.to_thread(archive.case, uri)
-        if case and case.decision and case.decision.media and standing(case.decision):
-            return  # Its media would be fetched anew, so its author could hide them to shed the label.
-        fetched = None if await asyncio.to_thread(archive.post, uri) else await self.client.record(uri)
-        if message := await asyncio.to_thread(self.judge_again, uri, fetched):
-            await bus.send([message])
-
 
 async def _read(request: web.Request) -> _Input:
     try:
@@ -119,12 +76,18 @@ async def _read(request: web.Request) -> _Input:
 
 
 def _report(given: _Input, reporter: str) -> Report:
-    subject, appeal = given.subject, given.reason_type in APPEALS
-    author = subject.did if isinstance(subject, _AccountSubject) else did_of(subject.uri)
-    if appeal and author != reporter:
+    subject, reason_type = given.subject, short_name(given.reason_type)
+    if isinstance(subject, _AccountSubject):
+        uri, cid, author, known = subject.did, "", subject.did, is_account(subject.did)
+    else:
+        uri, cid, author = subject.uri, subject.cid, did_of(subject.uri)
+        known = is_network_record(uri, cid)
+    if (appeal := reason_type == APPEAL_REASON) and author != reporter:
         raise XrpcResponseError(403, "Forbidden", "only the author may appeal")
-    if not (isinstance(subject, _RecordSubject) and is_network_record(subject.uri, subject.cid)):
-        raise invalid("this labeler takes reports of posts only, by their URI and CID")
+    if not known:
+        raise invalid(
+            "this labeler takes reports of accounts, and of posts and profiles by their URI and CID"
+        )
     if len(given.reason.encode()) > MAX_REASON_BYTES:
         raise invalid(f"the reason is over {MAX_REASON_BYTES:,} bytes")
-    return Report(subject.uri, subject.cid, reporter, time.time(), appeal, storable(given.reason))
+    return Report(uri, cid, reporter, time.time(), appeal, storable(given.reason), reason_type)

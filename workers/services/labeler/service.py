@@ -22,7 +22,7 @@ from streams.labeler.state_store import Heartbeat, State
 from streams.times import DAY_S
 from streams.topics import GROUPS
 from workers.admin.label_budget import measure_labels
-from workers.admin.review import judge_again, rule
+from workers.admin.review import rule
 from workers.resources import Resources
 from workers.runtime import metrics
 from workers.runtime.http import listening
@@ -33,6 +33,7 @@ from workers.services.labeler import xrpc
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.feed import LabelFeed
 from workers.services.labeler.intake import Intake, severities
+from workers.services.labeler.reported import ReportForwarder
 from workers.services.labeler.reports import MAX_BODY_BYTES, METHOD, ReportHandler
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 PUBLISH_EVERY_S = 0.1
+FORWARD_EVERY_S = 0.5
 HEARTBEAT_EVERY_S = 2
 MEASURE_EVERY_S = 5
 LOOK_UP_EVERY_S = 60
@@ -73,7 +75,7 @@ class Labeler:
             if through_ozone:
                 tasks = await self._connect_to_ozone(bus)
             else:
-                app, tasks = self._own_server(bus)
+                app, tasks = self._own_server()
                 port = await stack.enter_async_context(listening(app, host, port, grace_s=5))
             await asyncio.to_thread(self._end_trial)  # Only now, so that a failed start does not end it.
             if not through_ozone:
@@ -81,7 +83,9 @@ class Labeler:
             if not self._publish:
                 log.warning("this is a shadow: nothing is published without --publish")
             measure = partial(asyncio.to_thread, measure_labels, self._database, self._settings)
+            forwarder = ReportForwarder(self._database, self._account.client, resources.snapshot)
             tasks += [
+                (FORWARD_EVERY_S, partial(forwarder.forward_due, bus), PoolStats("reports")),
                 (HEARTBEAT_EVERY_S, self._heartbeat, None),
                 (MEASURE_EVERY_S, measure, None),
                 (LOOK_UP_EVERY_S, self._look_up, None),
@@ -97,11 +101,9 @@ class Labeler:
             await stop.together(intake.run(), monitor.report(bus, stop), *jobs)
         await asyncio.to_thread(state_store.write, self._database, Heartbeat())
 
-    def _own_server(self, bus: Bus) -> tuple[web.Application, list[Task]]:
+    def _own_server(self) -> tuple[web.Application, list[Task]]:
         tokens = TokenVerifier(self._account.did, self._account.client)
-        reports = ReportHandler(
-            self._database, self._account.client, tokens, partial(judge_again, self._database)
-        )
+        reports = ReportHandler(self._database, tokens)
 
         async def publish() -> None:
             await self._looked_up.wait()
@@ -111,7 +113,7 @@ class Labeler:
         async def health(_: web.Request) -> web.Response:
             return xrpc.reply({"status": "ok"})
 
-        tasks: list[Task] = [(0.5, partial(reports.resubmit_due, bus), PoolStats("reports"))]
+        tasks: list[Task] = []
         if self._publish:
             tasks.append((PUBLISH_EVERY_S, publish, PoolStats("publisher")))
         app = web.Application(middlewares=[xrpc.errors], client_max_size=MAX_BODY_BYTES)

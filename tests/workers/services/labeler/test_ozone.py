@@ -13,11 +13,15 @@ from streams.labeler import state_store
 from streams.labeler.log import LabelLog
 from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
+from streams.labeler.referrals import refer
+from streams.labeler.reports import open_appeals, reports_on
 from streams.times import timestamp
+from tests.groups import copies
 from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
 from tests.support import make_claim, make_resources, teach_from
 from tests.vectors import Traffic
 from workers.admin.review import rule
+from workers.pools.trend.behaviour import BehaviourDetector
 from workers.registry.precedents import PRECEDENTS
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values, merged
@@ -36,6 +40,16 @@ class Remote:
     def act(self, kind, create=(), negate=()):
         event = {"$type": EVENT + kind, "createLabelVals": list(create), "negateLabelVals": list(negate)}
         self.call("", {"event": event, "subject": {"uri": POST.uri, "cid": POST.cid}}, LABELER)
+
+    def report(self, kind, by="did:plc:reporter", **details):
+        event = {
+            "$type": EVENT + "Report",
+            "reportType": f"com.atproto.moderation.defs#reason{kind}",
+            **details,
+        }
+        self.call(
+            "", {"event": event, "subject": {"uri": POST.uri, "cid": POST.cid}, "createdBy": by}, LABELER
+        )
 
     def call(self, method, body, proxy):
         if self.faults:
@@ -195,3 +209,39 @@ def test_removing_a_label_from_the_original_also_lifts_it_from_an_edit(resources
         *decoded(Moderators(ozone, partial(rule, resources.database, resources.registry)).rulings()),
     )
     assert list(resources.archive.case(POST.uri).label_cids) == ["threat"]
+
+
+def test_users_reports_are_filed_once_and_closing_them_approves_but_teaches_nothing(resources, remote, ozone):
+    flag(resources.database, [POST])
+    remote.report("Spam", comment="It is phishing.")
+    remote.report("Rude", by="did:plc:muted", isReporterMuted=True)
+    Moderators(ozone, None).rulings()  # It dies before it saves its progress.
+    remote.act("Acknowledge")
+    assert heard(resources, ozone) == [[]]
+    (report,) = reports_on(resources.database, POST.uri)
+    assert (report.reporter, report.reason_type, report.reason) == (
+        "did:plc:reporter",
+        "spam",
+        "It is phishing.",
+    )
+    assert not resources.kv.changes(PRECEDENTS).poll()
+
+
+def test_an_appeal_in_ozone_is_open_here_until_it_is_resolved_there(resources, remote, ozone):
+    remote.report("Appeal", by=POST.did)
+    heard(resources, ozone)
+    assert [appeal.uri for appeal in open_appeals(resources.database)] == [POST.uri]
+    remote.act("ResolveAppeal")
+    heard(resources, ozone)
+    assert open_appeals(resources.database) == []
+
+
+def test_a_group_is_one_report_that_lists_its_posts(resources, remote, ozone):
+    database, posts = resources.database, copies(15)
+    flag(database, posts)
+    for claim in BehaviourDetector(database).claims(posts, resources.policy):
+        refer(database, decoded(enter(database, claim)), {})
+        if claim.post.uri >= posts[9].uri or len(remote.events):
+            ozone.refer(200)
+    (report,) = remote.events
+    assert report["subject"]["uri"] == posts[0].uri and posts[5].uri in report["event"]["comment"]

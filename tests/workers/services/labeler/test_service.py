@@ -264,6 +264,9 @@ def test_a_report_needs_a_sound_token_a_sound_body_and_some_restraint(site):
         statuses = [site.report(site.token(AUTHOR), post).status_code for _ in range(PER_REPORTER_PER_HOUR)]
         assert statuses == [200] * (PER_REPORTER_PER_HOUR - 1) + [429]
         assert site.report(site.token(AUTHOR), post, "Appeal").status_code == 200
+        for did, kind, code in ((AUTHOR, "Spam", 200), (AUTHOR, "Appeal", 403), ("nobody", "Spam", 400)):
+            subject = {"$type": "com.atproto.admin.defs#repoRef", "did": did}
+            assert site.report(site.token(STRANGER), post, kind, subject=subject).status_code == code
     with site.serving():
         assert site.report(token, post).json()["message"] == "the token has been used"
 
@@ -292,6 +295,7 @@ def test_reports_are_judged_again_and_appeals_reach_a_person_across_a_kill(site)
 
     assert f"{appealed.uri}\n  A quote\ufffd [2J\n1 open" in site.command("appeals").finish().stdout
     site.command("rule", appealed.uri, "safe").finish()
-    (claim,) = site.on_bus(lambda bus: read_events(bus, VERDICTS, 1))
+    *reported, claim = site.on_bus(lambda bus: read_events(bus, VERDICTS, 3))
+    assert {(each.post.uri, each.reporters) for each in reported} == {(kept.uri, 1), (unseen.uri, 1)}
     assert (claim.source, claim.ruling.verdict, claim.post.uri) == ("human", "approve", appealed.uri)
     assert open_appeals(site.resources.database) == []
