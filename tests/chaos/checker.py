@@ -2,13 +2,15 @@
 
 import json
 import subprocess
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import msgspec
 import psycopg
 
 from streams.storage.compression import decompress
+
+STRIKES = {"rude": 2, "threat": 3}  # So many labelled posts label their account. No trial lasts a day.
 
 
 @dataclass
@@ -64,6 +66,9 @@ def check(truths, outcome):
     ruled = {uri: truth.ruling for uri, truth in live.items() if truth.ruling is not None}
     newest = {event["uri"]: event for event in sorted(outcome.justifications, key=_revision)}
     values = defaultdict(set, shown)
+    strikes = Counter((uri.split("/")[2], val) for uri in live for val in values[uri] & STRIKES.keys())
+    earned = {(did, val) for (did, val), count in strikes.items() if count >= STRIKES[val]}
+    on_accounts = {(uri, val) for uri in shown if uri.startswith("did:") for val in shown[uri]}
     return {
         "no post is lost": {uri for uri in live if newest.get(uri, {}).get("cid") not in live[uri].cids},
         "every version is judged": {uri for uri in live if set(live[uri].cids) != outcome.judged.get(uri)},
@@ -80,6 +85,7 @@ def check(truths, outcome):
             uri for uri in ruled if values[uri] != ruled[uri] or newest.get(uri, {}).get("stage") != "human"
         },
         "no label is shed": {uri for uri in live if live[uri].earned - values[uri]},
+        "an account has exactly the labels that its strikes earn": {did for did, _ in earned ^ on_accounts},
         "the labels topic, folded, equals the ledger": {
             uri for uri in {*ledger, *shown} if shown.get(uri, set()) != _applied(ledger.get(uri))
         },

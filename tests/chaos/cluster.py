@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from unittest.mock import patch
 
+from tests.chaos.checker import STRIKES
 from tests.processes import QuickSkysieve
 from tests.servers import Pds, Relay
 from tests.services import free_port, kafka_broker, postgres_folder, postgres_in, s3_server
@@ -87,7 +88,13 @@ class Cluster(ExitStack):
         }
         endpoint = {"AWS_ENDPOINT": f"http://{self.servers['blob store'].address}"}
         enter(patch.dict(os.environ, variables | endpoint, OMP_NUM_THREADS="1"))
+        rules = [
+            f"labels.{val}.strikes = {{ posts = {posts}, days = 1, label_days = 1 }}"
+            for val, posts in STRIKES.items()
+        ]
+        (folder / "policy.toml").write_text("\n".join(['extends = "default"', *rules]))
         self.settings = {
+            "policy": folder / "policy.toml",
             "state": folder / "state",
             "kafka": self.servers["broker"].address,
             "kafka_session_s": SESSION_S,

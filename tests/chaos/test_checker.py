@@ -4,6 +4,8 @@ import pytest
 
 from tests.chaos.checker import Outcome, Truth, check
 
+PLAIN, GONE, RULED, SPAM = (f"at://did:plc:a/posts/{name}" for name in ("plain", "gone", "ruled", "spam"))
+
 
 def decision(uri, *labels, stage="lite"):
     verdict, scored = "violation" if labels else "approve", [{"val": val} for val in labels]
@@ -16,39 +18,42 @@ def label(uri, val, revision=1, neg=False):
 
 
 TRUTHS = {
-    "plain": Truth(["c"]),
-    "gone": Truth(["c"], deleted=True),
-    "ruled": Truth(["older", "c"], ruling=set()),
-    "spam": Truth(["c", "harmless"], earned={"scam"}),
+    PLAIN: Truth(["c"]),
+    GONE: Truth(["c"], deleted=True),
+    RULED: Truth(["older", "c"], ruling=set()),
+    SPAM: Truth(["c", "harmless"], earned={"scam"}),
 }
 
 
 def sound():
-    ledger = [decision("plain", "rude"), decision("ruled", stage="human"), decision("spam", "scam")]
-    labels = [label("gone", "rude", 2, neg=True), label("gone", "rude"), label("plain", "rude")]
+    ledger = [decision(PLAIN, "rude"), decision(RULED, stage="human"), decision(SPAM, "scam")]
+    labels = [label(GONE, "rude", 2, neg=True), label(GONE, "rude"), label(PLAIN, "rude")]
     return Outcome(
-        labels=[*labels, *labels, label("spam", "scam")],
-        justifications=[decision("gone", "rude"), *ledger, *ledger],
+        labels=[*labels, *labels, label(SPAM, "scam")],
+        justifications=[decision(GONE, "rude"), *ledger, *ledger],
         ledger={each["uri"]: each for each in ledger},
         judged={uri: set(truth.cids) for uri, truth in TRUTHS.items()},
-        archived={"plain"},
+        archived={PLAIN},
         dead_letters=[],
     )
 
 
 HARMS = {
-    "no post is lost": lambda o: o.justifications.append(decision("plain") | {"cid": "old", "revision": 2}),
-    "every version is judged": lambda o: o.judged["ruled"].remove("older"),
-    "no post is given up": lambda o: o.dead_letters.append("plain"),
-    "no two decisions have one id": lambda o: o.justifications.append(decision("gone", "threat")),
-    "no two decisions have one revision": lambda o: o.justifications.append(decision("gone") | {"id": "x"}),
-    "no two labels have one revision": lambda o: o.labels.append(label("gone", "rude", neg=True)),
-    "no deleted post has a label": lambda o: o.labels.append(label("gone", "rude", 3)),
-    "no deleted post is kept": lambda o: o.archived.add("gone"),
-    "no label is against a person": lambda o: o.labels.append(label("ruled", "rude")),
+    "no post is lost": lambda o: o.justifications.append(decision(PLAIN) | {"cid": "old", "revision": 2}),
+    "every version is judged": lambda o: o.judged[RULED].remove("older"),
+    "no post is given up": lambda o: o.dead_letters.append(PLAIN),
+    "no two decisions have one id": lambda o: o.justifications.append(decision(GONE, "threat")),
+    "no two decisions have one revision": lambda o: o.justifications.append(decision(GONE) | {"id": "x"}),
+    "no two labels have one revision": lambda o: o.labels.append(label(GONE, "rude", neg=True)),
+    "no deleted post has a label": lambda o: o.labels.append(label(GONE, "rude", 3)),
+    "no deleted post is kept": lambda o: o.archived.add(GONE),
+    "no label is against a person": lambda o: o.labels.append(label(RULED, "rude")),
     "no label is shed": lambda o: o.labels.pop(),
-    "the labels topic, folded, equals the ledger": lambda o: o.labels.append(label("plain", "rude", 2, True)),
-    "the last justification equals the ledger": lambda o: o.ledger.pop("ruled"),
+    "an account has exactly the labels that its strikes earn": lambda o: o.labels.append(
+        label("did:plc:a", "rude")
+    ),
+    "the labels topic, folded, equals the ledger": lambda o: o.labels.append(label(PLAIN, "rude", 2, True)),
+    "the last justification equals the ledger": lambda o: o.ledger.pop(RULED),
 }
 
 
@@ -60,3 +65,8 @@ def test_repeats_and_disorder_break_nothing():
 def test_harm_is_found(claim):
     HARMS[claim](outcome := sound())
     assert check(TRUTHS, outcome)[claim]
+
+
+def test_a_missing_label_on_an_account_is_found():
+    (outcome := sound()).labels.append(label(SPAM, "rude"))
+    assert check(TRUTHS, outcome)["an account has exactly the labels that its strikes earn"] == {"did:plc:a"}

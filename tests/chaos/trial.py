@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import time
+from collections import Counter
 from contextlib import asynccontextmanager
 
 from streams.sources.endpoints import cursor_key, resolve_source
@@ -88,6 +89,8 @@ class Trial:
         for topic, events in (("justifications", outcome.justifications), ("labels", outcome.labels)):
             repeats = len(events) - len({event["id"] for event in events})
             print(f"Read: {len(events):,} {topic}, of which {repeats:,} repeats")
+        on_accounts = Counter(label["neg"] for label in outcome.labels if label["cid"] is None)
+        print(f"On accounts: {on_accounts[False]:,} labels and {on_accounts[True]:,} negations")
         findings = check(self.traffic.truths, outcome)
         for claim, against in findings.items():
             print(
