@@ -67,6 +67,10 @@ class Bus(Protocol):
         """
         ...
 
+    async def erasable_keys(self, topic: Topic, prefix: str) -> list[str]:
+        """The keys with this prefix whose messages an erasure would delete."""
+        ...
+
     async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
         """The offset after the last record of each partition that the group has not read to its end."""
         ...

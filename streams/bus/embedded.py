@@ -92,6 +92,9 @@ class EmbeddedBus:
         waiting = await self.read(_waiting)
         return {reader: sum(count for count, _ in waiting[reader]) for reader in readers if reader in GROUPS}
 
+    async def erasable_keys(self, topic: Topic, prefix: str) -> list[str]:
+        return await self.read(_keys, topic.name, prefix)
+
     async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
         waiting = await self.read(_waiting)
         return {reader: min(sent for _, sent in waiting[reader]) for reader in readers if waiting[reader]}
@@ -207,6 +210,11 @@ def _records(db: sqlite3.Connection, starts: dict[str, int], size: int, room: in
             records.append(Record(partition, offset, sent, key, decompress(bytes.fromhex(value))))
             room -= len(value) // 2
     return records
+
+
+def _keys(db: sqlite3.Connection, topic: str, prefix: str) -> list[str]:
+    query = "SELECT DISTINCT key FROM log WHERE topic = ? AND key >= ? AND key < ?"
+    return [key for (key,) in db.execute(query, (topic, prefix, prefix + "\x7f"))]
 
 
 def _positions(db: sqlite3.Connection, group: str) -> dict[str, Position]:

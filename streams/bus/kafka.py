@@ -160,6 +160,9 @@ class KafkaBus:
         waiting = await self._waiting([reader for reader in readers if reader in GROUPS])
         return {reader: sum(map(len, offsets.values())) for reader, offsets in waiting.items()}
 
+    async def erasable_keys(self, topic: Topic, prefix: str) -> list[str]:
+        return []
+
     async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
         oldest = {}
         for reader, waiting in (await self._waiting(list(readers))).items():

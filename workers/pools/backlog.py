@@ -11,10 +11,11 @@ import structlog
 from msgspec.structs import replace
 
 from models.parallel import cores
-from streams.events import Post
+from streams.bus import Bus
+from streams.events import Account, Delete, Post
 from streams.storage.database import Database
 from streams.storage.health import add_daily_loss
-from streams.topics import MEDIA, POSTS, Routed
+from streams.topics import BACKLOG, MEDIA, POSTS, Routed
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime import metrics
@@ -85,6 +86,15 @@ class BacklogStage(Stage[Post]):
 def _unread(post: Post) -> Post:
     """The post's own words are still judged, but with an error it cannot be approved."""
     return replace(post, media=tuple(replace(media, error=DROPPED) for media in post.media))
+
+
+async def deletes_for(bus: Bus, account: Account) -> list[Delete]:
+    """A delete for each post that a deleted account has in the backlog, so that it is erased at once.
+
+    The delete leaves a tombstone, by which the post is fetched and judged if the account comes back.
+    """
+    uris = await bus.erasable_keys(BACKLOG, f"at://{account.did}/") if account.status == "deleted" else []
+    return [Delete(uri=uri, did=account.did, rev=account.rev) for uri in uris]
 
 
 def media_window(resources: Resources) -> int:

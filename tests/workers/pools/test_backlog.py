@@ -9,9 +9,9 @@ from structlog.testing import capture_logs
 
 from streams.events import Media
 from streams.storage.health import reports
-from streams.topics import BACKLOG, MEDIA, POSTS, READERS
+from streams.topics import BACKLOG, LIFECYCLE, MEDIA, POSTS, READERS
 from tests.media import Describer, encoded, scenery
-from tests.servers import Relay, blob_ref, post_record
+from tests.servers import AUTHOR, Pds, Relay, blob_ref, post_record
 from tests.support import make_claim, make_post, make_resources, read_events
 from workers.pools import backlog, ledger
 from workers.pools.backlog import BacklogStage, describe_capacity
@@ -130,3 +130,15 @@ async def test_a_deleted_post_leaves_the_backlog_at_once_and_is_not_counted_as_l
             async with running(worker.run(), stop):
                 forwarded = await read_events(bus, MEDIA, 1)
     assert ([post.text for post in forwarded], worker.stats.losses) == (["made again"], [])
+
+
+async def test_a_deleted_accounts_posts_leave_the_backlog_at_once_and_leave_tombstones(tmp_path):
+    with Relay() as relay, Pds() as pds:
+        resources, stop = make_resources(state=tmp_path, plc_url=pds.url, allow_loopback=True), Stop()
+        pds.gone[AUTHOR], record = "RepoNotFound", post_record("words", [blob_ref(b"picture")])
+        async with resources.open_bus() as bus, running(Ingest(resources, [relay.url]).run(bus, stop), stop):
+            gone, kept = relay.post(record), relay.post(record, AUTHOR + "a")
+            relay.account(False, "deleted")
+            delete, account = await read_events(bus, LIFECYCLE, 2)
+            assert await bus.erasable_keys(BACKLOG, "at://") == [kept]
+    assert (delete.uri, delete.rev) == (gone, account.rev)

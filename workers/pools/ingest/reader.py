@@ -11,11 +11,11 @@ import structlog
 
 from streams.bus import Bus
 from streams.errors import Misconfigured
-from streams.events import DeadLetter, Delete, Lifecycle, Post
+from streams.events import Account, DeadLetter, Delete, Lifecycle, Post
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
 from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
-from workers.pools.backlog import media_window
+from workers.pools.backlog import deletes_for, media_window
 from workers.pools.ingest.originals import hold_until_judged
 from workers.pools.ingest.pacing import FilePacer
 from workers.pools.ingest.rows import RowAdmitter, batches, build_admitter
@@ -109,7 +109,9 @@ class Ingest:
         from workers.pools.ingest.network import NetworkReader  # A run on files needs no network library.
 
         async def send(events: Sequence[Post | Lifecycle | DeadLetter]) -> None:
-            await self._send(bus, list(_from_network(events)))
+            gone = [each for each in events if isinstance(each, Account) and not each.active]
+            deletes = [delete for account in gone for delete in await deletes_for(bus, account)]
+            await self._send(bus, list(_from_network([*deletes, *events])))
             await self._wait_for_room(bus, stop)
 
         settings, resources = self._resources.settings, self._resources

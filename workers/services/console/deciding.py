@@ -59,7 +59,8 @@ def save_ruling(
     """
     database, reviewer, uri, cid = request.database, request.reviewer, view.uri, seen.cid
     if not (case := view.case) or view.deleted or not (cid or case.is_account):
-        raise Misconfigured("the post is gone")
+        raise Misconfigured(f"the {view.subject} is gone")
+    expiries = review.expiring_after(request.number("days") if request["days"] else None, labels)
     reason = _words("reason", reason) or view.suggested_reason(labels)
     if any(
         each.cid == cid and each.at > seen.ruled_at and each.reviewer != reviewer for each in view.rulings
@@ -70,7 +71,15 @@ def save_ruling(
     soonest = review.next_ruling_time(case, cid)
     with review_marks.ruling(database, uri, cid, reviewer, labels, seen=seen.ruled_at, at=soonest) as at:
         message = review.rule(
-            database, request.registry, uri, labels, cid=cid, reason=reason, reviewer=reviewer, at=at
+            database,
+            request.registry,
+            uri,
+            labels,
+            cid=cid,
+            reason=reason,
+            reviewer=reviewer,
+            at=at,
+            expiries=expiries,
         )
         if view.post:
             for index, caption in captions.items():

@@ -1,4 +1,4 @@
-"""All that a reviewer is shown of one post."""
+"""All that a reviewer is shown of one post, profile or account."""
 
 from bisect import bisect_right
 from collections.abc import Collection
@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from models.policy import Policy, Rule
-from streams.atproto.record_types import parse_uri
+from streams.atproto.record_types import PROFILES, RecordUri, parse_uri, subject_name
+from streams.atproto.syntax import is_account
 from streams.errors import Unavailable
 from streams.events import Decision, Evidence, Media, Post
-from streams.ledger.case import Step, decide, standing
+from streams.ledger.case import Case, Step, decide, standing
 from streams.ledger.review_marks import Mark, marks_on
 from streams.ledger.review_queue import ReviewQueue
+from workers.admin.account import AccountSummary, summarise_account
 from workers.admin.corrections import corrected_caption
 from workers.services.console.history import PastRuling, history_of, rulings_on
 from workers.services.console.request import RequestContext
@@ -96,7 +98,9 @@ class ReviewView:
         self._request, self._now = request, request.registry.snapshot()
         self.uri = uri = uri or request["uri"]
         self.policy = self._now.policy
-        self.case = case = request.archive.case(uri)
+        # A person can rule on any account, also one that has no case yet.
+        self.case = case = request.archive.case(uri) or (Case(uri, uri) if is_account(uri) else None)
+        self.subject = subject_name(uri, case.cid if case else None)
         self.deleted = bool(case and case.deleted)
         self.decision = case.decision if case else None
         post = request.archive.post(uri)
@@ -151,8 +155,26 @@ class ReviewView:
 
     @property
     def on_bluesky(self) -> str | None:
-        name = parse_uri(self.uri)
+        name = self._profile_name if self.subject == "account" else parse_uri(self.uri)
         return name.web_url if name else None
+
+    @property
+    def author(self) -> str | None:
+        return self.case.did if self.case and parse_uri(self.uri) and is_account(self.case.did) else None
+
+    @cached_property
+    def profile(self) -> Post | None:
+        return self._request.archive.post(f"at://{'/'.join(self._profile_name)}")
+
+    @property
+    def account(self) -> tuple[AccountSummary, dict[str, Post]]:
+        """An account's summary, and those of its flagged posts that are still archived."""
+        summary = summarise_account(self._request.database, self.policy, self.uri)
+        return summary, self._request.archive.posts(each.decision.uri for each in summary.newest_flagged)
+
+    @property
+    def _profile_name(self) -> RecordUri:
+        return RecordUri(self.uri, PROFILES, "self")
 
     @cached_property
     def choices(self) -> list[Choice]:

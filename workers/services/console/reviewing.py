@@ -1,9 +1,10 @@
-"""The queue, and the page on which one post is reviewed."""
+"""The queue, and the page on which one post, profile or account is reviewed."""
 
 from collections.abc import Callable
 
 from aiohttp import web
 
+from streams.atproto.record_types import subject_name
 from streams.errors import Misconfigured
 from streams.labeler.reports import close_appeals
 from streams.ledger.case import Case
@@ -29,6 +30,7 @@ def show_queue(request: RequestContext) -> web.Response:
     return request.page(
         "queue",
         rows=rows,
+        subject_name=subject_name,
         counts=queue.counts(),
         earlier=max(start - PAGE, 0) if start else None,
         later=start + PAGE if len(waiting) > PAGE else None,
@@ -43,7 +45,7 @@ def show_next(request: RequestContext) -> web.Response:
 
 
 def find(request: RequestContext) -> web.Response:
-    """Open what was typed or pasted: a URI, a `bsky.app` link, or a file's path."""
+    """Open what was typed or pasted: a URI, a DID, a `bsky.app` link, or a file's path."""
     try:
         uris = spellings(uri_of(request.settings, request["uri"].strip()))
     except Misconfigured as error:
@@ -60,7 +62,7 @@ def show_post(request: RequestContext, code: int = 200, problem: str = "") -> we
         return request.refusal(404, "Nothing is kept of that post: it is still on its way, or too old.")
     open_post(request.database, view.uri, request.reviewer)
     return request.page(
-        "post",
+        "account" if view.subject == "account" else "post",
         code,
         d=view,
         problem=problem,
