@@ -16,6 +16,7 @@ from streams.storage.sqlite import compact
 from streams.times import DAY_S
 from streams.topics import BACKLOG, JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.explain import spellings
+from workers.pools.backlog import deletes_for
 from workers.resources import Resources
 
 
@@ -45,6 +46,8 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
         raise Misconfigured(f"nothing is kept of {subject}; is this the right --state?")
 
     async with resources.open_bus() as bus:
+        if isinstance(account := events[-1], Account):
+            events += await deletes_for(bus, account)
         outputs = await resources.ledger.commit(events, bus)
         await bus.send([BACKLOG.erasure(event.uri) for event in events if isinstance(event, Delete)])
     for file in resources.settings.state.glob("*.sqlite"):

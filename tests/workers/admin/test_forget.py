@@ -35,9 +35,10 @@ def test_a_forgotten_post_that_waited_for_the_captioner_is_not_fetched_again(tmp
     assert (stored(resources), pds.requests) == ([], [])
 
 
-async def test_a_forgotten_post_leaves_no_text_in_the_backlog(tmp_path):
+@pytest.mark.parametrize("subject", ["uri", "did"])
+async def test_a_forgotten_post_leaves_no_text_in_the_backlog(tmp_path, subject):
     resources, post = make_resources(state=tmp_path), make_post("secret words")
     async with resources.open_bus() as bus:
         await bus.send([BACKLOG.message(post)])
-    await forget_subject(resources, post.uri)
+    await forget_subject(resources, getattr(post, subject))
     assert not any(b"secret words" in file.read_bytes() for file in tmp_path.glob("bus.sqlite*"))

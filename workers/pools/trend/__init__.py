@@ -117,7 +117,7 @@ def vectors_of(post: Post) -> PostVectors:
 
 def _occurrences(event: Post | Label) -> Iterator[Occurrence]:
     if isinstance(event, Label):
-        if not event.neg:
+        if event.cid and not event.neg:  # An account's label is no post.
             window = _window(datetime.fromisoformat(event.time).timestamp())
             author = did_of(event.uri)
             yield Occurrence(CountKey(window, "label", event.val), event.uri, author)
