@@ -80,6 +80,11 @@ def test_each_level_of_detail_holds_its_parts(detail, rationale, rules):
         (SNAKE + 'action = "off"', "at least one label"),
         (SNAKE + 'examples = "hiss"', r"\[labels.snake\].*examples"),
         (SNAKE + 'examples = ["a"]\ncounterexamples = ["a"]', "'a' is both"),
+        (SNAKE + "threshold = 90", r"\[labels.snake\].*threshold"),
+        (SNAKE + "strikes = { posts = 3 }", r"\[labels.snake\].*days"),
+        ('extends = "other.toml"', "extends"),
+        (f'trusted = ["ada.test"]\n{SNAKE}', "trusted: 'ada.test' is not a DID.*policy dids"),
+        (SNAKE + 'trusted = ["did:plc:a"]', r"\[labels.snake\].*trusted"),
         (SNAKE + "sevrity = 2", r"\[labels.snake\].*sevrity"),
         ('[labels.snake]\ndefinition = " "', r"\[labels.snake\].*definition"),
         (SNAKE.replace("labels.snake", "labels.Snake"), r"\[labels.Snake\].*lower-case"),
@@ -97,3 +102,25 @@ def test_a_mistake_is_reported_with_its_place(load, text, place):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(Misconfigured, match=r"absent\.toml"):
         load_policy(tmp_path / "absent.toml")
+
+
+def test_extends_merges_tables_and_replaces_other_values(load):
+    built_in = load_policy()
+    assert load('extends = "default"') == built_in
+    policy = load(
+        'extends = "default"\n[labels.threat]\naction = "off"\n[labels.porn]\nlooks_like = ["a peach"]\n'
+        f'[labels.rude.rules]\n"rude.9" = "Sarcasm."\n{SNAKE}'
+    )
+    assert list(policy.labels) == [*(name for name in built_in.labels if name != "threat"), "snake"]
+    assert policy.labels["porn"].looks_like == ("a peach",)
+    assert list(policy.labels["rude"].rules) == [*built_in.labels["rude"].rules, "rude.9"]
+
+
+def test_lists_change_the_version_but_nothing_that_models_read(load):
+    plain = load('extends = "default"')
+    listed = load(
+        f'extends = "default"\ntrusted = ["did:plc:a"]\n[labels.rude]\nwords = ["a"]\n{SNAKE}words = ["b"]'
+    )
+    assert listed.version != plain.version == plain.for_models.version == listed.for_models.version
+    assert listed.exact_only == ("snake",)
+    assert load(f'{SNAKE}words = ["b"]\nexamples = ["hiss"]').exact_only == ()

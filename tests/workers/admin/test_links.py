@@ -9,15 +9,20 @@ from tests.labeling import flag, network_post
 from tests.processes import Skysieve
 from tests.servers import AUTHOR, Server, xrpc_error
 from tests.support import make_resources
-from workers.admin.links import uri_of
+from workers.admin.links import dids_of, uri_of
 
 POST = network_post("3kabc", embedding=b"\0\x3c")
+LIST = f"at://{AUTHOR}/app.bsky.graph.list/3klist"
 LINK = parse_uri(POST.uri).web_url
 
 
 @pytest.fixture
 def settings(tmp_path):
     async def resolve_handle(request):
+        if request.path == "/xrpc/app.bsky.graph.getList" and request.query["list"] == LIST:
+            page = request.query.get("cursor", "first")
+            items = [{"subject": {"did": f"did:plc:{page}", "handle": "someone.test"}}]
+            return web.json_response({"items": items} | ({"cursor": "second"} if page == "first" else {}))
         known = request.path_qs == "/xrpc/com.atproto.identity.resolveHandle?handle=ada.test"
         return web.json_response({"did": AUTHOR}) if known else xrpc_error("InvalidRequest")
 
@@ -45,6 +50,19 @@ def test_a_link_that_names_nothing_says_why(settings):
         uri_of(settings, "https://bsky.app/profile/gone.test/post/3kabc")
     with pytest.raises(Misconfigured, match="no link to a post"):
         uri_of(settings, "https://bsky.app/profile/ada.test/feed/cats")
+
+
+def test_handles_and_lists_are_refused_as_members_and_turned_into_dids_on_request(settings, tmp_path):
+    for account in ("@Ada.test", "https://bsky.app/profile/ada.test", AUTHOR):
+        assert dids_of(settings, account) == [AUTHOR]
+    for name in (LIST, "https://bsky.app/profile/ada.test/lists/3klist?from=share"):
+        assert dids_of(settings, name) == ["did:plc:first", "did:plc:second"]
+    for name, cause in ((f"{LIST}2", "could not be read"), (LINK, "no account and no list")):
+        with pytest.raises(Misconfigured, match=cause):
+            dids_of(settings, name)
+    for name in ("ada.test", LIST):
+        with pytest.raises(Misconfigured, match=r"setting members: .* is not a DID.*policy dids"):
+            make_resources(state=tmp_path, members=f"{AUTHOR},{name}")
 
 
 def test_commands_take_a_link(tmp_path):

@@ -5,6 +5,7 @@ import json
 import math
 
 import pytest
+from msgspec.structs import replace
 
 from models.judges.precedents import Precedent
 from models.policy import DEFAULT_POLICY, load_policy, read_policy
@@ -13,7 +14,7 @@ from streams.topics import ESCALATIONS, POSTS, Routed
 from tests.labeling import enter, flag, network_post
 from tests.processes import Skysieve, write_lines
 from tests.support import make_claim, make_post, make_resources, read_events
-from workers.admin.policy_check import Misfit, check_policy
+from workers.admin.policy_check import ListChange, Misfit, check_policy
 from workers.offline.replay import Replay
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
@@ -106,6 +107,27 @@ def test_a_restart_with_the_old_file_keeps_the_applied_policy_but_a_new_file_is_
     assert restarted.policy == applied.policy
     with pytest.raises(Misconfigured, match="skysieve policy apply"):
         make_resources(state=tmp_path, policy=policy(NO_THREAT + SNAKE)).keep_policy()
+
+
+def test_an_applied_policy_outlasts_its_files_and_a_new_built_in_policy(tmp_path, policy):
+    (words := tmp_path / "words.txt").write_text("adder")
+    path = policy(f'extends = "default"{SNAKE}words = [{{ file = "words.txt" }}]')
+    file = read_policy(path)
+    earlier = replace(file.policy, rationale={"why.1": "As an earlier release put it."})
+    make_resources(state=tmp_path).registry.policies.apply(file._replace(policy=earlier))
+    upgraded = make_resources(state=tmp_path, policy=path)
+    upgraded.keep_policy()
+    assert upgraded.policy == earlier
+
+    words.write_text("cobra\nviper")
+    with pytest.raises(Misconfigured, match="skysieve policy apply"):
+        make_resources(state=tmp_path, policy=path).keep_policy()
+    found = check_policy(upgraded, load_policy(path))
+    assert found.lists == [ListChange("snake", "words", 2, ["cobra", "viper"], ["adder"])]
+    assert (found.exact_only, found.heads) == (["snake"], [])
+    words.unlink()
+    shown = json.loads(Skysieve("policy", "show", "--json", state=tmp_path).finish().stdout)
+    assert shown["exact"] == {"snake": {"words": ["adder"]}}
 
 
 def test_a_command_without_the_workers_settings_goes_by_their_policy(tmp_path, policy):
