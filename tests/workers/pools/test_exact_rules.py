@@ -18,10 +18,10 @@ from tests.chaos.stand_ins import ABUSE, StandIns
 from tests.labeling import enter, labels_in, network_post
 from tests.support import make_claim, make_post, make_resources
 from workers.pools import build_stage
-from workers.registry.shedding import LOADS
 from workers.runtime.failures import unjudged
 from workers.runtime.runner import InMemoryRunner
 
+SHED = frozenset({"audits", "rag", "media"})
 BANNED = '[labels.banned]\ndefinition = "Names a banned product."\nwords = ["zorblax"]\n'
 EXTENDED = f'extends = "default"\ntrusted = ["did:plc:member"]\n{BANNED}'
 
@@ -30,7 +30,7 @@ EXTENDED = f'extends = "default"\ntrusted = ["did:plc:member"]\n{BANNED}'
 def claim(tmp_path):
     def claim(post, policy=EXTENDED, models=StandIns):
         resources = make_resources(models, state=tmp_path, profile="cpu")
-        now = dataclasses.replace(resources.snapshot(), policy=parse_policy(policy), shed=frozenset(LOADS))
+        now = dataclasses.replace(resources.snapshot(), policy=parse_policy(policy), shed=SHED)
         with InMemoryRunner(partial(build_stage, resources), now) as runner:
             outputs = runner.run([Routed(POSTS, post)], ["risk", "actor"])
         (found,) = (event for topic, event in outputs if topic is VERDICTS)
