@@ -13,6 +13,7 @@ MAX_BYTES = 200_000_000
 MAX_WORD = 200  # Characters.
 
 _COMMENT = re.compile(r"\"?(#($|[#\s,;]|\S*\s)|! |\[Adblock|sep=.$)")
+_CONTROL = re.compile(r"[\0-\x08\n-\x1f]")
 _DOMAIN = re.compile(r"(?=.{1,253}$)([a-z0-9_-]+\.)+[a-z0-9-]+")
 _HOSTS_FILE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[\da-f]*::[\w%]*)\s+(.+)")
 _HASH = re.compile(r"(?<![\w/-])[0-9a-fA-F]{64}(?![\w.-])")
@@ -28,7 +29,7 @@ class ListKind(NamedTuple):
 def read_list(path: Path, kind: ListKind) -> list[str]:
     """Read one entry from each line, or from one column of a table that has a heading for it."""
     rows = list(_rows(path))
-    heading = re.compile(rf"#?([a-z]+[ _-])?({kind.headings})s?", re.IGNORECASE)
+    heading = re.compile(rf"#?((banned|blocked|muted|pdq)[ _-]?)?({kind.headings})s?", re.IGNORECASE)
     column = None
     for at, (number, cells) in enumerate(rows[:5]):
         if (column := next((i for i, cell in enumerate(cells) if heading.fullmatch(cell)), None)) is None:
@@ -41,9 +42,13 @@ def read_list(path: Path, kind: ListKind) -> list[str]:
     for number, cells in rows:
         try:
             cell = _only_cell(cells, kind) if column is None else "".join(cells[column : column + 1])
+            if _CONTROL.search(cell):
+                raise ValueError("the entry has a line break or a control character; is a quote left open?")
             entries += kind.parse(cell) if cell else []
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}") from None
+    if not entries:  # A failed export would otherwise switch the list off unnoticed.
+        raise ValueError(f"{path} has no entries")
     return entries
 
 
@@ -63,13 +68,16 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     lines = [(number, line) for number, line in numbered if line and not _COMMENT.match(line)]
     opening = [line for _, line in lines[:100] if not _HOSTS_FILE.match(line)]
     separator = max(",;\t", key=lambda each: sum(each in line for line in opening))
-    for number, line in lines:
+    reader = csv.reader(
+        (f"{line}\n" for _, line in lines), delimiter=separator, skipinitialspace=True, strict=True
+    )
+    while reader.line_num < len(lines):
+        number = lines[reader.line_num][0]
         try:
-            row = re.sub(r"\s+#.*", "", line) if _HOSTS_FILE.match(line) else line
-            cells = next(csv.reader([row], delimiter=separator, skipinitialspace=True))
+            cells = [cell.strip() for cell in next(reader)]
         except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}") from None
-        if any(cells := [cell.strip() for cell in cells]):
+            raise ValueError(f"{path}, line {number}: a quote is out of place ({error})") from None
+        if any(cells):
             yield number, cells
 
 
@@ -133,5 +141,5 @@ def _account(entry: str) -> list[str]:
 
 WORDS = ListKind("word|phrase|term|keyword", _word)
 DOMAINS = ListKind("domain|host|hostname|url", _domains)
-HASHES = ListKind("pdq|hash|hashe|pdqhash", _hash, one_to_a_cell=False)
+HASHES = ListKind("pdq|hash|hashes", _hash, one_to_a_cell=False)
 ACCOUNTS = ListKind("did", _account)

@@ -36,6 +36,7 @@ def load(tmp_path):
         '"{0}",,\n,,\n"{1}",,\n',
         "sep=;\nAdded;{heading};Note\n2026;{0};seen, twice\n2026;{1};\n2026;;gone\n",
         "Banned {heading}s\tnote\n{0}\tone\n{1}\ttwo\n",
+        '{heading},note\n{0},"two\nlines"\n{1},\n',
         "#{heading},#severity\n{0},suspend\n{1},silence\n",
     ],
 )
@@ -58,6 +59,10 @@ def test_domains_are_read_from_the_usual_block_lists(load, content):
     assert load("domains", content) == CLEAN["domains"]
 
 
+def test_an_entry_that_resembles_a_heading_or_a_comment_is_kept(load):
+    assert load("words", 'long term\n#ad\n"well, well"') == ("#ad", "long term", "well, well")
+
+
 def test_hashes_are_read_as_metas_tools_print_them(load):
     content = f"{A.upper()},100,photos/{'a' * 64}.jpg\nhash={B},norm=128,quality=100,filename=b.jpg"
     assert load("pictures", content, '"list.txt"').keys() == {A, B}
@@ -72,6 +77,9 @@ def test_hashes_are_read_as_metas_tools_print_them(load):
         ("words", "one\n---", "line 2: '---' has no letter"),
         ("words", "café".encode("cp1252"), "save it as UTF-8"),
         ("words", "one".encode("utf-16-le"), "save it as UTF-8"),
+        ("words", "word,note\n", "has no entries"),
+        ("words", 'one\n"two\nthree', "line 2: a quote"),
+        ("words", 'one\n"two\nthree"', "line 2: .* line break"),
         ("words", None, "No such file"),
         ("domains", "Exported today\na.example", "line 1: .* not a domain"),
         ("domains", "com", "not a domain"),
