@@ -122,9 +122,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         policy, reading = timed(partial(load_policy, write_policy(Path(folder), posts)))
         matcher, indexing = timed(lambda: matcher_for(policy))
-        print(
-            f"{ENTRIES:,} words, domains and hashes each: read in {reading:.1f} s, indexed in {indexing:.1f} s"
-        )
+        print(f"{ENTRIES:,} entries a list: read in {reading:.1f} s, indexed in {indexing:.1f} s")
         throughput(Path(folder), policy, posts[: arguments.posts])
     unseen = posts[arguments.posts :]
     matches, seconds = timed(lambda: list(filter(None, map(matcher.match, unseen))))
