@@ -6,17 +6,22 @@ import re
 import subprocess
 import time
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from streams.atproto.record_types import PROFILES
 from streams.labeler import state_store
+from streams.times import DAY_S
 from streams.topics import VERDICTS
 from tests.labeling import HTTP, query, send, verifies
+from tests.media import encoded, scenery
 from tests.processes import Skysieve, read_lines
 from tests.servers import POSTS, post_record
 from tests.services import free_port, serving, wait_until
+from tests.streams.ledger.test_strikes import STRIKES
 from tests.support import ROOT, make_claim, make_resources
 from workers.registry.precedents import PRECEDENTS, decode_precedent
 from workers.services.labeler.doctor import status
@@ -39,9 +44,11 @@ class User:
         session = self.call(method, **login, password=PASSWORD)
         self.did, self._headers = session["did"], {"Authorization": f"Bearer {session['accessJwt']}"}
 
-    def request(self, verb, method, labeler, **content):
+    def request(self, verb, method, labeler, headers=(), **content):
         proxy = {"atproto-proxy": f"{labeler}#atproto_labeler"} if labeler else {}
-        return HTTP.request(verb, f"{PDS}/xrpc/{method}", headers=self._headers | proxy, **content)
+        return HTTP.request(
+            verb, f"{PDS}/xrpc/{method}", headers=self._headers | proxy | dict(headers), **content
+        )
 
     def call(self, method, labeler=None, status=200, **body):
         response = self.request("POST", method, labeler, json=body)
@@ -58,6 +65,15 @@ class User:
             collection=POSTS,
             record=post_record(text, **fields),
         )
+        return {"$type": "com.atproto.repo.strongRef", "uri": made["uri"], "cid": made["cid"]}
+
+    @property
+    def account(self):
+        return {"$type": "com.atproto.admin.defs#repoRef", "did": self.did}
+
+    def set_profile(self, **fields):
+        name = {"repo": self.did, "collection": PROFILES, "rkey": "self"}
+        made = self.call("com.atproto.repo.putRecord", **name, record={"$type": PROFILES, **fields})
         return {"$type": "com.atproto.repo.strongRef", "uri": made["uri"], "cid": made["cid"]}
 
     def report(self, labeler, subject, kind, status=200):
@@ -89,7 +105,7 @@ def subscriber(did, output):
 
     def labels(subject, val="rude"):
         assert node.poll() is None, "the subscriber refused a label"
-        return [each for each in read_lines(output) if (each["uri"], each["val"]) == (subject["uri"], val)]
+        return [each for each in read_lines(output) if (each["uri"], each["val"]) == (uri_of(subject), val)]
 
     try:
         yield labels
@@ -114,8 +130,12 @@ def pipeline(settings):
         yield resources
 
 
+def uri_of(subject):
+    return subject.get("uri") or subject["did"]
+
+
 def decision(resources, subject):
-    case = resources.archive.cases([subject["uri"]]).get(subject["uri"])
+    case = resources.archive.case(uri_of(subject))
     return case and case.decision
 
 
@@ -291,3 +311,102 @@ def test_through_ozone(bluesky, tmp_path):
             )
             server.until(lambda: labels(later)[-1].get("neg"))
             server.interrupt()
+
+
+def with_strikes(folder):
+    (policy := folder / "policy.toml").write_text(STRIKES)
+    return {"plc_url": PLC, "allow_loopback": True, "state": folder / "state", "policy": policy}
+
+
+def days_until(exp):
+    return (datetime.fromisoformat(exp).timestamp() - time.time()) / DAY_S
+
+
+def earn_a_label_and_lose_it(server, author, labels, overturn):
+    """Three insults label the account, overturning one withdraws that, and a fourth brings it back."""
+    insults = [author.post(text) for text in (INSULT, INSULT + "!", OTHER_INSULT)]
+    (label,) = server.until(lambda: labels(author.account))
+    assert "cid" not in label and days_until(label["exp"]) == pytest.approx(30, abs=0.05)
+    server.until(lambda: labels(insults[2]))
+    overturn(insults[2])
+    server.until(lambda: labels(author.account)[-1].get("neg"))
+    author.post(INSULT + "!!")
+    server.until(lambda: len(labels(author.account)) == 3)
+
+
+def test_accounts_and_profiles_on_its_own(bluesky, tmp_path):
+    owner, author, port, settings = User("strict"), User("striker"), free_port(), with_strikes(tmp_path)
+
+    def labeler(*arguments):
+        return Skysieve("labeler", *arguments, **settings, labeler_password=PASSWORD).finish()
+
+    labeler("init", "--did", owner.did)
+    labeler(*(register := ("register", "--endpoint", f"http://localhost:{port}")))
+    labeler(*register, "--token", emailed_code(bluesky, owner))
+    serve = ("labeler", "serve", "--publish", "--port", port)
+    with pipeline(settings) as resources, Skysieve(*serve, **settings) as server:
+        server.until(lambda: "serving labels" in server.stderr)
+        with subscriber(owner.did, tmp_path / "labels.jsonl") as labels:
+            earn_a_label_and_lose_it(
+                server, author, labels, lambda post: labeler("rule", post["uri"], "safe")
+            )
+            assert "rude: 3 of 3" in Skysieve("explain", author.did, **settings).finish().stdout
+
+            owner.report(owner.did, author.account, "Appeal", status=403)
+            author.report(owner.did, author.account, "Appeal")
+            assert [each["uri"] for each in json.loads(labeler("appeals", "--json").stdout)] == [author.did]
+            labeler("rule", author.did, "threat", "--days", 40 / DAY_S)
+            server.until(lambda: labels(author.account)[-1].get("neg"))
+            brief = server.until(lambda: labels(author.account, "threat"))[0]
+
+            picture = {"content": encoded(scenery(0)), "headers": {"Content-Type": "image/png"}}
+            avatar = author.request("POST", "com.atproto.repo.uploadBlob", None, **picture).json()["blob"]
+            profile = author.set_profile(displayName="Striker", description=INSULT, avatar=avatar)
+            found = server.until(lambda: decision(resources, profile))
+            assert (found.verdict, found.cause, len(found.media)) == ("review", "policy", 1)
+            labeler("rule", profile["uri"], "rude")
+            (label,) = server.until(lambda: labels(profile))
+            assert label["cid"] == profile["cid"]
+            author.set_profile(displayName="Striker", description=CALM)
+            server.until(lambda: labels(profile)[-1].get("neg"))
+
+            server.until(lambda: labels(author.account, "threat")[-1].get("neg"))
+            assert days_until(brief["exp"]) < 0
+
+
+def test_accounts_and_profiles_through_ozone(bluesky, tmp_path):
+    ozone, settings = (bluesky / "ready").read_text(), with_strikes(tmp_path)
+    moderator, author = User("mod-authority", new=False), User("repeater")
+
+    def act(subject, kind, **fields):
+        event = {"$type": EVENT + kind, **fields}
+        moderator.call(
+            "tools.ozone.moderation.emitEvent", ozone, event=event, subject=subject, createdBy=ozone
+        )
+
+    def remove(subject):
+        act(subject, "Label", createLabelVals=[], negateLabelVals=["rude"])
+
+    serve = Skysieve("labeler", "serve", "--publish", **settings, ozone=ozone, ozone_password=PASSWORD)
+    with (
+        serve as server,
+        pipeline(settings) as resources,
+        subscriber(ozone, tmp_path / "labels.jsonl") as labels,
+    ):
+        server.until(lambda: '"ready"' in server.stderr)
+        earn_a_label_and_lose_it(server, author, labels, remove)
+
+        remove(author.account)
+        server.until(lambda: decision(resources, author.account).stage == "human")
+        assert decision(resources, author.account).verdict == "approve"
+        act(author.account, "Label", createLabelVals=["threat"], negateLabelVals=[], durationInHours=48)
+        (label,) = server.until(lambda: decision(resources, author.account).labels)
+        assert (label.val, days_until(label.exp)) == ("threat", pytest.approx(2, abs=0.01))
+
+        profile = author.set_profile(description=INSULT)
+        reports = {"subject": profile["uri"], "types": EVENT + "Report"}
+        server.until(lambda: moderator.ask("tools.ozone.moderation.queryEvents", ozone, **reports)["events"])
+        act(profile, "Acknowledge")
+        server.until(lambda: decision(resources, profile).verdict == "approve")
+        # Nothing that the moderator did was sent back to Ozone.
+        assert [len(labels(author.account, val)) for val in ("rude", "threat")] == [4, 1]
