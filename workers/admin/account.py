@@ -1,6 +1,8 @@
-"""What the ledger holds against one account, for `skysieve explain` and the console."""
+"""What the ledger holds against an account, and which accounts a change of policy would label."""
 
 import time
+from collections.abc import Mapping
+from types import MappingProxyType
 
 import msgspec
 import sqlalchemy as sa
@@ -9,7 +11,7 @@ from models.policy import Policy
 from streams.events import Decision
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case
-from streams.ledger.strikes import load_strikes, unanswered
+from streams.ledger.strikes import Strike, earned, load_strikes, unanswered
 from streams.storage.database import Database
 from streams.storage.schema import cases, reports, reviews
 from streams.times import DAY_S
@@ -41,6 +43,12 @@ class AccountSummary(msgspec.Struct):
     strikes: list[StrikeCount]
 
 
+class AccountChange(msgspec.Struct, order=True):
+    val: str
+    earns: bool  # If false, the account's strikes earn the label now, and would not.
+    did: str
+
+
 def summarise_account(database: Database, policy: Policy, did: str) -> AccountSummary:
     own, now = (cases.c.did == did) & (cases.c.uri != did), time.time()
     reporters = (
@@ -68,3 +76,27 @@ def summarise_account(database: Database, policy: Policy, did: str) -> AccountSu
         recent = sum(strike.val == val and strike.at > now - rule.days * DAY_S for strike in against)
         counts.append(StrikeCount(val, recent, rule.posts, rule.days))
     return AccountSummary(records, len(flagged), sorted(newest, key=lambda each: -each.decided_at), counts)
+
+
+def account_changes(
+    database: Database, old: Policy, new: Policy, relabelled: Mapping[str, set[Strike]] = MappingProxyType({})
+) -> list[AccountChange]:
+    """How accounts' labels would differ under `new`, if the posts in `relabelled` had those strikes."""
+    now = time.time()
+    with database.read() as connection:
+        before, stored = (load_strikes(connection, policy, now) for policy in (old, new))
+    after = {did: [each for each in own if each.uri not in relabelled] for did, own in stored.items()}
+    for strike in (strike for strikes in relabelled.values() for strike in strikes):
+        after.setdefault(strike.did, []).append(strike)
+    accounts = Archive(database).cases({*before, *after})
+
+    def labels(policy: Policy, against: Mapping[str, list[Strike]]) -> set[tuple[str, str]]:
+        return {
+            (did, label.val)
+            for did, own in against.items()
+            if not policy.trusts(did)
+            for label, _ in earned(accounts.get(did) or Case(did, did), own, policy, now)
+        }
+
+    was, becomes = labels(old, before), labels(new, after)
+    return sorted(AccountChange(val, (did, val) in becomes, did) for did, val in was ^ becomes)

@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from structlog.testing import capture_logs
 
-from streams.atproto.records import MAX_CHARACTERS, MAX_MEDIA, MAX_VALUES, read_card_record, read_post
+from streams.atproto.records import (
+    MAX_CHARACTERS,
+    MAX_MEDIA,
+    MAX_VALUES,
+    read_card_record,
+    read_post,
+    read_profile,
+)
 from streams.events import Media
 from streams.topics import admit
 from tests.servers import blob_ref, post_record
@@ -22,6 +29,23 @@ def read(text="", **fields):
     post = read_post(make_post(), post_record(text, **fields))
     admit(post)
     return post
+
+
+def test_a_profile_gives_its_words_link_and_pictures_whatever_their_shape():
+    words = {
+        "displayName": "Ann",
+        "description": ["odd", {"a": "shape"}],
+        "pronouns": "she",
+        "website": "https://a.test",
+    }
+    profile = read_profile(make_post(), words | {"banner": FILM, "avatar": PICTURE, "unknown": WORDS})
+    assert (profile.words(), profile.links, profile.error) == (
+        "Ann\nodd\nshape\nshe",
+        ("https://a.test",),
+        None,
+    )
+    assert [media.cid for media in profile.media] == [cid(PICTURE), cid(FILM), cid(WORDS)]
+    assert read_profile(make_post(), {"avatar": "no blob"}).error and read_profile(make_post(), []).error
 
 
 def test_facets_give_the_real_targets():
