@@ -5,19 +5,24 @@ import html
 import queue
 import re
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 
 import httpx
 from msgspec.structs import replace
 
+from models.trends.embeddings import unit
 from streams.events import Evidence, Frame, Justification, Media
 from streams.labeler.reports import Report, file_report
 from streams.topics import VERDICTS
+from streams.trends.detected import DetectedTrend, save_detected
 from tests.labeling import network_post
 from tests.media import encoded, scenery
+from tests.servers import record_cid
 from tests.support import make_claim, read_events
-from tests.vectors import vector
+from tests.vectors import Traffic, direction, vector
 from workers.pools import ledger as ledger_pool
+from workers.registry.precedents import stored_precedents
 from workers.runtime.shutdown import Stop
 from workers.services.console.logins import Logins
 from workers.services.console.service import Console
@@ -60,6 +65,24 @@ class Site:
         video = Media(kind="video", sha256=name, duration_s=6, frames=frames, caption="A sky.", words=words)
         return post(name, media=(video,), **fields)
 
+    def wave(self, count, strays=0):
+        """An approved campaign among other posts, as the trend `wave`. Its last `strays` are warnings of it."""
+        traffic = Traffic()
+        posts = [traffic.post("scam") for _ in range(count)]
+        posts += [traffic.post("warning", embedding=_warning(n)) for n in range(strays)]
+        posts = [replace(each, cid=record_cid(each.uri.encode()), rev=post("").rev) for each in posts]
+        self.enter(*map(make_claim, [*posts, *traffic.minutes(1)]))
+        figures = {"posts": len(posts), "authors": len(posts), "growth": 9, "risk": 0.5}
+        members, times = tuple(each.uri for each in posts), {"since": traffic.now, "until": traffic.now}
+        save_detected(
+            self.resources.database,
+            [DetectedTrend(id="wave", medium="text", members=members, **figures, **times)],
+        )
+        return posts
+
+    def precedents(self):
+        return [each.labels for each in stored_precedents(self.resources.kv).values()]
+
     def visitor(self):
         self.clients.append(Visitor(base_url=self.url, follow_redirects=True, verify=False, timeout=120))
         return self.clients[-1]
@@ -80,9 +103,10 @@ class Visitor(httpx.Client):
 
     def submit(self, page, path, headers=None, **fields):
         """Send a page's form, with its hidden fields."""
-        action = html.unescape(re.search(rf'action="({path}[^"]*)"', page.text)[1])
-        hidden = dict(re.findall(r'type="hidden" name="(\w+)"[^>]* value="([^"]*)"', page.text))
-        hidden = {name: html.unescape(value) for name, value in hidden.items()}
+        action = html.unescape(re.search(rf'method="post" action="({path}[^"]*)"', page.text)[1])
+        hidden = defaultdict(list)
+        for name, value in re.findall(r'type="hidden" name="(\w+)"[^>]* value="([^"]*)"', page.text):
+            hidden[name].append(html.unescape(value))
         return self.post(action, data=hidden | fields, headers=headers)
 
     def decide(self, page, *labels, reason="So I read it.", **fields):
@@ -116,6 +140,12 @@ def serving(resources):
         thread.join()
 
 
+def _warning(number):
+    """An embedding that is as close to the topic `scam` as that topic's own posts are."""
+    parts = (("scam", 1), ("warning", 0.4), (str(number), 0.1))
+    return unit(sum(weight * direction(name, 384) for name, weight in parts)).astype("float16").tobytes()
+
+
 def in_a_thread(job):
     """Playwright has a loop running in the test's own thread."""
     results = []
@@ -123,6 +153,11 @@ def in_a_thread(job):
     thread.start()
     thread.join()
     return results[0]
+
+
+def text_of(page):
+    """A page as it reads."""
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.text)).split())
 
 
 def post(name, **fields):
