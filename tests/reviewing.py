@@ -66,7 +66,7 @@ class Site:
         return post(name, media=(video,), **fields)
 
     def wave(self, count, strays=0):
-        """An approved campaign among other posts, as the trend `wave`. Its last `strays` are warnings of it."""
+        """The trend `wave`, among other posts: an approved campaign, and then `strays` warnings of it."""
         traffic = Traffic()
         posts = [traffic.post("scam") for _ in range(count)]
         posts += [traffic.post("warning", embedding=_warning(n)) for n in range(strays)]
