@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import takewhile
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,7 +15,7 @@ from streams.events import Claim, Decision, Label
 from streams.ledger.case import MACHINES, Case, standing
 from streams.ledger.queries import ruled_at
 from streams.ledger.review_queue import awaiting
-from streams.storage.database import Database, among, insert_into, select_among
+from streams.storage.database import Database, among, select_among
 from streams.storage.schema import reports, tallies
 
 Figure = Literal[
@@ -31,22 +31,29 @@ class Tally(NamedTuple):
     detail: str = ""
 
 
+_c = tallies.c
+_COUNTS = _c[*Tally._fields, "count"]
+
+
 def month_of(moment: float) -> str:
     return time.strftime("%Y-%m", time.gmtime(moment))
 
 
 def add(connection: sa.Connection, moment: float, counted: Iterable[Tally]) -> None:
-    """Call this last in a transaction, since all writers share these rows. They lock them in one order."""
-    counts = sorted(Counter(counted).items())
-    if rows := [{"month": month_of(moment), **tally._asdict(), "count": count} for tally, count in counts]:
-        insert = insert_into(connection, tallies)
-        total = {"count": tallies.c.count + insert.excluded["count"]}
-        connection.execute(insert.on_conflict_do_update(tallies.primary_key, set_=total), rows)
+    """Rows are only appended, so that no replica waits for another's transaction."""
+    _append(connection, month_of(moment), Counter(counted))
 
 
-def read_month(database: Database, month: str) -> dict[Tally, int]:
-    query = sa.select(*tallies.c[Tally._fields], tallies.c["count"]).where(tallies.c.month == month)
-    return {Tally._make(row[:-1]): row[-1] for row in database.rows(query)}
+def compact(connection: sa.Connection) -> None:
+    """Sum the rows that count the same thing. A row that is not committed yet waits for next time."""
+    repeated = sa.select(_c.month).group_by(_c.month, *_c[Tally._fields]).having(sa.func.count() > 1)
+    for month in set(connection.scalars(repeated)):
+        rows = connection.execute(tallies.delete().where(_c.month == month).returning(*_COUNTS))
+        _append(connection, month, _summed(rows))
+
+
+def read_month(database: Database, month: str) -> Counter[Tally]:
+    return _summed(database.rows(sa.select(*_COUNTS).where(_c.month == month)))
 
 
 def of_events(events: Sequence[Decision | Label]) -> Iterator[Tally]:
@@ -93,6 +100,18 @@ def of_actions(
     for these in among(reports.c.id, answered):
         connection.execute(reports.update().where(these).values(answered=True))
     return counted
+
+
+def _append(connection: sa.Connection, month: str, counts: Counter[Tally]) -> None:
+    if rows := [{"month": month, **tally._asdict(), "count": count} for tally, count in counts.items()]:
+        connection.execute(tallies.insert(), rows)
+
+
+def _summed(rows: Iterable[Sequence[Any]]) -> Counter[Tally]:
+    totals = Counter[Tally]()
+    for *tally, count in rows:
+        totals[Tally._make(tally)] += count
+    return totals
 
 
 def _outcome(appealed: set[str], case: Case) -> str:

@@ -85,6 +85,8 @@ class LedgerWriter:
             groups.record_rulings(connection, changed, now)
 
             claims = [event for event in events if isinstance(event, Claim)]
+            counted += transparency.of_actions(connection, claims, before, after, now)
+            transparency.add(connection, now, counted)
             store_posts(connection, claims, before, after)
             published += [(post.did, MEDIA.message(post)) for post in posts_to_caption(claims, before, after)]
             blob_uses.keep(connection, self._media_uses(claims, after, now))
@@ -101,9 +103,7 @@ class LedgerWriter:
                 connection.execute(outbox.insert(), rows)
             dids |= {case.did for case in after.values()}  # A row of a file can change its author.
             unsent = outbox.select().where(outbox.c.did.in_(dids) | (outbox.c.written_at < now - ABANDONED_S))
-            found = connection.execute(unsent.order_by(outbox.c.id)).all()
-            counted += transparency.of_actions(connection, claims, before, after, now)
-            transparency.add(connection, now, counted)
+            found = connection.execute(unsent.order_by(outbox.c.id))
             return {row.id: Message(row.topic, row.key, row.value) for row in found}
 
     def acknowledge(self, ids: Iterable[int]) -> None:
@@ -122,6 +122,7 @@ class LedgerWriter:
     def expire(self, now: float) -> bool:
         """Delete some of the rows that have expired, and return whether to call again."""
         with self.database.write([retention.LAST_EXPIRY]) as connection:
+            transparency.compact(connection)
             return retention.expire(connection, now, self.archive_s, EXPIRE_AT_ONCE)
 
     def maintain(self) -> None:

@@ -158,10 +158,11 @@ activity = Table(
 tallies = Table(
     "tallies",
     metadata,
-    Column("month", Text, primary_key=True),
-    Column("figure", Text, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("detail", Text, primary_key=True),
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("month", Text, nullable=False),
+    Column("figure", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("detail", Text, nullable=False),
     Column("count", BigInteger, nullable=False),
 )
 

@@ -14,7 +14,7 @@ from streams.labeler.reports import Report, TokenReused, expire_reports, file_re
 from streams.ledger.archive import Archive
 from streams.ledger.transparency import month_of
 from streams.ledger.writer import LedgerWriter
-from streams.storage.schema import archive
+from streams.storage.schema import archive, tallies
 from streams.times import DAY_S
 from tests.labeling import enter, flag, network_post
 from tests.processes import Skysieve
@@ -85,6 +85,7 @@ def test_the_counts_equal_the_topics_under_redelivery_and_replicas_and_outlast_t
         (f, name, by): n for f in figures for name, row in report[f].items() for by, n in row.items() if n
     }
     assert counted == expected
+    assert len(database.rows(tallies.select().where(tallies.c.figure != "seconds"))) == len(expected)
     assert len(figures) == 4 and {by for _, _, by in expected} == {"machine", "person", "removal"}
 
 

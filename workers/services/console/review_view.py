@@ -12,6 +12,7 @@ from streams.atproto.record_types import PROFILES, RecordUri, parse_uri, subject
 from streams.atproto.syntax import is_account
 from streams.errors import Unavailable
 from streams.events import Decision, Evidence, Media, Post
+from streams.labeler.reports import reports_on
 from streams.ledger.case import Case, Step, decide, standing
 from streams.ledger.review_marks import Mark, marks_on
 from streams.ledger.review_queue import ReviewQueue
@@ -108,6 +109,7 @@ class ReviewView:
         self.post = post if post and self.decision and post.cid == self.decision.cid else None
         self.standing = standing(self.decision)
         self.appeals = ReviewQueue(request.database).appeals(uri)
+        self.reports = reports_on(request.database, uri)
         self._marks = marks_on(request.database, uri)
         self.rulings = rulings_on(case, self._marks)
         cid = case.decided_cid if case and case.decision else ""

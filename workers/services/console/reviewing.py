@@ -8,6 +8,7 @@ from streams.atproto.record_types import subject_name
 from streams.errors import Misconfigured
 from streams.labeler.reports import close_appeals
 from streams.ledger.case import Case
+from streams.ledger.groups import group_kind
 from streams.ledger.review_marks import open_post, skip_post
 from streams.ledger.review_queue import ReviewQueue, Waiting
 from workers.admin.explain import spellings
@@ -22,11 +23,13 @@ PAGE = 50
 def show_queue(request: RequestContext) -> web.Response:
     queue, start = ReviewQueue(request.database), request.number("start")
     waiting, cases = _without_deleted(request, lambda: queue.waiting(request["kind"], PAGE + 1, start))
-    posts = request.archive.posts(cases)
+    firsts = {each.uri: uri for each in waiting if group_kind(each.uri) for uri in queue.members(each.uri, 1)}
+    posts = request.archive.posts([*cases, *firsts.values()])
     rows = []
     for each in waiting[:PAGE]:
         decision, post = cases[each.uri].decision if each.uri in cases else None, posts.get(each.uri)
-        rows.append((each, decision, post if post and decision and post.cid == decision.cid else None))
+        post = post if post and decision and post.cid == decision.cid else None
+        rows.append((each, decision, posts.get(firsts[each.uri]) if each.uri in firsts else post))
     return request.page(
         "queue",
         rows=rows,
@@ -45,12 +48,14 @@ def show_next(request: RequestContext) -> web.Response:
 
 
 def find(request: RequestContext) -> web.Response:
-    """Open what was typed or pasted: a URI, a DID, a `bsky.app` link, or a file's path."""
+    """Open what was typed or pasted: a URI, a DID, a `bsky.app` link, a group's id or a file's path."""
     try:
         uris = spellings(uri_of(request.settings, request["uri"].strip()))
     except Misconfigured as error:
         return request.refusal(404, f"Not found: {error}.")
     case = next(request.archive.walk(uris), None)
+    if group_kind(uris[0]) and not case:
+        return redirect(request.link("/group", uri=uris[0]))
     if (uri := case.uri if case else uris[0]) != request["uri"]:
         return redirect(request.link("/post", uri=uri))
     return show_post(request)

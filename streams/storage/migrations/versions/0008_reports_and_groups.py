@@ -28,9 +28,10 @@ def upgrade() -> None:
     op.create_index("ix_activity_key", "activity", ["key", "at"])
     op.create_table(
         "tallies",
-        sa.Column("month", sa.Text(), primary_key=True),
-        sa.Column("figure", sa.Text(), primary_key=True),
-        sa.Column("name", sa.Text(), primary_key=True),
-        sa.Column("detail", sa.Text(), primary_key=True),
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("month", sa.Text(), nullable=False),
+        sa.Column("figure", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
         sa.Column("count", sa.BigInteger(), nullable=False),
     )
