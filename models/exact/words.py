@@ -22,7 +22,8 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}
 _LETTER = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]"
 # A handle is one token, since its words are not the author's. No phrase spans the end of a sentence.
 _SHARED = rf"(?<!\w)@[a-z0-9-]++(?:\.[a-z0-9-]++)++|[.!?](?=\s)|[。、]|{_UNSPACED}"
-_SPELT_OUT = rf"(?<!'){_LETTER}(?:[ ._*/-]{_LETTER}(?!{_LETTER})){{2,}}+"
+_GAP = r"[ ._*/~·•-]"
+_SPELT_OUT = rf"(?<!'){_LETTER}(?=(?P<gap>{_GAP}))(?:(?P=gap){_LETTER}(?!{_LETTER})){{2,}}+"
 
 
 def _with_symbols(inside: str) -> str:
@@ -32,7 +33,7 @@ def _with_symbols(inside: str) -> str:
 _PLAIN = regex.compile(rf"{_SHARED}|{_LETTER}++", regex.V1)
 _LOOSE = regex.compile(f"{_SHARED}|{_SPELT_OUT}|{_with_symbols('@$!|+*._-')}", regex.V1)
 _ENTRY = regex.compile(f"{_SHARED}|{_with_symbols('@$!|+*')}", regex.V1)
-_FILLER = regex.compile(r"(?<=.)[ ._*/-]")
+_FILLER = regex.compile(f"(?<=.){_GAP}")
 
 
 class WordMatcher:
@@ -48,7 +49,11 @@ class WordMatcher:
 
     def find(self, readings: Iterable[str]) -> Iterator[str]:
         """The names of the entries that are in any of the readings of one text, perhaps more than once."""
-        tokenized = (tuple(tokens.findall(text)) for text in readings for tokens in (_PLAIN, _LOOSE))
+        tokenized = (
+            tuple(found[0] for found in token.finditer(text))
+            for text in readings
+            for token in (_PLAIN, _LOOSE)
+        )
         for tokens in dict.fromkeys(tokenized):
             skeletons = list(map(_skeleton, tokens))
             for start, skeleton in enumerate(skeletons):
@@ -109,7 +114,7 @@ def _is_ordinary(token: str) -> bool:
 
 def _stands_for(seen: str, wanted: str) -> bool:
     """Compare two runs of one shape. A letter may be stretched, or swapped for another kind of character."""
-    if len(seen) > max(2, len(wanted)) and wanted.isalpha():
+    if len(seen) > max(2, len(wanted)) and len({*seen}) == 1 and wanted.isalpha():
         seen = seen[: len(wanted)]
     return len(seen) == len(wanted) and all(
         one == letter or (letter.isalpha() and (not one.isalpha() or one.isascii() != letter.isascii()))
