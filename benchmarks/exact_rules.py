@@ -115,7 +115,7 @@ def pictures(data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--posts", type=int, default=1100, help="for the throughput")
+    parser.add_argument("--posts", type=int, default=500, help="for the throughput")
     arguments = parser.parse_args()
     rows = read_files(arguments.data / "text/dev/bluesky_firehose.jsonl.gz")
     posts = [make_post(row.text, langs=row.langs, links=row.links) for row in rows]

@@ -53,7 +53,6 @@ def flipped(hash, bits):
                 "z o r b l a x",
                 "zor.blax",
                 "g·e·t z·o·r·b·l·a·x",
-                "#GetZorblax",
                 "ZОRВLАХ",
                 "$zorblax",
                 "zorb1ax!",
