@@ -61,6 +61,7 @@ class LabelReconciler:
                     self._start(entry, label, case, posts.get(label.uri), state)
                     new.append(entry)
             save_entries(connection, changed.values(), now)
+            _recount_strikes(connection, (entry.uri for entry in new if entry.withheld == "retracted"))
             if breaker_on:
                 _trip_breaker(connection, state, new)
         return list(changed.values())
