@@ -69,10 +69,10 @@ P = TypeVar("P", bound=Posted)
 
 
 def signals(post: Post) -> Iterator[Signal]:
-    """Copies count as the same text whatever their mentions, digits, case, spacing and punctuation."""
+    """Copies count as the same text whatever their mentions, emoji, case, spacing and punctuation."""
     own = f"repeats:{digest(post.did)}"
     text = _MENTION.sub("", unicodedata.normalize("NFKC", post.text)).casefold()
-    if letters := "".join(filter(str.isalpha, text)):
+    if letters := "".join(filter(str.isalnum, text)):
         yield Signal(
             digest(post.did, letters), SHORT_TEXT if len(letters.encode()) < SHORT_BYTES else TEXT, own
         )

@@ -1,5 +1,6 @@
 """The labeler against Bluesky's own PLC, PDS and Ozone. They need a network apart: `make test-bluesky`."""
 
+import itertools
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 
 from streams.atproto.record_types import PROFILES
 from streams.labeler import state_store
+from streams.ledger.review_queue import ReviewQueue
 from streams.times import DAY_S
 from streams.topics import VERDICTS
 from tests.labeling import HTTP, query, send, verifies
@@ -32,6 +34,8 @@ FIREHOSE = "ws://localhost:2583/xrpc/com.atproto.sync.subscribeRepos"
 INSULT = "Shut up, you stupid worthless idiot"
 OTHER_INSULT = "What a pathetic loser you are, you disgusting moron"
 CALM = "Lovely walk by the river this morning"
+ADVERT = "Handmade candles at the market this weekend, come and see"
+JEERS = ("delete your account", "you should be ashamed of yourself", "what a clown", "just shut up")
 EVENT = "tools.ozone.moderation.defs#modEvent"
 PASSWORD = "hunter2"  # Also that of the package's own moderator.
 
@@ -187,7 +191,21 @@ def test_on_its_own(bluesky, tmp_path):
             server.until(lambda: status(resources.database).subscribers)
             assert failing(0) == set()
 
-            stranger.report(owner.did, calm, "Rude")
+            crowd = [User(f"crowd{number}") for number in range(12)]
+            copies = [stranger.post(ADVERT) for _ in range(20)]
+            for user, text in zip(crowd, itertools.cycle(JEERS)):
+                user.post(text, reply={"root": calm, "parent": calm})
+            for user in crowd[:6]:
+                user.report(owner.did, calm, "Rude")
+            crowd[0].report(owner.did, author.account, "Spam")
+            queue = ReviewQueue(resources.database)
+            wanted = {"reported": 2, "repeats": 1, "pile-on": 1}
+            server.until(lambda: wanted.items() <= queue.counts().items())
+            server.until(lambda: "6 accounts" in decision(resources, calm).justification.summary)
+            assert queue.waiting("", 1)[0].uri == calm["uri"]
+            assert Skysieve("explain", calm["uri"], **settings).finish().stdout.count("film quote") == 6
+            labeler("rule", decision(resources, copies[0]).group, "rude")
+            server.until(lambda: all(map(labels, copies)))
             server.until(lambda: resources.archive.posts([calm["uri"]])[calm["uri"]].attempt == 1)
 
             stranger.report(owner.did, insult, "Appeal", status=403)
@@ -283,6 +301,16 @@ def test_through_ozone(bluesky, tmp_path):
             act(unsure, "Acknowledge")
             server.until(lambda: decision(resources, unsure).stage == "human")
             assert decision(resources, unsure).verdict == "approve"
+
+            reported, reporter = author.post("The ferry leaves at noon"), User("reporter")
+            for subject in (reported, author.account):
+                reporter.report(ozone, subject, "Spam")
+                server.until(
+                    lambda each=subject: getattr(decision(resources, each), "cause", "") == "reported"
+                )
+                act(subject, "Acknowledge")
+                server.until(lambda each=subject: decision(resources, each).stage == "human")
+            assert len(events(reported, "Report")) == 1
 
         # It forgets what it has delivered, as after a crash, and a moderator acts while it is away.
         with state_store.changing(resources.database, state_store.OzoneProgress) as (_, progress):

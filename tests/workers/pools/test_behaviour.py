@@ -94,11 +94,12 @@ def test_a_flood_is_claimed_whole_and_its_rows_expire(local):
         (copies(15, "Thank you!"), False),
         (copies(20, "Thank you!"), True),
         (copies(20, "🎉"), False),
+        ([replace(p, text=f"{ADVERT} {n}") for n, p in enumerate(copies(20))], False),
         (copies(20, replayed=True), False),
         (copies(20, origin="upload"), False),
         (
             [
-                replace(p, text=f"@user{n}.bsky.social {ADVERT.upper()} #{n}")
+                replace(p, text=f"@user{n}.bsky.social {ADVERT.upper()}{'!' * n}")
                 for n, p in enumerate(copies(10))
             ],
             True,
@@ -115,7 +116,7 @@ def test_a_flood_is_claimed_whole_and_its_rows_expire(local):
         ([replace(p, parent=None, quote=p.parent) for p in pile_on(15)], True),
         ([replace(p, parent=None, parent_text="My new song") for p in pile_on(15)], True),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_what_makes_a_group(local, posts, raised):
     assert grouped(local, posts) == (uris(posts) if raised else set())
