@@ -8,6 +8,7 @@ from streams.ledger.groups import group_kind
 from streams.ledger.review_marks import open_post
 from workers.admin.groups import GroupMember, members_of
 from workers.services.console.deciding import chosen_labels, save_ruling
+from workers.services.console.history import progress_of
 from workers.services.console.request import RequestContext
 from workers.services.console.review_view import ReviewView, Seen
 from workers.services.console.reviewing import show_next
@@ -34,6 +35,7 @@ def show_group(request: RequestContext, code: int = 200, problem: str = "") -> w
         target=target,
         target_post=request.archive.post(target) if target else None,
         target_text=next((post.parent_text for post in posts if post.parent_text), None),
+        progress=progress_of(request),
         labels=request.registry.snapshot().labels,
     )
 
