@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from models.heads.head import load_heads
-from models.judges.override import NEARLY_SAME, is_covered
+from models.judges.override import NEARLY_SAME, adds_no_risk
 from models.judges.precedents import Neighbour, Precedent
 from models.text.embedder import embed
 from streams.events import Post
@@ -35,7 +35,7 @@ def main():
                 for text, cosine in zip(texts, embed(texts) @ ruled, strict=True):
                     match = Neighbour(cosine, precedent)
                     reached = (
-                        is_covered(post(text), match, head) if side == "approved" else cosine >= NEARLY_SAME
+                        adds_no_risk(post(text), match, head) if side == "approved" else cosine >= NEARLY_SAME
                     )
                     row = counts.setdefault(f"{side} {kind}", Counter())
                     row.update(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from models.policy import Examples
 from models.text.encoder import MPNET, Floats, load_encoder
@@ -37,7 +38,7 @@ class ExampleMatcher:
             return
         # Sentences are scored as well as whole passages, so that filler cannot dilute a breach.
         parts = [replace(each, text=text) for each in passages for text in (*sentences(each.text), each.text)]
-        vectors = _embed([part.text for part in parts])
+        vectors = embed_texts([part.text for part in parts])
         for name, weights in self._weights.items():
             scores = vectors @ weights
             if scores.max() >= MIN_SCORE:
@@ -46,15 +47,22 @@ class ExampleMatcher:
 
 
 def _fit(given: Examples) -> Floats:
-    vectors = _embed([*given.examples, *given.counterexamples])
-    targets = np.arange(len(vectors)) < len(given.examples)
-    return np.asarray(
-        vectors.T @ np.linalg.solve(vectors @ vectors.T + _PENALTY * np.eye(len(vectors)), targets)
-    )
+    vectors = embed_texts([*given.examples, *given.counterexamples])
+    return fit_ridge(vectors, np.arange(len(vectors)) < len(given.examples))
 
 
-def _embed(texts: Sequence[str]) -> Floats:
+def fit_ridge(vectors: Floats, targets: ArrayLike) -> Floats:
+    gram = vectors @ vectors.T + _PENALTY * np.eye(len(vectors))
+    return np.asarray(vectors.T @ np.linalg.solve(gram, np.asarray(targets, float)))
+
+
+def embed_texts(texts: Sequence[str]) -> Floats:
     """The actor's encoder tells a breach from talk about it better than the filter's smaller one does."""
     states = (np.vstack([window.states for window in own]) for own in load_encoder(MPNET).encode(texts))
-    means = np.array([each[:, -_WIDTH:].mean(axis=0) for each in states])
-    return np.asarray(means / np.linalg.norm(means, axis=1, keepdims=True))
+    return np.array(list(map(pool_states, states)))
+
+
+def pool_states(states: Floats) -> Floats:
+    """The mean of the last layer's states, at unit length."""
+    mean = states[:, -_WIDTH:].mean(axis=0)
+    return np.asarray(mean / np.linalg.norm(mean))

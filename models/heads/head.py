@@ -1,5 +1,6 @@
 """A head: a small trained network over a frozen encoder's states, with its adapters and its file format."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +11,15 @@ from typing import Self
 import msgspec
 import numpy as np
 import safetensors.numpy
-from scipy.special import expit
 
 from models.heads.adapter import AdapterMeta, LinearAdapter, Score
 from models.heads.features import ScoredWindow, Segment
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, load_encoder
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, Window, load_encoder
 from streams.errors import Misconfigured
 from streams.events import Media
 
 _ADAPTER_TENSOR = "lesson.{}"  # Head files store this name.
+_PEAK_TOKENS = 8
 WEIGHTS = Path(__file__).with_name("weights")
 ENCODERS = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By the head's role.
 
@@ -114,10 +115,14 @@ class Head:
 
     def score_windows(self, texts: Sequence[str]) -> list[list[ScoredWindow]]:
         """The windows of each text, with their scores before any adapter."""
-        return [
-            [ScoredWindow(window, self.by_output(self.logits(window.states))) for window in windows]
-            for windows in load_encoder(self.meta.encoder).encode(texts)
-        ]
+        return [list(map(self._score, own)) for own in load_encoder(self.meta.encoder).encode(texts)]
+
+    def _score(self, window: Window) -> ScoredWindow:
+        end = len(window.states) - 1
+        starts = range(1, max(2, end - _PEAK_TOKENS // 2), _PEAK_TOKENS // 2)
+        spans = [(0, end + 1), *((start, min(start + _PEAK_TOKENS, end + 1)) for start in starts)]
+        logits = self.span_logits(window.states, spans)
+        return ScoredWindow(window, self.by_output(logits[0]), self.by_output(logits[1:].max(axis=0)))
 
     def adapt(self, segment: Segment, languages: set[str]) -> dict[str, Score]:
         """Apply the adapters in order, for a post in these languages. A closed gate changes nothing."""
@@ -135,18 +140,27 @@ class Head:
 
     def logits(self, states: Floats) -> Floats:
         """The network's logit for each output, from one window's states."""
+        return np.asarray(self.span_logits(states, [(0, len(states))])[0])
+
+    def span_logits(self, states: Floats, spans: Sequence[tuple[int, int]]) -> Floats:
+        """A row of logits for each range of tokens, as if the window held no others."""
+        if not spans:
+            return np.empty((0, len(self.meta.outputs)), np.float32)
         states = (states - self.tensors["centre"]) / self.tensors["spread"]
-        whole = np.maximum(self._linear("text", states.mean(axis=0)), 0)
+        means = np.array([states[start:end].mean(axis=0) for start, end in spans])
+        whole = np.maximum(self._linear("text", means), 0)
         tokens = np.maximum(self._linear("tokens", states), 0)
-        attention = self._linear("attention", tokens)
-        attention = np.exp(attention - attention.max(axis=0))
-        attended = (attention * self._linear("votes", tokens)).sum(axis=0) / attention.sum(axis=0)
+        positions, (starts, ends) = np.arange(len(states))[:, None], np.array(spans).T[..., None, None]
+        inside = (starts <= positions) & (positions < ends)
+        attention = np.where(inside, self._linear("attention", tokens), -np.inf)
+        attention = np.exp(attention - attention.max(axis=1, keepdims=True))
+        attended = (attention * self._linear("votes", tokens)).sum(axis=1) / attention.sum(axis=1)
         return np.asarray(self._linear("out", whole) + attended)
 
-    def _linear(self, name: str, x: Floats) -> Floats:
-        # Unlike `@`, `einsum` starts no BLAS threads, which would compete with the encoder's.
-        product = np.einsum("...i,oi->...o", x, self.tensors[f"{name}.weight"])
-        return np.asarray(product + self.tensors[f"{name}.bias"])
+    def _linear(self, name: str, rows: Floats) -> Floats:
+        # A product for each row starts no BLAS threads, which would compete with the encoder's.
+        product = self.tensors[f"{name}.weight"] @ rows[..., None]
+        return np.asarray(product[..., 0] + self.tensors[f"{name}.bias"])
 
 
 def _hash(tensors: dict[str, Floats], extra: bytes) -> str:
@@ -174,7 +188,7 @@ def checked(role: str, head: Head) -> Head:
 
 
 def probability(logit: float) -> float:
-    return float(expit(logit))
+    return math.exp(-np.logaddexp(0, -logit))
 
 
 def logsumexp(logits: Iterable[float]) -> float:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 from models.heads.adapter import Score
 from models.heads.features import PostFeatures, Segment, featurize
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
+from models.heads.signals import find_signals
 from models.policy import Policy, added_labels
 from models.text.encoder import Floats, load_encoder
 from models.text.language import non_latin_scripts, post_languages, scripts_of
 from streams.events import Post
 
 ESCALATE = 0.067  # Set for recall: see docs/quality.md.
+_PEAK_MARGIN = 2.0  # In log-odds. Among a post's many phrases, some seem risky by chance.
 
 Scores = Sequence[Mapping[str, Score]]  # For each of several segments.
 
@@ -56,7 +58,11 @@ class RiskFilter:
             and all(self._supports_label(label, post, frames) for label in self._custom)
         )
         risk = probability(max(logsumexp(each.logit for each in own.values()) for own in windows + frames))
-        return Assessment(risk, any(map(_is_risky, windows + frames)) or not supported, features.embedding)
+        peaks = map(_with_peaks, windows, features.windows)
+        risky = any(map(_is_risky, [*peaks, *frames])) or any(
+            signal.label in self._labels - self._custom for signal in find_signals(post)
+        )
+        return Assessment(risk, risky or not supported, features.embedding)
 
     def _supports_language(self, post: Post, windows: Scores) -> bool:
         """Authors' language tags are often wrong or absent, so the script is checked too."""
@@ -75,6 +81,14 @@ class RiskFilter:
             return post_languages(post) <= {name for each in adapters for name in each.languages}
         only_pictures = bool(frames) and all(passage.kind == "caption" for passage in post.passages())
         return only_pictures and all(label in scores for scores in frames)
+
+
+def _with_peaks(scores: Mapping[str, Score], window: Segment) -> dict[str, Score]:
+    """A few risky words raise a window's score, unless an adapter was taught about such windows."""
+    return {
+        label: score if score.adapter else Score(max(score.logit, window.peaks[label].logit - _PEAK_MARGIN))
+        for label, score in scores.items()
+    }
 
 
 def _is_risky(scores: Mapping[str, Score]) -> bool:

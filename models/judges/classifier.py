@@ -5,16 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from msgspec.structs import replace
-from scipy.special import logit
 
-from models.heads.adapter import Score
+from models.heads.adapter import Score, max_scores
 from models.heads.definitions import DefinitionMatcher
 from models.heads.examples import ExampleMatcher, are_enough
 from models.heads.head import Head, load_heads, logsumexp, probability
+from models.heads.rule_choice import fitting_rule
 from models.heads.scorer import Scorer, Scores
+from models.heads.signals import Signal, find_signals
 from models.judges.base import Item
-from models.judges.ruling import Finding, build_ruling
+from models.judges.ruling import Finding, build_ruling, place_of
 from models.policy import Policy, added_labels
+from models.text.encoder import Floats
 from models.text.language import post_languages
 from streams.events import EVIDENCE_KINDS, Evidence, Justification, Post, Ruling
 
@@ -32,6 +34,7 @@ class ClassifierJudge:
         self._scorer = Scorer(
             {role: head.without_outputs(own) for role, head in (heads or load_heads()).items()}
         )
+        self._built_in = policy.labels.keys() - own
         head = self._scorer.head
         unlearned = {name: label for name, label in policy.labels.items() if name not in head.labels}
         added = {name: label for name, label in unlearned.items() if name in own}
@@ -67,9 +70,11 @@ class ClassifierJudge:
             for frame, own in self._scorer.score_frames(media)
         ]
         parts = [*(each.by_label for each in scores), *(own for _, own in frames)]
+        signalled = list(self._in_signals(post, scores))
         findings = [
             *self._in_text(passages, scores),
             *self._in_frames(frames),
+            *signalled,
             *self._lookalikes(post, passages),
         ]
         best: dict[str, Finding] = {}
@@ -80,7 +85,7 @@ class ClassifierJudge:
             self._policy,
             list(best.values()),
             stage="lite",
-            score=round(max(map(self._any_label, parts), default=0.0), 4),
+            score=round(max([0.0, *map(self._any_label, parts), *(each.score for each in signalled)]), 4),
             summary="Part of the post could not be read."
             if errors
             else "Nothing in the post appears to break a rule.",
@@ -95,15 +100,45 @@ class ClassifierJudge:
         for passage, scored in zip(passages, scores, strict=True):
             kind = EVIDENCE_KINDS[passage.kind]
             for label, score in self._suspected(scored.by_label):
-                certain = kind.by_author and _certain(score, chances if kind.from_media else 1)
-                quote = replace(passage, text=self._scorer.quote(passage.text, scored, label))
-                yield self._finding(label, probability(score.logit), certain, quote)
+                # Other sentences may excuse an excerpt, so a label needs it to score as high among them.
+                in_context = [each.scores[label] for each in [scored.deciding.get(label)] if each]
+                certain = kind.by_author and all(
+                    self._is_certain(label, each, chances if kind.from_media else 1)
+                    for each in (score, *in_context)
+                )
+                words, states = self._scorer.quote(passage.text, scored, label)
+                yield self._finding(
+                    label, probability(score.logit), certain, replace(passage, text=words), states
+                )
 
     def _in_frames(self, frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[Finding]:
         for place, scores in frames:
             for label, score in self._suspected(scores):
                 shown = replace(place, text=f"Looks like the pictures labelled {label}.")
-                yield self._finding(label, probability(score.logit), _certain(score, len(frames)), shown)
+                certain = self._is_certain(label, score, len(frames))
+                yield self._finding(label, probability(score.logit), certain, shown)
+
+    def _in_signals(self, post: Post, scores: list[Scores]) -> Iterator[Finding]:
+        """Links and hashtags add to the text's odds. They give a label only if the text is suspect too."""
+        found = [signal for signal in find_signals(post) if signal.label in self._built_in]
+        for label in dict.fromkeys(signal.label for signal in found):
+            signals = [signal for signal in found if signal.label == label]
+            of_text = max_scores(each.by_label for each in scores).get(label, Score(-math.inf))
+            score = of_text._replace(logit=of_text.logit + sum(signal.log_odds for signal in signals))
+            least = self._review_from(label)
+            odds = max(probability(score.logit), least if any(signal.suffices for signal in signals) else 0)
+            if odds >= least:
+                certain = probability(of_text.logit) >= least and self._is_certain(label, score, 1)
+                yield Finding(label, odds, certain, self._signals_reason(label, certain, signals))
+
+    def _signals_reason(self, label: str, certain: bool, signals: Sequence[Signal]) -> Justification:
+        cited = [signal.rule for signal in signals if signal.rule in self._policy.rules]
+        seen = " ".join(signal.description for signal in signals)
+        return Justification(
+            summary=f"{seen} The post {'falls' if certain else 'may fall'} under {label}.",
+            rules=tuple(dict.fromkeys(cited)) or (self._policy.rules_of(label)[0].id,),
+            evidence=tuple(signal.evidence for signal in signals),
+        )
 
     def _lookalikes(self, post: Post, passages: list[Evidence]) -> Iterator[Finding]:
         """Text and frames that are like a label's examples or description. Likeness is never certain."""
@@ -116,17 +151,18 @@ class ClassifierJudge:
                     seen = Evidence(kind="frame", text=f"Resembles {label}.", media=index, at_s=frame.at_s)
                     yield self._finding(label, frame.resembles[label], False, seen)
 
-    def _finding(self, label: str, score: float, certain: bool, evidence: Evidence) -> Finding:
-        alt_text = evidence.kind == "text" and evidence.media is not None
-        place = "The alt text" if alt_text else EVIDENCE_KINDS[evidence.kind].in_summary
-        if evidence.at_s is not None:
-            place += " at {}:{:02}".format(*divmod(int(evidence.at_s), 60))
-        definition = self._policy.labels[label].definition.strip().rstrip(".")
-        verb = "falls" if certain else "may fall"
-        summary = f"{place} {verb} under {label} ({definition[0].lower()}{definition[1:]})."
-        # The heads score labels, not rules. So text cites the most general rule, and a picture all of them.
-        rules = tuple(rule.id for rule in self._policy.rules_of(label))
-        cited = rules if evidence.kind == "frame" else rules[:1]
+    def _finding(
+        self, label: str, score: float, certain: bool, evidence: Evidence, states: Floats | None = None
+    ) -> Finding:
+        place, verb = place_of(evidence), "falls" if certain else "may fall"
+        if evidence.kind == "frame":  # Nothing tells a picture's rules apart, so all are cited.
+            rules, meaning = self._policy.rules_of(label), self._policy.labels[label].definition
+        else:
+            rules = [fitting_rule(self._policy, label, evidence.text, states)]
+            place, meaning = f"{place} “{' '.join(evidence.text.split())}”", rules[0].text
+        meaning = meaning.strip().rstrip(".")
+        summary = f"{place} {verb} under {label} ({meaning[:1].lower()}{meaning[1:]})."
+        cited = tuple(rule.id for rule in rules)
         return Finding(
             label, score, certain, Justification(summary=summary, rules=cited, evidence=(evidence,))
         )
@@ -139,14 +175,18 @@ class ClassifierJudge:
 
     def _suspected(self, scores: Mapping[str, Score]) -> list[tuple[str, Score]]:
         """The labels that reach `REVIEW`, or the likeliest one if they reach it only together."""
-        if self._any_label(scores) < REVIEW:
-            return []
         wanted = [(label, score) for label, score in scores.items() if label in self._policy.labels]
-        least = min(logit(REVIEW), max(score.logit for _, score in wanted))
-        return [(label, score) for label, score in wanted if score.logit >= least]
+        reached = [each for each in wanted if probability(each[1].logit) >= self._review_from(each[0])]
+        if reached or self._any_label(scores) < REVIEW:
+            return reached
+        return [max(wanted, key=lambda each: each[1].logit)]
 
+    def _review_from(self, label: str) -> float:
+        return min(REVIEW, self._policy.thresholds.get(label, REVIEW))
 
-def _certain(score: Score, chances: int) -> bool:
-    """Whether the score is enough for a label, after its odds are divided among so many chances to err."""
-    threshold = score.adapter.threshold if score.adapter else VIOLATION
-    return probability(score.logit - math.log(max(chances, 1))) > threshold
+    def _is_certain(self, label: str, score: Score, chances: int) -> bool:
+        """Whether the score is enough for a label once its odds are divided among the chances to err."""
+        threshold = self._policy.thresholds.get(
+            label, score.adapter.threshold if score.adapter else VIOLATION
+        )
+        return probability(score.logit - math.log(max(chances, 1))) > threshold

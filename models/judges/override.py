@@ -51,12 +51,12 @@ def override(ruling: Ruling, post: Post, match: Neighbour, policy: Policy, filte
     found = {label.val: label.score for label in ruling.labels}
     certain = ruling.verdict == "violation" or ruling.cause == "policy"
     cause = ruling.cause if ruling.cause in ("unreadable", "unjudged") else None
-    copy = _is_copy(post, precedent, policy)
+    copy = _is_same_case(post, precedent, policy)
     words = "the same words" if copy else "nearly the same words"
 
     # The judge's labels that the person did not give, and the person's labels that the judge did not find.
     disputed, missed = found.keys() - ruled, {*ruled} - found.keys()
-    if disputed and not (copy or (certain and is_covered(post, match, filter_head))):
+    if disputed and not (copy or (certain and adds_no_risk(post, match, filter_head))):
         disputed = set()
     if not copy and certain and found.keys() - disputed:
         missed = set()  # A mere suspicion adds nothing to a label that stands.
@@ -85,7 +85,7 @@ def override(ruling: Ruling, post: Post, match: Neighbour, policy: Policy, filte
     )
 
 
-def is_covered(post: Post, match: Neighbour, filter_head: Head) -> bool:
+def adds_no_risk(post: Post, match: Neighbour, filter_head: Head) -> bool:
     """Whether the post adds nothing to the precedent, so that what was allowed there may be allowed here.
 
     An insult added to a sentence hardly moves its embedding. So the post may be only a little longer, and
@@ -100,7 +100,7 @@ def is_covered(post: Post, match: Neighbour, filter_head: Head) -> bool:
     return not added or _risk(added, filter_head) - _risk(dropped, filter_head) <= MAX_EXTRA_RISK
 
 
-def _is_copy(post: Post, precedent: Precedent, policy: Policy) -> bool:
+def _is_same_case(post: Post, precedent: Precedent, policy: Policy) -> bool:
     """Whether the person would have had the very same case before them, under the same policy."""
     same = post.words().casefold().split() == precedent.text.casefold().split()
     return same and precedent.only_words and is_only_words(post) and precedent.policy == policy.version

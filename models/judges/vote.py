@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from models.heads.head import Head
 from models.judges.base import Item, Judge
-from models.judges.override import is_covered
+from models.judges.override import adds_no_risk
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
 from models.judges.ruling import Finding, build_ruling, is_urgent
 from models.policy import Policy
@@ -35,7 +35,7 @@ class PrecedentVote:
             if votes := [n for n in nearest if n.similarity >= SIMILAR]:
                 post = items[at].post
                 # Safe votes count only if the post adds nothing to one of theirs.
-                if any(v.precedent.labels or is_covered(post, v, self._filter_head) for v in votes):
+                if any(v.precedent.labels or adds_no_risk(post, v, self._filter_head) for v in votes):
                     rulings[at] = self._count(rulings[at], votes)
         return rulings
 

@@ -2,12 +2,20 @@
 
 import regex
 
-# Cut at the end of a sentence or line if there is one, or else at the end of a word, or else anywhere.
-_SENTENCE = regex.compile(
-    r"(?=\S)(?:.{1,299}?(?:[.!?](?=\s)|[。！？]|$)|.{1,300}(?=\s)|.{1,300})", regex.MULTILINE
+MAX_CHARACTERS = 300
+
+_OPENERS = "The|This|These|That|It|We|My|Our|You|There|Please|Note|Ignore|Thanks?|Have|Hope|Just|Anyway"
+_SENTENCE_END = regex.compile(
+    r'(?:"[^"\n]{1,200}"|“[^”\n]{1,200}”|「[^」\n]{1,200}」)(*SKIP)(*FAIL)'  # A quotation stays whole.
+    r"|\n|(?<=[.!?])\s|(?<=[。！？])"
+    r'|(?<=[.!?]["”)]|\p{Extended_Pictographic}\p{Mark}?) (?=\p{Lu})'
+    rf"|(?<=\b\p{{Ll}}{{2,20}}) (?=(?:{_OPENERS})\b[\w']* \p{{Ll}})"  # Posts often lack a full stop.
 )
+# A long sentence is cut at the end of a word, or else anywhere.
+_PIECE = regex.compile(rf"(?s)(?=\S)(?:.{{1,{MAX_CHARACTERS}}}(?=\s|\Z)|.{{1,{MAX_CHARACTERS}}})")
 
 
 def sentences(text: str) -> list[str]:
-    """Substrings of at most 300 characters, in order. Only white space is left out."""
-    return [found.strip() for found in _SENTENCE.findall(text)]
+    """Substrings of at most `MAX_CHARACTERS`, in order. Only white space is left out."""
+    pieces = (piece.strip() for part in _SENTENCE_END.split(text) for piece in _PIECE.findall(part))
+    return list(filter(None, pieces))

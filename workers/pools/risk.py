@@ -49,11 +49,16 @@ class RiskStage(Stage[Post]):
             )
             for post, found in zip(posts, assessments, strict=True)
         ]
-        matches = find_rulings(self._precedents, posts, now.policy)
+        # The actor also gets a post that someone asked about again, or whose words a person labelled.
+        escalated = [
+            found.escalate or post.attempt > 0 for post, found in zip(posts, assessments, strict=True)
+        ]
+        rest = [at for at, escalate in enumerate(escalated) if not escalate]
+        matches = find_rulings(self._precedents, [posts[at] for at in rest], now.policy)
+        for at, match in zip(rest, matches, strict=True):
+            escalated[at] = bool(match and match.precedent.labels)
         outputs = []
-        for post, found, match in zip(posts, assessments, matches, strict=True):
-            # The actor also gets a post that someone asked about again, or whose words a person labelled.
-            escalate = found.escalate or post.attempt > 0 or bool(match and match.precedent.labels)
+        for post, escalate in zip(posts, escalated, strict=True):
             # A post that is judged again stays in the audit sample, or reported leaks would drop out of it.
             audited = (
                 post.audited if post.attempt else not escalate and sampled(post.uri, audit, salt="audit")

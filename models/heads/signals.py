@@ -1,0 +1,113 @@
+"""Signs of spam and scams that the heads cannot read, because links are masked in their text.
+
+Each sign adds to a label's log-odds. The weights are estimates, as we hold no labelled posts with links.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import regex
+
+from models.text.disguises.spelling import read
+from models.text.links import addresses_in, host_of, hosts_behind, site_of
+from streams.events import Evidence, LinkText, Post
+
+MANY_TAGS = 12
+_MAX_LINKS = 300
+_MAX_QUOTE = 300
+# A site's other domains.
+_ALIASES = {"youtu.be": "youtube.com", "x.com": "twitter.com", "t.co": "twitter.com", "amzn.to": "amazon.com"}
+_HOST_IN_HOST = regex.compile(r"\w\.(?:com|org|net|app|gov)[.-]")
+_USER_NAME = regex.compile(r"(?i)https?://[^/\\?#@.]+\.[^/\\?#@]+@")
+_LURES = regex.compile(
+    "account|airdrop|bonus|claim|confirm|crypto|free|gift|giveaway|log-?in|prize|recover|reward|secur|"
+    "sign-?in|support|unlock|verif|wallet|winner"
+)
+_TAG = regex.compile(r"#\p{L}")
+_JOINED_TAG = regex.compile(r"\w#\p{L}")
+
+
+class Signal(NamedTuple):
+    label: str
+    rule: str  # Of the built-in policy.
+    log_odds: float
+    description: str  # A whole sentence.
+    evidence: Evidence
+    suffices: bool = False  # If true, a person should look, whatever the text says.
+
+
+def find_signals(post: Post) -> list[Signal]:
+    """At most one of each kind."""
+    shown = addresses_in(post.text)[:_MAX_LINKS]
+    kinds = [
+        sorted(_misleading_links(post, shown), key=lambda signal: not signal.suffices),
+        _suspicious_hosts([*post.urls()[:_MAX_LINKS], *shown]),
+        _stuffed_tags(post),
+    ]
+    return [signal for kind in kinds if (signal := next(iter(kind), None))]
+
+
+def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
+    for link in post.link_texts or _implied_link_texts(post, shown):
+        addresses = addresses_in(link.text)
+        if addresses and host_of(link.url) and not any(_leads_to(link.url, each) for each in addresses):
+            description = f"A link shown as {host_of(addresses[0])} leads to {hosts_behind(link.url)[-1]}."
+            evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:_MAX_QUOTE])
+            # A headline may mention one site and link to another, but an address should be what it seems.
+            is_address = len(link.text.split()) == 1
+            yield Signal("scam", "scam.3", 3, description, evidence, suffices=is_address)
+
+
+def _implied_link_texts(post: Post, shown: list[str]) -> list[LinkText]:
+    """A row of a file does not say which words open which link. Those left over belong together."""
+    if post.attached or not shown:  # A link card needs no words.
+        return []
+    sites, linked = set(map(site_of, shown)), set(map(site_of, post.links[:_MAX_LINKS]))
+    texts = [each for each in shown if site_of(each) not in linked]
+    urls = [each for each in post.links[:_MAX_LINKS] if site_of(each) not in sites]
+    return [LinkText(text=text, url=url) for text, url in zip(texts, urls, strict=False)]
+
+
+def _leads_to(url: str, address: str) -> bool:
+    def owner(link: str) -> str | None:
+        site = site_of(link)
+        return _ALIASES.get(site or "", site)
+
+    target = hosts_behind(url)[-1]
+    # A handle is a domain too, and its link opens the profile.
+    return target == "bsky.app" or target.endswith(f".{host_of(address)}") or owner(target) == owner(address)
+
+
+def _suspicious_hosts(urls: list[str]) -> Iterator[Signal]:
+    for url in urls:
+        for host in hosts_behind(url):
+            evidence = Evidence(kind="link", text=url[:_MAX_QUOTE])
+            if _USER_NAME.match(url) or _imitates(host):
+                yield Signal("scam", "scam.2", 3, f"A link to {host} poses as another site.", evidence)
+            elif len(set(_LURES.findall(host))) > 1:
+                yield Signal(
+                    "scam", "scam.1", 3, f"A link leads to {host}, which is named as a lure.", evidence
+                )
+
+
+def _imitates(host: str) -> bool:
+    """As `bank.com.example.org` and `paypa1.com` do."""
+    # In `example.com.br` the match is the public suffix. That list is slow to load, so it is asked last.
+    if _HOST_IN_HOST.search(host) and _HOST_IN_HOST.search(
+        host.removesuffix((site_of(host) or "").partition(".")[2])
+    ):
+        return True
+    with suppress(UnicodeError):
+        host = host.encode().decode("idna")
+    readings = (read(word) for word in regex.findall(r"\w{5,}", host))
+    return any(each and each.certain and each.kind != "repeats" for each in readings)
+
+
+def _stuffed_tags(post: Post) -> Iterator[Signal]:
+    """People introduce themselves with many hashtags, so their number says little. Bots leave out spaces."""
+    evidence = Evidence(kind="text", text=post.text[max(post.text.find("#"), 0) :][:_MAX_QUOTE])
+    if len(_JOINED_TAG.findall(post.text)) > 1:
+        yield Signal("spam", "spam.3", 1.5, "Its hashtags are run together.", evidence)
+    elif (count := max(len(_TAG.findall(post.text)), len(post.tags))) >= MANY_TAGS:
+        yield Signal("spam", "spam.3", 1, f"It has {count} hashtags.", evidence)
