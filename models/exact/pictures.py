@@ -1,8 +1,8 @@
 """Finds the listed PDQ hashes that are near a frame's."""
 
 from collections.abc import Sequence
+from typing import Any
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,15 +14,24 @@ SIMILAR = 31
 
 class HashIndex:
     def __init__(self, hashes: Sequence[str]) -> None:
-        # Two hashes within 31 bits differ in at most 1 bit of one of their 16 parts, so the search is exact.
-        self._index = faiss.IndexBinaryMultiHash(256, 16, 16)
-        self._index.nflip = 1
-        self._index.add(_codes(hashes))
+        self._index = _build_index(hashes) if hashes else None
 
     def near(self, hashes: Sequence[str]) -> list[tuple[int, int]]:
         """The distance and position of each listed hash that is similar to one of these, nearest first."""
+        if self._index is None:
+            return []
         _, distances, positions = self._index.range_search(_codes(hashes), SIMILAR + 1)
         return sorted(zip(map(int, distances), map(int, positions), strict=True))
+
+
+def _build_index(hashes: Sequence[str]) -> Any:
+    import faiss  # Slow to import.
+
+    # Two hashes within 31 bits differ in at most 1 bit of one of their 16 parts, so the search is exact.
+    index = faiss.IndexBinaryMultiHash(256, 16, 16)
+    index.nflip = 1
+    index.add(_codes(hashes))
+    return index
 
 
 def _codes(hashes: Sequence[str]) -> NDArray[np.uint8]:

@@ -11,6 +11,7 @@ from itertools import accumulate, groupby
 
 import regex
 
+from models.policy.lists import MAX_WORD
 from models.text.disguises.letters import look_alikes
 from models.text.disguises.lexicon import is_real
 from models.text.disguises.spelling import LEET
@@ -40,17 +41,18 @@ class WordMatcher:
     def __init__(self, entries: Iterable[tuple[str, str]]) -> None:
         """Each entry is given folded and in lower case, together with the name under which it is reported."""
         self._entries: dict[str, list[tuple[list[str], str]]] = defaultdict(list)  # By skeleton.
-        self._prefixes: set[str] = set()
+        self._prefixes: dict[str, int] = {}  # The skeletons that entries begin with, and their most words.
         for entry, name in entries:
             if words := _ENTRY.findall(entry):
                 *prefixes, whole = _running_skeletons(words)
-                self._prefixes.update(prefixes)
+                for count, prefix in enumerate(prefixes, 1):
+                    self._prefixes[prefix] = max(count, self._prefixes.get(prefix, 0))
                 self._entries[whole].append((words, name))
 
     def find(self, readings: Iterable[str]) -> Iterator[str]:
         """The names of the entries that are in any of the readings of one text, perhaps more than once."""
         tokenized = (
-            tuple(found[0] for found in token.finditer(text))
+            tuple(found[0][:MAX_WORD] for found in token.finditer(text))
             for text in readings
             for token in (_PLAIN, _LOOSE)
         )
@@ -61,7 +63,7 @@ class WordMatcher:
                     for words, name in self._entries.get(skeleton, ()):
                         if _spells(tokens[start:end], words):
                             yield name
-                    if end == len(tokens) or skeleton not in self._prefixes:
+                    if end == len(tokens) or end - start > self._prefixes.get(skeleton, 0):
                         break
                     skeleton = _joined(skeleton, skeletons[end])
 

@@ -14,6 +14,8 @@ MAX_WORD = 200  # Characters.
 
 _COMMENT = re.compile(r"\"?(#($|[#\s,;]|\S*\s)|! |\[Adblock|sep=.$)")
 _CONTROL = re.compile(r"[\0-\x08\n-\x1f]")
+# Matching ignores most punctuation, so "(((them)))" or "100%" would match every "them" or "100".
+_LOST_SYMBOLS = re.compile(r"^[!%&(-/:-?\[-`{-~]|[%&(),/:->@\[-`{-~-]$|^[ -/:-@]*$")
 _DOMAIN = re.compile(r"(?=.{1,253}$)([a-z0-9_-]+\.)+[a-z0-9-]+")
 _HOSTS_FILE = re.compile(r"(?:0\.0\.0\.0|127\.0\.0\.1|255\.255\.255\.255|[\da-f]*::[\w%]*)\s+(.+)")
 _HASH = re.compile(r"(?<![\w/-])[0-9a-fA-F]{64}(?![\w.-])")
@@ -99,8 +101,8 @@ def _word(entry: str) -> list[str]:
         raise ValueError(f"'{word}' looks like a wildcard or a pattern, which belongs in `patterns`")
     if re.fullmatch(r"\S+\.(txt|csv|tsv)", word):
         raise ValueError(f'to read a file, write {{ file = "{word}" }}')
-    if word.isascii() and not re.search(r"[^\W_]", word):
-        raise ValueError(f"'{word}' has no letter, digit or emoji; put it in `patterns`")
+    if _LOST_SYMBOLS.search(word):
+        raise ValueError(f"'{word}' would match without its punctuation too; put it in `patterns`")
     return [word]
 
 

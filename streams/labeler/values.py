@@ -32,7 +32,8 @@ def choose_value(val: str, case: Case | None) -> str:
     claims = case.claims if case and val in TEXT_VALUES and not case.is_account else ()
     drafts = [each.draft for each in claims if val in {label.val for label in each.draft.labels}]
     evidence = [each for draft in drafts for each in draft.justification.evidence if each.kind != "error"]
-    cites_only_text = all(each.media is None for each in evidence) and "text" in {e.kind for e in evidence}
+    cites_text = any(each.kind in ("text", "link") for each in evidence)
+    cites_only_text = cites_text and all(each.media is None for each in evidence)
     if drafts and (cites_only_text or not any(draft.media for draft in drafts)):
         return TEXT_VALUES[val]
     return val

@@ -156,7 +156,8 @@ def test_a_pattern_sees_the_text_as_written_without_disguises_and_its_links():
     assert not exact.match(make_post("dm for tickets"))
 
 
-def test_a_pattern_that_would_backtrack_for_ever_ends():
+def test_a_text_that_would_cause_backtracking_for_ever_is_read():
+    assert not matcher(words=["ha ha you", "a lie"]).match(make_post("a aa " * 10_000))
     assert not matcher(patterns=["(a+)+b"]).match(make_post("a" * 5000))
 
 

@@ -6,6 +6,8 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from models.exact.matcher import ExactMatcher
+from models.policy import parse_policy
 from streams.errors import Misconfigured
 from streams.events import Decision, Delete, Evidence, Media, ScoredLabel
 from streams.labeler import referrals, state_store
@@ -285,6 +287,22 @@ def test_the_breaker_holds_a_spike_and_nothing_else_until_the_operator_decides(d
     assert len(bench.send()) == (0 if discard else 99)
     bench.flag(range(100, 200), "rude", at=bench.now + 661)
     assert len(bench.send()) == (0 if discard else 100)
+
+
+def test_exact_matches_count_towards_the_budget_and_the_breaker(bench):
+    def match(names, val, at):
+        matcher = ExactMatcher(parse_policy(f'extends = "default"\nlabels.{val}.domains = ["a.example"]'))
+        posts = [
+            network_post(name, links=("https://a.example",), media=(Media(kind="image"),)) for name in names
+        ]
+        claims = (make_claim(replace(post, matched=matcher.match(post)), source="filter") for post in posts)
+        bench.take(enter(bench.database, *claims), at)
+
+    for minute in range(10):
+        match([f"calm{minute}"], "sexual", bench.now + 60 * minute + 1)
+    assert bench.send({3600: 2}) == ["+sexual-text calm0"]
+    match(range(100), "rude", bench.now + 601)
+    assert list(state_store.read(bench.database, State).holds) == ["rude"]
 
 
 def test_the_breaker_minds_a_slow_spike_but_not_a_steady_rate_read_late_or_twice(bench):
