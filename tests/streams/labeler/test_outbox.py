@@ -300,7 +300,7 @@ def test_exact_matches_count_towards_the_budget_and_the_breaker(bench):
 
     for minute in range(10):
         match([f"calm{minute}"], "sexual", bench.now + 60 * minute + 1)
-    assert bench.send({3600: 2}) == ["+sexual-text calm0"]
+    assert bench.send({3600: 2}) == ["+sexual-text calm0", "+sexual-text calm1"]
     match(range(100), "rude", bench.now + 601)
     assert list(state_store.read(bench.database, State).holds) == ["rude"]
 

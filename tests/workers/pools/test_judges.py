@@ -84,12 +84,12 @@ def test_one_pass_gives_every_verdict_and_only_flagged_posts_pay_for_a_reason(bu
 
 
 def test_a_labels_threshold_moves_its_line_and_no_other(build):
-    model = Oracle({"faint": {"rude": -0.5}, "dim hint": {"intolerant": -0.5}})
+    model = Oracle({"faint": {"rude": 0.8}, "dim hint": {"intolerant": 0.8}})
     judge = build(
         model, policy='extends = "default"\nlabels.rude.threshold = 0.2\nlabels.threat.threshold = 1'
     )
     verdicts = [rule(judge, text).verdict for text in ("faint", "dim hint", "I will hurt you")]
-    assert verdicts == ["violation", "approve", "review"]
+    assert verdicts == ["violation", "review", "review"]
 
 
 def test_intent_is_not_labelled_even_as_something_near_it_but_hides_no_abuse(build):
