@@ -15,7 +15,7 @@ def posts_to_caption(
     posts = {}
     for claim in claims:
         post, case = claim.post, after[claim.post.uri]
-        if claim.source in ("human", "failure") or not any(media.caption_skipped for media in post.media):
+        if claim.source == "failure" or not any(media.caption_skipped for media in post.media):
             continue
         changed = post.uri not in before or before[post.uri].revision != case.revision
         flagged = case.decision and case.decision.verdict != "approve"

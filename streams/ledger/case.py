@@ -172,7 +172,7 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
             continue
         contents = {claim.content for claim in own if claim.content}
         if same := [each for each in rulings if each.cid == cid or each.content in contents]:
-            in_force[rev, cid] = [replace(same[-1].draft, cid=cid)]
+            in_force[rev, cid] = [_with_captions(replace(same[-1].draft, cid=cid), own)]
         elif machines := [claim for claim in own if claim.source in MACHINES]:
             best = max(machines, key=_authority)
             # A post that is judged again without a match no longer has the match of an earlier attempt.
@@ -231,6 +231,13 @@ def standing(decision: Decision | None) -> dict[str, float]:
 def expiry(decision: Decision | None, val: str) -> str | None:
     """When a label of the decision expires, if it ever does."""
     return next((label.exp for label in decision.labels if label.val == val), None) if decision else None
+
+
+def _with_captions(ruling: Decision, claims: list[StoredClaim]) -> Decision:
+    """A person may label a post before it is captioned. The captions then come with a machine's claim."""
+    candidates = [ruling, *(claim.draft for claim in claims if claim.source in MACHINES)]
+    captioned = (each.media for each in candidates if any(media.caption for media in each.media))
+    return replace(ruling, media=next(captioned, ruling.media))
 
 
 def _rule_claims(claim: Claim) -> list[Claim]:

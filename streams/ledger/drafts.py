@@ -13,9 +13,10 @@ def draft_of(claim: Claim, *, by_machine: bool) -> Decision:
     post, ruling = claim.post, claim.ruling
     verdict, cause, why = ruling.verdict, ruling.cause, ruling.justification
     if (errors := post.errors()) and by_machine:
-        why = replace(why, evidence=(*why.evidence, *errors))
+        why = replace(why, evidence=tuple(dict.fromkeys([*why.evidence, *errors])))
         if verdict != "violation":
-            suspicion = "" if verdict == "approve" else f" {why.summary}"
+            adds_nothing = verdict == "approve" or (cause == "unreadable" and not ruling.labels)
+            suspicion = "" if adds_nothing else f" {why.summary}"
             why = replace(why, summary=f"Part of the post could not be read: {errors[0].text}.{suspicion}")
             verdict, cause = "review", "unreadable"
     models = post.models | claim.models

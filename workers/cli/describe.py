@@ -18,6 +18,8 @@ def describe(decision: Decision) -> Text:
     text = Text.assemble((verdict, COLOURS[decision.verdict]), (f" {labels}" if labels else "", "bold"))
     text.append(f"  {printable(decision.uri)}\n  {printable(why.summary + rules)}\n")
     for evidence in why.evidence:
+        if evidence.kind == "error" and evidence.text in why.summary and len(decision.media) <= 1:
+            continue  # The summary gives the cause, and there is no doubt about its place.
         text.append(f"  {place(evidence)}: {printable(evidence.text[:MAX_QUOTE])}\n", style="dim")
     return text
 

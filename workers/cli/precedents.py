@@ -31,7 +31,7 @@ def add(
     from streams.errors import Misconfigured
     from workers.admin.links import uri_of
     from workers.admin.review import erase_if_deleted
-    from workers.offline.featurize import read_rows
+    from workers.offline.featurize import read_rows, with_captions
     from workers.registry.precedents import store_precedents
     from workers.resources.judges import EXAMPLES_A_CALL
 
@@ -44,7 +44,7 @@ def add(
     labels = [_checked(resources, row.place, row.labels) if given is None else given for row in rows]
     cases = [
         *zip(read_rows(resources, rows), labels, strict=True),
-        *((post, given) for post in archived.values()),
+        *((post, given) for post in with_captions(resources, [*archived.values()])),
     ]
     # A row that was checked for only some labels is no ruling under the whole policy.
     policy = resources.policy

@@ -34,15 +34,24 @@ def read_rows(resources: Resources, rows: Sequence[Row], *, whole: bool = True) 
         post_of(dataclasses.replace(row, uri=f"example:{number}"), resources.database, resources.blobs)
         for number, row in enumerate(rows)
     ]
+    read = [replace(post, uri=row.uri) for row, post in zip(rows, _read(resources, posts), strict=True)]
+    for row, post in zip(rows, read, strict=True):
+        if whole and (errors := post.errors()):
+            raise Misconfigured(f"{row.place}: {errors[0].text}")
+    return read
+
+
+def with_captions(resources: Resources, archived: Sequence[Post]) -> list[Post]:
+    """Caption the archived posts that were never flagged. One whose media is gone stays as it is."""
+    bare = [post for post in archived if any(media.caption_skipped for media in post.media)]
+    captioned = {post.uri: post for post in _read(resources, bare) if not post.errors()}
+    return [captioned.get(post.uri, post) for post in archived]
+
+
+def _read(resources: Resources, posts: Sequence[Post]) -> list[Post]:
     with InMemoryRunner(partial(build_stage, resources), resources.snapshot()) as runner:
         # A later attempt always gets captions, which examples need whatever the setting `captions` says.
         inputs = (Routed(first_topic(post), replace(post, attempt=1)) for post in posts)
         outputs = runner.run(inputs, ("decode", "caption", "risk"))
     embedded: dict[str, Post] = {post.uri: post for topic, post in outputs if topic is EMBEDDINGS}
-    read = [
-        replace(embedded[post.uri], uri=row.uri, attempt=0) for row, post in zip(rows, posts, strict=True)
-    ]
-    for row, post in zip(rows, read, strict=True):
-        if whole and (errors := post.errors()):
-            raise Misconfigured(f"{row.place}: {errors[0].text}")
-    return read
+    return [replace(embedded[post.uri], attempt=post.attempt) for post in posts if post.uri in embedded]

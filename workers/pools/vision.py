@@ -5,6 +5,4 @@ from workers.resources import Resources
 
 
 def build(resources: Resources) -> actor.ActorStage:
-    stage = actor.build(resources)
-    stage.batch_size = 32  # A batch holds all of its pictures in memory.
-    return stage
+    return actor.build(resources, batch_size=32)  # A batch holds all of its pictures in memory.

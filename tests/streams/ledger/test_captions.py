@@ -41,6 +41,15 @@ def test_a_flagged_post_goes_back_once_and_its_decision_gains_the_caption(resour
     assert decision.media[0].caption == resources.archive.post(POST.uri).media[0].caption == "A boat."
 
 
+def test_an_approved_post_that_a_person_labels_gains_the_caption_and_stays_their_decision(resources):
+    assert not sent_back(resources, make_claim(POST, source="filter"))
+    [again] = sent_back(resources, make_claim(POST, "rude", source="human"))
+    captioned = replace(again, media=(Media(kind="image", caption="A boat."),))
+    assert not sent_back(resources, make_claim(captioned))
+    decision = resources.archive.case(POST.uri).decision
+    assert (decision.stage, decision.verdict, decision.media[0].caption) == ("human", "violation", "A boat.")
+
+
 def test_an_approved_or_deleted_post_gets_no_caption(resources):
     assert not sent_back(resources, make_claim(POST, source="filter"))
     assert not sent_back(resources, make_claim(POST, "threat"), Delete(uri=POST.uri, did=POST.did, rev="2"))

@@ -19,6 +19,7 @@ from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage
 
+BATCH_SIZE = 128
 # The text and vision lanes share their judge, and a plug-in judge need not be safe for two threads.
 _ONE_CALL_AT_A_TIME = Lock()
 
@@ -26,12 +27,15 @@ _ONE_CALL_AT_A_TIME = Lock()
 class ActorStage(Stage[Post]):
     """Each verdict leaves when it is ready. It waits for no other post's context or written reason."""
 
-    batch_size = 128
-
     def __init__(
-        self, judge: Callable[[Snapshot], Judge], precedents: Precedents, context: ContextLoader | None = None
+        self,
+        judge: Callable[[Snapshot], Judge],
+        precedents: Precedents,
+        context: ContextLoader | None = None,
+        batch_size: int = BATCH_SIZE,
     ) -> None:
         self._judge, self._precedents, self._context = judge, precedents, context
+        self.batch_size = batch_size
 
     def load(self, now: Snapshot) -> Judge:
         return self._judge(now)
@@ -79,10 +83,10 @@ class ActorStage(Stage[Post]):
             self._context.close()
 
 
-def build(resources: Resources) -> ActorStage:
+def build(resources: Resources, batch_size: int = BATCH_SIZE) -> ActorStage:
     models, settings, context = resources.models, resources.settings, None
     if models.actor_sees:
         client = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = ContextLoader(resources.archive, resources.blobs, client)
     precedents = resources.registry.precedents()
-    return ActorStage(partial(models.judge, precedents=lambda: precedents), precedents, context)
+    return ActorStage(partial(models.judge, precedents=lambda: precedents), precedents, context, batch_size)
