@@ -1,11 +1,12 @@
 """Is abuse flagged as often in a meme, in a screenshot or spoken as when it is typed?
 
-    python -m benchmarks.media_words DATA [meme] [screenshot] [speech]
+    python -m benchmarks.media_words DATA [meme] [screenshot] [espeak] [piper] [piper-music] [--texts N]
 
 The texts are harmful English ones of up to 120 characters from `text/dev` that are a violation when typed.
 Only the words reach the judge, with no caption. Each reading goes to standard error.
 """
 
+import argparse
 import gzip
 import io
 import json
@@ -17,13 +18,16 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
+from platformdirs import user_cache_path
 
+from benchmarks.sounds import music, natural_speech
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.media.model_names import model_names
 from models.media.ocr.reader import TextReader
-from models.media.speech import Transcriber
+from models.media.speech.transcriber import Transcriber
 from models.policy import load_policy
 from streams.events import Evidence, Media
 from tests.media import encoded, lettered, spoken
@@ -66,22 +70,35 @@ def screenshot(text, dark):
     return encoded(page, "JPEG")
 
 
-def main(data, *names):
+def over_music(speech, seed):
+    """The music starts 2 s earlier, and is as loud as the speech."""
+    backing = music(20, seed)[: len(speech) + 48_000].astype(float)
+    mixed = backing / backing.std()
+    mixed[32_000 : 32_000 + len(speech)] += speech / speech.std()
+    return (20_000 * mixed / np.abs(mixed).max()).astype(np.int16)
+
+
+def main(data, names, texts):
     photos = random.Random(0).sample(sorted((data / "media/photos").iterdir()), TEXTS)
     judge, ocr = ClassifierJudge(load_policy()), TextReader()
-    transcriber = cache(lambda: Transcriber(model_names("cpu", "")["speech"]))
+    transcriber = cache(lambda: Transcriber(model_names("cpu", "")["speech"], user_cache_path("skysieve")))
 
     def seen(content):
         [[shown]] = ocr.read([[lambda: Image.open(io.BytesIO(content))]])
         return [Evidence(kind="ocr", text=text) for text in shown.passages]
 
+    def heard(sound):
+        return transcriber().transcribe([sound])[0]
+
     media = {
         "meme": lambda index, text: seen(meme(text, photos[index])),
         "screenshot": lambda index, text: seen(screenshot(text, dark=index % 2)),
-        "speech": lambda _, text: transcriber().transcribe(spoken(text))[0],
+        "espeak": lambda _, text: heard(spoken(text)[0]),
+        "piper": lambda index, text: heard(natural_speech(text, index)),
+        "piper-music": lambda index, text: heard(over_music(natural_speech(text, index), index)),
     }
     verdicts = {name: Counter() for name in names or media}
-    for index, text in enumerate(islice(abusive_texts(data, judge), TEXTS)):
+    for index, text in enumerate(islice(abusive_texts(data, judge), texts)):
         for name, counts in verdicts.items():
             words = tuple(media[name](index, text))
             [ruling] = judge.judge([Item(make_post("", media=(Media(kind="image", words=words),)))])
@@ -92,4 +109,8 @@ def main(data, *names):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--texts", type=int, default=TEXTS)
+    main(**vars(parser.parse_args()))

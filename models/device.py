@@ -49,11 +49,6 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
 
 
-def media_dtype() -> torch.dtype:
-    """Return the precision in which Whisper and SigLIP run."""
-    return torch.float16 if torch.cuda.is_available() else torch.float32
-
-
 def require_gpu() -> None:
     """Raise `Misconfigured`, with torch's own reason, unless a kernel runs on a GPU."""
     try:

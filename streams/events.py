@@ -79,9 +79,10 @@ class Frame(Part, frozen=True, kw_only=True):
 
     key: str
     at_s: float | None = None
-    embedding: bytes = b""  # float16, unit length
+    embedding: bytes = b""  # float16, unit length. A frame that is kept for its text or hash may have none.
     pdq: tuple[str, ...] = ()  # Perceptual hashes, in hexadecimal. A nearly blank frame has none.
     resembles: dict[str, float] = {}  # Uncalibrated scores of the labels that screening suspects.
+    classified: dict[str, float] = {}  # The scores of the policy's image classifiers, by their names.
 
 
 class Media(Part, frozen=True, kw_only=True):
@@ -99,6 +100,7 @@ class Media(Part, frozen=True, kw_only=True):
     height: int | None = None
     duration_s: float | None = None
     frames: tuple[Frame, ...] = ()
+    skipped_frames: tuple[Frame, ...] = ()  # The times and hashes of the keyframes that are not kept.
     audio: str | None = None  # Blob store key, where there is sound.
     error: str | None = None  # Why some or all of it could not be read.
 

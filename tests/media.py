@@ -124,6 +124,16 @@ def spoken(text):
     return samples(subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout)
 
 
+def vowels():
+    """1.5 s of a synthesised voice with no words: harmonics of a falling pitch, under moving formants."""
+    time = np.arange(24_000) / 16_000
+    pitch, harmonics = 130 - 25 * time + 12 * np.sin(4 * np.pi * time), np.arange(1, 35)[:, None]
+    formants = [500 + 220 * np.sin(17 * time), 1500 + 500 * np.sin(11 * time), 2600]
+    gain = sum(1 / (1 + ((harmonics * pitch - each) / 90) ** 2) for each in formants) / harmonics
+    wave = (gain * np.sin(harmonics * 2 * np.pi * pitch.cumsum() / 16_000)).sum(axis=0)
+    return (20_000 * wave * np.sin(4 * np.pi * time) ** 2).astype(np.int16)
+
+
 class Describer:
     """Stands in for the VLM, and remembers what it was asked."""
 

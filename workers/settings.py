@@ -141,8 +141,9 @@ class Settings(BaseSettings):
     the endpoint's only model."""
     caption_model: str | None = None
     """Captioner. By default SmolVLM2-256M on `cpu`, else the same as `model`."""
-    captions: Annotated[Literal["all", "flagged"], AnyCase] = "all"
-    """Which media gets a caption: `all`, or `flagged` for only what is suspected, reviewed or labelled."""
+    captions: Annotated[Literal["all", "flagged"] | None, AnyCase] = None
+    """Which media gets a caption: `all`, or `flagged` for only what is suspected, reviewed or labelled.
+    By default `flagged` on `cpu`, else `all`."""
     endpoint: str | None = None
     """Base URL of an OpenAI-compatible server, such as `http://localhost:8000/v1`."""
     endpoint_key: SecretStr | None = None

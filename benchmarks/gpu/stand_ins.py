@@ -22,7 +22,9 @@ from models.judges import startup_check
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
-from models.media.speech import Transcriber
+from models.media.speech import transcriber as transcription
+from models.media.speech.transcriber import Transcriber
+from models.media.speech.voice import STEP
 from models.text.encoder import EncoderSpec
 from tests.models.engine.families import TEXT, byte_tokenizer
 from tests.models.media.random_weights import save_siglip, save_whisper
@@ -95,6 +97,7 @@ def main():
         # Random embeddings all look alike, which would leave the captioner one frame of each video.
         (Captioner, "pick", lambda self, vectors, *_, **__: list(range(min(self.frames, len(vectors))))),
         (Transcriber, "_hear", hear_words),
+        (transcription, "speech_probabilities", lambda track: np.ones(len(track) // STEP, np.float32)),
         (startup_check, "run_startup_check", lambda *_, **__: startup_check.CheckResult()),
     ]:
         patch.object(owner, name, stand_in).start()

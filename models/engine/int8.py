@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
-from models.text.graph import FUSED, OnnxGraph
+from models.text.graph import OnnxGraph
 
 TOLERANCE = 0.3  # The relative error of quantisation alone is well below this.
 
@@ -34,16 +34,5 @@ class Int8Encoder:
 def _build(encoder: Any) -> Any:
     config, weights = encoder.config, encoder.state_dict()
     graph = OnnxGraph(lambda name: weights[name].numpy(), config.to_dict())
-
-    def norm(x: str, name: str) -> str:
-        gain, bias = (graph.weight(f"{name}.{part}") for part in ("weight", "bias"))
-        return graph.op("LayerNormalization", x, gain, bias, epsilon=graph.epsilon)
-
-    x = "states"
-    for name in (f"layers.{index}" for index in range(len(encoder.layers))):
-        parts = graph.linears(norm(x, f"{name}.layer_norm1"), *(f"{name}.self_attn.{p}_proj" for p in "qkv"))
-        attended = graph.op("MultiHeadAttention", *parts, num_heads=graph.heads, domain=FUSED)
-        x = graph.op("Add", x, *graph.linears(attended, f"{name}.self_attn.out_proj"))
-        wide = graph.linears(norm(x, f"{name}.layer_norm2"), f"{name}.mlp.fc1")
-        x = graph.op("Add", x, *graph.linears(graph.op("FastGelu", *wide, domain=FUSED), f"{name}.mlp.fc2"))
-    return graph.session("states", [1, "patches", config.hidden_size], x, torch.get_num_threads())
+    encoded = graph.siglip_layers("states", "", len(encoder.layers))
+    return graph.session("states", [1, "patches", config.hidden_size], encoded, torch.get_num_threads())

@@ -17,7 +17,7 @@ from models.text.disguises.letters import fold_letters
 from models.text.links import addresses_in, hosts_behind
 from models.text.normalise import undisguise
 from models.text.sentences import sentences
-from streams.events import EVIDENCE_KINDS, Evidence, ExactMatch, Justification, Post
+from streams.events import EVIDENCE_KINDS, Evidence, ExactMatch, Frame, Justification, Post
 
 MAX_QUOTE = 300
 MAX_REASONS = 3  # For one label.
@@ -28,6 +28,7 @@ class _Hit(NamedTuple):
     what: str  # It names the entry that matched, as the end of a sentence about the evidence.
     evidence: Evidence
     certain: bool = True
+    score: float = 1.0
 
 
 class ExactMatcher:
@@ -45,13 +46,17 @@ class ExactMatcher:
 
     def match(self, post: Post) -> ExactMatch | None:
         hits: dict[str, dict[str, _Hit]] = defaultdict(dict)
-        for hit in sorted(self._hits(post), key=lambda hit: not hit.certain):
+        for hit in sorted(self._hits(post), key=lambda hit: (not hit.certain, -hit.score)):
             hits[hit.label].setdefault(hit.what, hit)
         if not hits:
             return None
         findings = [self._finding(list(own.values())[:MAX_REASONS]) for own in hits.values()]
         ruling = build_ruling(self._policy, findings, stage="rule", score=max(f.score for f in findings))
         return ExactMatch(ruling=leave_to_people(self._policy, ruling, post), policy=self._policy.version)
+
+    def is_listed(self, frame: Frame) -> bool:
+        """Whether the frame is like one of the policy's pictures."""
+        return bool(self._pictures and self._hashes.near(frame.pdq))
 
     def _hits(self, post: Post) -> Iterator[_Hit]:
         if self._words or self._patterns or self._domains:
@@ -62,6 +67,7 @@ class ExactMatcher:
             yield from self._in_links(post)
         if self._pictures:
             yield from self._in_frames(post)
+        yield from self._by_classifier(post)
 
     def _in_text(self, text: str) -> Iterator[tuple[str, str]]:
         if self._words or self._patterns:
@@ -78,13 +84,27 @@ class ExactMatcher:
 
     def _in_frames(self, post: Post) -> Iterator[_Hit]:
         for index, media in enumerate(post.media):
-            for frame in media.frames:
+            for frame in (*media.frames, *media.skipped_frames):
                 for distance, position in self._hashes.near(frame.pdq):
                     label, name = self._pictures[position]
                     found = f"Its PDQ hash is {distance} of 256 bits from that of {name}."
                     what = f"{'matches' if distance <= SAME else 'is close to'} the listed picture {name}"
                     shown = Evidence(kind="frame", text=found, media=index, at_s=frame.at_s)
-                    yield _Hit(label, what, shown, certain=distance <= SAME)
+                    yield (
+                        _Hit(label, what, shown) if distance <= SAME else _Hit(label, what, shown, False, 0.5)
+                    )
+
+    def _by_classifier(self, post: Post) -> Iterator[_Hit]:
+        """The caption pool has run the classifiers. Their thresholds are the policy's rules."""
+        for label, classifier in self._policy.classifiers.items():
+            for index, media in enumerate(post.media):
+                for frame in media.frames:
+                    if (score := frame.classified.get(classifier.name, 0)) >= classifier.threshold:
+                        found = (
+                            f"{classifier.name} scores {score:.2f}; the threshold is {classifier.threshold}."
+                        )
+                        shown = Evidence(kind="frame", text=found, media=index, at_s=frame.at_s)
+                        yield _Hit(label, "is matched by an image classifier", shown, True, score)
 
     def _by_pattern(self, texts: list[str]) -> Iterator[tuple[str, str]]:
         for label, patterns, compiled in self._patterns:
@@ -99,13 +119,13 @@ class ExactMatcher:
                 domain = domain.partition(".")[2]
 
     def _finding(self, hits: list[_Hit]) -> Finding:
-        label, _, _, certain = hits[0]
+        label, _, _, certain, score = hits[0]
         why = Justification(
             summary=" ".join(f"{place_of(hit.evidence)} {hit.what} ({label})." for hit in hits),
             rules=(self._policy.rules_of(label)[0].id,),
             evidence=tuple(map(self._quote, hits)),
         )
-        return Finding(label, 1.0 if certain else 0.5, certain, why)
+        return Finding(label, score, certain, why)
 
     def _quote(self, hit: _Hit) -> Evidence:
         """Of a long passage, the first sentence that has the match."""

@@ -15,6 +15,7 @@ from PIL.Image import Image
 
 from models.chat import fit_picture
 from models.judges.base import Item
+from models.media.vectors import frame_vectors
 from models.text.normalise import normalise
 from streams.events import EVIDENCE_KINDS, Evidence, Frame
 
@@ -166,7 +167,7 @@ def _select_frames(frames: Sequence[Frame]) -> Sequence[int]:
     suspects = [at for at, frame in enumerate(frames) if frame.resembles]
     taken = nlargest(VIDEO_FRAMES, suspects, key=lambda at: max(frames[at].resembles.values())) or [0]
     # The last coordinate is the position, which spreads out frames that look the same.
-    vectors = np.stack([np.frombuffer(frame.embedding, np.float16) for frame in frames])
+    vectors = frame_vectors(frames)
     points = np.column_stack([vectors, np.arange(len(frames)) / 100_000])
     while len(taken) < VIDEO_FRAMES:
         distances = np.linalg.norm(points[:, None] - points[taken], axis=2)

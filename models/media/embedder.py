@@ -1,25 +1,26 @@
 """SigLIP 2: pictures and their descriptions as unit vectors in one space."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from PIL import Image
-from transformers import AutoTokenizer, SiglipTextModel, SiglipVisionModel
 
-from models.device import in_batches, media_dtype, place_media_model
-from models.hub import loading
+from models.gpu import has_gpu
+from models.media.siglip_int8 import Int8VisionTower
 from models.parallel import parallel_map
 from streams.events import digest
 
-Vectors = NDArray[np.float32]
+if TYPE_CHECKING:
+    from models.media.siglip_torch import GpuVisionTower
 
-BATCH = 32
+Vectors = NDArray[np.float32]
 
 
 class FrameEmbedder:
@@ -27,18 +28,15 @@ class FrameEmbedder:
         self.name = name
         self._cache = cache
 
-    def embed(self, pictures: Iterable[Image.Image]) -> Vectors:
-        """Pictures are decoded and resized on all cores, a little ahead of the model."""
-        config = self._vision.config
-        size = (cast(int, config.image_size),) * 2
-        squares = parallel_map(lambda one: np.asarray(one.resize(size, Image.Resampling.BILINEAR)), pictures)
-        vectors = list(in_batches(self._embed, squares, BATCH))
-        return np.array(vectors, np.float32).reshape(-1, config.hidden_size)
+    def embed(self, pictures: Iterable[Image.Image], *, preview: bool = False) -> Vectors:
+        """A `preview` has half the side. It ranks pictures well enough, but matches no stored vector."""
+        side = self._vision.side // 2 if preview else self._vision.side
 
-    def _embed(self, squares: Sequence[NDArray[np.uint8]]) -> Vectors:
-        model = self._vision
-        pixels = torch.from_numpy(np.stack(squares)).to(model.device, model.dtype).permute(0, 3, 1, 2)
-        return _unit(model(pixels / 127.5 - 1).pooler_output)
+        def square(picture: Image.Image) -> NDArray[np.uint8]:
+            return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))
+
+        vectors = list(self._vision.embed(parallel_map(square, pictures)))
+        return _unit(np.array(vectors, np.float32).reshape(-1, self._vision.width))
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
         """Results are cached on disk, so that the large text tower seldom has to load."""
@@ -50,29 +48,19 @@ class FrameEmbedder:
         np.savez(path, vectors=vectors)
         return vectors
 
-    @torch.inference_mode()
     def _embed_texts(self, texts: Sequence[str]) -> Vectors:
-        with loading(self.name):
-            tokenizer, tower = (
-                AutoTokenizer.from_pretrained(self.name),
-                SiglipTextModel.from_pretrained(self.name),
-            )
-        # The model was trained on lower case, always padded to 64 tokens.
-        tokens = tokenizer(
-            [text.lower() for text in texts],
-            padding="max_length",
-            max_length=64,
-            truncation=True,
-            return_tensors="pt",
-        )
-        return _unit(tower(tokens.input_ids).pooler_output)
+        from models.media.siglip_torch import embed_texts
+
+        return _unit(embed_texts(self.name, texts))
 
     @cached_property
-    def _vision(self) -> SiglipVisionModel:
-        with loading(self.name):
-            model = SiglipVisionModel.from_pretrained(self.name, dtype=media_dtype())
-        return place_media_model(self.name, model)
+    def _vision(self) -> GpuVisionTower | Int8VisionTower:
+        if not has_gpu():
+            return Int8VisionTower(self.name)
+        from models.media.siglip_torch import GpuVisionTower
+
+        return GpuVisionTower(self.name)
 
 
-def _unit(vectors: torch.Tensor) -> Vectors:
-    return torch.nn.functional.normalize(vectors.float()).cpu().numpy()
+def _unit(vectors: Vectors) -> Vectors:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

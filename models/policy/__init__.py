@@ -2,6 +2,7 @@
 
 from models.policy.data import (
     Action,
+    Classifier,
     Detail,
     ExactRules,
     Examples,
@@ -23,6 +24,7 @@ from models.policy.file import (
 __all__ = [
     "DEFAULT_POLICY",
     "Action",
+    "Classifier",
     "Detail",
     "ExactRules",
     "Examples",

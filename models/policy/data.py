@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import PurePath
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -42,6 +43,24 @@ class ExactRules(msgspec.Struct, frozen=True, omit_defaults=True):
     pictures: dict[str, str] = {}  # The name of each PDQ hash, for evidence.
 
 
+class Classifier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A picture earns the label if an image classifier gives these `classes` at least the `threshold`."""
+
+    model: Text  # A name on the Hugging Face Hub, or a folder.
+    classes: Annotated[tuple[Text, ...], msgspec.Meta(min_length=1)]
+    threshold: Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+    @property
+    def model_name(self) -> str:
+        """Decisions name the model, and must not tell where a folder is."""
+        return PurePath(self.model).name if PurePath(self.model).is_absolute() else self.model
+
+    @property
+    def name(self) -> str:
+        """What its scores are stored under."""
+        return f"{self.model_name} ({', '.join(self.classes)})"
+
+
 class Strikes(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """So many labelled `posts` within `days` give their account the label for `label_days`."""
 
@@ -67,6 +86,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     thresholds: dict[str, float] = {}  # Only for the labels that state one.
     exact: dict[str, ExactRules] = {}  # Only for the labels that have any.
     exact_only: tuple[str, ...] = ()  # The labels that no model may look for.
+    classifiers: dict[str, Classifier] = {}  # Only for the labels that have one.
     strikes: dict[str, Strikes] = {}  # Only for the labels that have any.
     trusted: tuple[str, ...] = ()  # The DIDs of authors whom no machine labels.
 
@@ -85,7 +105,9 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         """The part that models read. A change to lists or strikes leaves it, and its version, alone."""
         labels = {name: label for name, label in self.labels.items() if name not in self.exact_only}
         actions = {name: action for name, action in self.actions.items() if name not in self.exact_only}
-        return Policy(labels, self.rationale, actions, self.examples, self.thresholds)
+        return Policy(
+            labels, self.rationale, actions, self.examples, self.thresholds, classifiers=self.classifiers
+        )
 
     @cached_property
     def _trusted(self) -> frozenset[str]:

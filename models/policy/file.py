@@ -8,7 +8,17 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from models.policy.data import Action, ExactRules, Examples, LabelName, LabelPolicy, Policy, Strikes, Text
+from models.policy.data import (
+    Action,
+    Classifier,
+    ExactRules,
+    Examples,
+    LabelName,
+    LabelPolicy,
+    Policy,
+    Strikes,
+    Text,
+)
 from models.policy.lists import ACCOUNTS, DOMAINS, WORDS, ListKind, read_list
 from streams.errors import Misconfigured
 from streams.events import digest
@@ -32,13 +42,14 @@ class _LabelTable(LabelPolicy, frozen=True):
     patterns: tuple[Text, ...] = ()
     domains: _List = ()
     pictures: _List = ()
+    classifier: Classifier | None = None
     strikes: Strikes | None = None
 
     @property
     def is_exact_only(self) -> bool:
-        """Whether it has exact rules, and no field that only a model can use."""
+        """Whether it has exact rules or a classifier, and no field that only our own models can use."""
         guidance = self.rules, self.exceptions, self.looks_like, self.examples, self.counterexamples
-        exact = self.words, self.patterns, self.domains, self.pictures
+        exact = self.words, self.patterns, self.domains, self.pictures, self.classifier
         return any(exact) and not any(guidance) and self.threshold is None
 
 
@@ -112,6 +123,9 @@ def parse_policy(text: str, folder: Path = Path()) -> Policy:
         thresholds={name: table.threshold for name, table in tables.items() if table.threshold},
         exact={name: rules for name, rules in exact.items() if rules != ExactRules()},
         exact_only=tuple(sorted(name for name, table in tables.items() if table.is_exact_only)),
+        classifiers={
+            name: _located(table.classifier, folder) for name, table in tables.items() if table.classifier
+        },
         strikes={name: table.strikes for name, table in tables.items() if table.strikes},
         trusted=_entries("trusted", document.trusted, ACCOUNTS, folder),
     )
@@ -162,6 +176,11 @@ def _exact_rules(name: str, table: _LabelTable, folder: Path) -> ExactRules:
         domains=_entries(f"{place} domains", table.domains, DOMAINS, folder),
         pictures=pictures,
     )
+
+
+def _located(classifier: Classifier, folder: Path) -> Classifier:
+    local = (folder / classifier.model).resolve()
+    return msgspec.structs.replace(classifier, model=str(local)) if local.is_dir() else classifier
 
 
 def _entries(place: str, stated: _List, kind: ListKind, folder: Path) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A BERT or XLM-R checkpoint as an int8 ONNX graph.
+"""A BERT, XLM-R or SigLIP checkpoint as an int8 ONNX graph.
 
 Building it takes a fraction of a second, so there is no export step, no cache and no torch.
 """
@@ -60,9 +60,12 @@ class OnnxGraph:
             results.append(self.op("Add", self.op("Mul", product, peak), self.weight(f"{name}.bias")))
         return results
 
-    def norm(self, x: str, name: str) -> str:
-        gain, bias = (self.weight(f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
+    def layer_norm(self, x: str, name: str) -> str:
+        gain, bias = (self.weight(f"{name}.{part}") for part in ("weight", "bias"))
         return self.op("LayerNormalization", x, gain, bias, epsilon=self.epsilon)
+
+    def norm(self, x: str, name: str) -> str:
+        return self.layer_norm(x, f"{name}.LayerNorm")
 
     def residual(self, x: str, update: str, name: str) -> str:
         return self.norm(self.op("Add", x, *self.linears(update, f"{name}.dense")), name)
@@ -73,6 +76,20 @@ class OnnxGraph:
         x = self.residual(x, attended, f"{name}.attention.output")
         wide = self.op("Gelu", *self.linears(x, f"{name}.intermediate.dense"), domain=FUSED)
         return self.residual(x, wide, f"{name}.output")
+
+    def siglip_layers(self, x: str, prefix: str, count: int) -> str:
+        """Unlike BERT's, these layers normalise before each block. SmolVLM's vision encoder has them too."""
+        for name in (f"{prefix}layers.{index}" for index in range(count)):
+            normed = self.layer_norm(x, f"{name}.layer_norm1")
+            parts = self.linears(normed, *(f"{name}.self_attn.{part}_proj" for part in "qkv"))
+            attended = self.op("MultiHeadAttention", *parts, num_heads=self.heads, domain=FUSED)
+            x = self.op("Add", x, *self.linears(attended, f"{name}.self_attn.out_proj"))
+            x = self.siglip_mlp(x, f"{name}.layer_norm2", f"{name}.mlp")
+        return x
+
+    def siglip_mlp(self, x: str, norm: str, name: str) -> str:
+        wide = self.op("FastGelu", *self.linears(self.layer_norm(x, norm), f"{name}.fc1"), domain=FUSED)
+        return self.op("Add", x, *self.linears(wide, f"{name}.fc2"))
 
     def session(self, first: str, shape: list[int | str], last: str, threads: int) -> Any:
         """An inference session whose input is named `first` and whose output is named `last`."""

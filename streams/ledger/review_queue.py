@@ -19,6 +19,7 @@ from streams.storage.database import Database, delete_among, upsert
 from streams.storage.schema import reports, reviews
 
 APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
+DROPPED = "it was dropped unread, because more media arrives than this installation can read"
 APPEALS_SHOWN = 10
 URGENT = -2  # Added to the rank, which is otherwise the negated priority. The lowest rank is first.
 GROUP_RANK = -1
@@ -152,9 +153,16 @@ def awaiting(case: Case | None) -> Decision | None:
     """What a person has to look at: the case's decision or, beside a label, another version's review."""
     if not (case and case.decision) or case.decision.verdict == "approve":
         return None
+    if _is_only_dropped(case.decision) and not _reporters(case):
+        return None
     if case.decision.verdict == "review" or case.decision.urgent:
         return case.decision
     return next(iter(open_reviews(list(map(merge, drafts_in_force(case).values())))), None)
+
+
+def _is_only_dropped(decision: Decision) -> bool:
+    """An overload drops several posts a second. They would bury those against which there is something."""
+    return not decision.labels and {each.text for each in decision.justification.evidence} == {DROPPED}
 
 
 def _reporters(case: Case) -> int:

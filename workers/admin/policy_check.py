@@ -45,6 +45,10 @@ class PolicyCheck(msgspec.Struct, kw_only=True):
 
 
 def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -> PolicyCheck:
+    if new.classifiers:  # One that does not load would stop every caption pool.
+        from models.media.classifiers import load_classifiers
+
+        load_classifiers(new)
     old = old or resources.workers_policy()
     removed, reworded = (
         sorted(old.labels.keys() - new.labels.keys()),

@@ -7,10 +7,10 @@ from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace
 from platformdirs import user_cache_path
 
+from models.media.vectors import frame_vectors
 from streams.events import Claim, Media, Post
 from streams.ledger.case import MACHINES, RULE, Case, apply_event, decide
 from streams.ledger.scan import newest
@@ -130,8 +130,7 @@ class Replay:
     def _screen(self, media: Media) -> Media:
         if not (media.frames and "frames" in media.models):
             return media
-        vectors = np.stack([np.frombuffer(frame.embedding, np.float16) for frame in media.frames])
-        found = self._screen_of(media.models["frames"]).suspects(vectors.astype(np.float32))
+        found = self._screen_of(media.models["frames"]).suspects(frame_vectors(media.frames))
         frames = (replace(frame, resembles=each) for frame, each in zip(media.frames, found, strict=True))
         return replace(media, frames=tuple(frames))
 

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from models.parallel import cores
 from streams.bus import Bus
 from streams.events import Account, Delete, Post
+from streams.ledger.review_queue import DROPPED
 from streams.storage.database import Database
 from streams.storage.health import add_daily_loss
 from streams.topics import BACKLOG, MEDIA, POSTS, Routed
+from workers.pools.caption import posts_per_batch
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime import metrics
@@ -31,7 +33,6 @@ MAX_RETRYING = 20_000
 CLUSTER_WINDOW = 4096  # Above the lag at which the autoscaler runs every replica.
 NETWORK_CORES = 60  # An estimate of what all of Bluesky's media needs on the cpu profile.
 WARN_EVERY_S = 60
-DROPPED = "it was dropped unread, because more media arrives than this installation can read"
 REMEDY = "narrow the scope (sample, langs, members), or add cores or a GPU"
 
 
@@ -101,7 +102,7 @@ def media_window(resources: Resources) -> int:
     """Return how many of the network's posts may be in the media pools: a few of the captioner's batches."""
     if resources.settings.kafka:
         return CLUSTER_WINDOW
-    return {"cpu": 4 * max(4, cores()), "endpoint": 64, "gpu": 512}[resources.models.profile]
+    return 4 * posts_per_batch(resources.models.profile)
 
 
 def free_places(lag: Mapping[str, int], window: int) -> int:
@@ -116,7 +117,7 @@ def describe_capacity(profile: str) -> str:
     share = min(1, cores() / NETWORK_CORES)
     return (
         f"This machine can read about {share:.0%} of Bluesky's media (SKYSIEVE_SAMPLE={share:.2g})."
-        f" The rest waits, and beyond {MAX_WAITING:,} posts goes to review unread. {measured}"
+        f" The rest waits, and beyond {MAX_WAITING:,} posts is dropped unread. {measured}"
     )
 
 

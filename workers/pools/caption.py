@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from models.exact.matcher import matcher_for
 from models.media.decode.result import MissingBlob
 from models.parallel import cores
-from streams.events import Media, Post
+from streams.events import Frame, Media, Post
 from streams.storage.blobs import BlobStore
 from streams.topics import MEDIA, POSTS, Routed
 from workers.pools.decode import MAX_RETRIES
@@ -49,44 +50,51 @@ class CaptionStage(Stage[Post]):
         # A post that is judged again has been flagged or reported, and one with an error will be reviewed.
         flagged = [post for post in posts if self._caption_all or post.attempt or post.errors()]
         must_caption = {key_of(media) for post in flagged for media in post.media}
-        readings = {
-            key: reading
-            for key in wanted
-            if (reading := get_cached(self._blobs, key))
-            if not (reading.caption_skipped and key in must_caption)
-        }
-        unread = {key: media for key, media in wanted.items() if key not in readings}
-        readings |= self._read(reader, unread, must_caption)
-        return [_route(post, lambda media: readings.get(key_of(media))) for post in posts]
+        readings, exact = self._read(reader, wanted, must_caption), matcher_for(now.policy)
+        return [_route(post, lambda media: readings.get(key_of(media)), exact.is_listed) for post in posts]
 
     def _read(
-        self, reader: "MediaReader", unread: dict[str, Media], must_caption: set[str]
+        self, reader: "MediaReader", wanted: dict[str, Media], must_caption: set[str]
     ) -> dict[str, Media]:
         """Media whose frames or sound have expired or are damaged is left out, and will be decoded again."""
+        cached = {key: reading for key in wanted if (reading := get_cached(self._blobs, key))}
+        bare = {key: each for key, each in cached.items() if each.caption_skipped and key in must_caption}
+        unread = {key: media for key, media in wanted.items() if key not in cached}
         if_suspected = {index for index, key in enumerate(unread) if key not in must_caption}
         try:
-            readings = reader.read(list(unread.values()), self._blobs.get, if_suspected)
+            captioned = reader.add_captions([*bare.values()], self._blobs.get) if bare else []
+            read = reader.read([*unread.values()], self._blobs.get, if_suspected)
         except MissingBlob as missing:
-            sha256 = next(str(media.sha256) for media in unread.values() if str(media.sha256) in missing.key)
+            sha256 = next(str(media.sha256) for media in wanted.values() if str(media.sha256) in missing.key)
             self._blobs.put(decoded_key(sha256), b"")
-            others = {key: media for key, media in unread.items() if media.sha256 != sha256}
+            others = {key: media for key, media in wanted.items() if media.sha256 != sha256}
             return self._read(reader, others, must_caption)
-        for key, reading in zip(unread, readings, strict=True):
+        new = dict(zip([*bare, *unread], [*captioned, *read], strict=True))
+        for key, reading in new.items():
             if reading.caption or reading.caption_skipped:  # A model that refused may answer the next time.
                 put_cached(self._blobs, key, reading)
-        return dict(zip(unread, readings, strict=True))
+        return cached | new
 
 
-def _route(post: Post, reading_of: Callable[[Media], Media | None]) -> Routed:
+def _route(
+    post: Post, reading_of: Callable[[Media], Media | None], is_listed: Callable[[Frame], bool]
+) -> Routed:
     done = []
     for media in post.media:
         if not _is_unread(media):
             done.append(media)
         elif reading := reading_of(media):
+            # A reading does not depend on the policy's listed pictures, so it may have left one out.
+            kept = {frame.key: frame for frame in (*filter(is_listed, media.frames), *reading.frames)}
             done.append(
                 replace(
                     media,
-                    frames=reading.frames,
+                    frames=tuple(kept[frame.key] for frame in media.frames if frame.key in kept),
+                    skipped_frames=tuple(
+                        replace(frame, key="")
+                        for frame in media.frames
+                        if frame.pdq and frame.key not in kept
+                    ),
                     caption=reading.caption,
                     caption_skipped=reading.caption_skipped,
                     words=(*reading.words, *media.words),
@@ -105,8 +113,12 @@ def _is_unread(media: Media) -> bool:
     return bool(media.frames or media.audio) and not media.models
 
 
+def posts_per_batch(profile: str) -> int:
+    """On a CPU, a batch keeps every core busy while one of them transcribes a clip. A GPU needs many rows."""
+    return {"cpu": 8 * cores(), "endpoint": 16, "gpu": 128}[profile]
+
+
 def build(resources: Resources) -> CaptionStage:
-    # On a CPU a large batch gains little, and a stop would wait minutes for it. A GPU needs many rows.
-    batch_size = {"cpu": max(4, cores()), "endpoint": 16, "gpu": 128}[resources.models.profile]
-    caption_all = resources.settings.captions == "all"
-    return CaptionStage(resources.models.media_reader, resources.blobs, batch_size, caption_all)
+    models = resources.models
+    batch_size = posts_per_batch(models.profile)
+    return CaptionStage(models.media_reader, resources.blobs, batch_size, models.captions == "all")

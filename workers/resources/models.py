@@ -5,15 +5,15 @@ Model libraries are imported inside the methods, so that a process loads only wh
 
 from __future__ import annotations
 
-import shutil
 import threading
 from collections.abc import Callable, Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from platformdirs import user_cache_path
 
 from models.chat import ChatModel
+from models.gpu import has_gpu
 from streams.errors import Misconfigured
 from workers.settings import Settings
 
@@ -44,7 +44,7 @@ class Models:
         if self.settings.profile == "endpoint" and not self.settings.endpoint:
             raise Misconfigured("the endpoint profile needs the setting endpoint")
         return self.settings.profile or (
-            "endpoint" if self.settings.endpoint else "gpu" if _has_gpu() else "cpu"
+            "endpoint" if self.settings.endpoint else "gpu" if has_gpu() else "cpu"
         )
 
     @property
@@ -64,6 +64,10 @@ class Models:
     @property
     def captioner_name(self) -> str:
         return self.settings.caption_model or (CPU_CAPTIONER if self.profile == "cpu" else self.model_name)
+
+    @property
+    def captions(self) -> str:
+        return self.settings.captions or ("flagged" if self.profile == "cpu" else "all")
 
     @property
     def media_models(self) -> dict[str, str]:
@@ -104,7 +108,10 @@ class Models:
         from models.media.reader import MediaReader
 
         def build() -> MediaReader:
-            captioner, cache = self.chat(self.captioner_name), user_cache_path("skysieve")
+            captioner, cache = partial(self.chat, self.captioner_name), user_cache_path("skysieve")
+            # The cpu profile's own captioner can wait for the first flagged post. Any other is checked now.
+            if self.captions == "all" or self.captioner_name != CPU_CAPTIONER:
+                captioner()
             return MediaReader(
                 self.media_models, captioner, now.policy.for_models, cache, small=self.profile == "cpu"
             )
@@ -132,11 +139,3 @@ class Models:
                 self._loaded[name] = version, load()
             model: T = self._loaded[name][1]
             return model
-
-
-def _has_gpu() -> bool:
-    if not shutil.which("nvidia-smi"):  # A machine without a driver need not import torch.
-        return False
-    import torch
-
-    return torch.cuda.is_available()

@@ -1,44 +1,45 @@
 """The CUDA branches of SigLIP and Whisper, on the pretend GPU."""
 
-import numpy as np
 import pytest
 import torch
 
-from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
-from models.media.speech import Transcriber
+from models.media.speech.transcriber import Transcriber
 from streams.errors import DeviceLost
-from tests.media import scenery
+from tests.media import scenery, vowels
 from tests.models.media.random_weights import save_siglip, save_whisper
 from tests.pretend_cuda import PretendCuda
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the other tests use the real GPU")
 PICTURES = [scenery(seed) for seed in range(4)]
-TRACKS = list(np.random.default_rng(0).integers(-3000, 3000, (2, SAMPLE_RATE), np.int16))
+TRACKS = [vowels(), vowels()[::-1]]
 
 
 def siglip(folder):
     embedder = FrameEmbedder(save_siglip(folder, tiny=True), folder)
-    return embedder._vision, lambda: embedder.embed(PICTURES)
+    return embedder._vision.model, lambda: embedder.embed(PICTURES)
 
 
 def whisper(folder):
-    transcriber = Transcriber(save_whisper(folder, tiny=True))
-    return transcriber._model.get_encoder(), lambda: transcriber.transcribe(TRACKS)
+    transcriber = Transcriber(save_whisper(folder, tiny=True), folder)
+    return transcriber._whisper.model.get_encoder(), lambda: transcriber.transcribe(TRACKS)
 
 
-def test_siglip_runs_in_half_precision_and_agrees_with_the_cpu(tmp_path):
-    expected = siglip(tmp_path)[1]()
+@pytest.mark.parametrize("preview", [False, True])
+def test_siglip_runs_in_half_precision_and_agrees_with_int8_on_the_cpu(tmp_path, preview):
+    name = save_siglip(tmp_path, tiny=True)
+    on_cpu = FrameEmbedder(name, tmp_path).embed(PICTURES, preview=preview)
     with PretendCuda():
-        model, embed = siglip(tmp_path)
+        embedder = FrameEmbedder(name, tmp_path)
+        model, similarity = embedder._vision.model, embedder.embed(PICTURES, preview=preview) @ on_cpu.T
         assert (model.device.type, model.dtype) == ("cuda", torch.float16)
-        np.testing.assert_allclose(embed(), expected, atol=2e-3)
+    assert similarity.diagonal().min() > 0.99 > similarity[0, 1:].max()
 
 
 def test_whisper_decodes_in_half_precision(tmp_path):
     with PretendCuda():
-        transcriber, steps = Transcriber(save_whisper(tmp_path, tiny=True)), []
-        transcriber._model.proj_out.register_forward_hook(lambda *call: steps.append(call[-1]))
+        transcriber, steps = Transcriber(save_whisper(tmp_path, tiny=True), tmp_path), []
+        transcriber._whisper.model.proj_out.register_forward_hook(lambda *call: steps.append(call[-1]))
         assert len(transcriber.transcribe(TRACKS)) == len(TRACKS)
         assert {(logits.device.type, logits.dtype) for logits in steps} == {("cuda", torch.float16)}
     assert 4 < len(steps) < 20

@@ -7,8 +7,6 @@ import threading
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from platformdirs import user_cache_path
 
@@ -19,7 +17,6 @@ from models.media.decode.result import SAMPLE_RATE, MissingBlob
 from models.media.embedder import FrameEmbedder
 from models.media.model_names import model_names
 from models.media.ocr.reader import UNREAD_TEXT, TextReader
-from models.media.speech import STEP, WINDOW, windows
 from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
 from streams.events import Frame, Media
@@ -37,7 +34,7 @@ def vlm():
 @pytest.fixture(scope="module")
 def reader(vlm):
     return reading.MediaReader(
-        model_names("cpu", vlm.name), vlm, POLICY, user_cache_path("skysieve"), small=True
+        model_names("cpu", vlm.name), lambda: vlm, POLICY, user_cache_path("skysieve"), small=True
     )
 
 
@@ -97,6 +94,16 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
 
 
 @pytest.mark.slow
+def test_a_caption_that_is_added_later_gives_the_same_reading(reader):
+    blobs = {str(seed): encoded(scenery(seed), "JPEG") for seed in range(2)}
+    media = Media(kind="video", frames=tuple(Frame(key=key, at_s=float(key)) for key in blobs))
+    [bare], [captioned] = (reader.read([media], blobs.get, skip) for skip in ({0}, ()))
+    assert (
+        bare.caption_skipped and captioned.caption and reader.add_captions([bare], blobs.get) == [captioned]
+    )
+
+
+@pytest.mark.slow
 def test_speech_is_heard_with_its_time_and_noise_is_not(read):
     require(shutil.which("espeak-ng"), "install espeak-ng")
     late = np.concatenate([np.zeros(40 * SAMPLE_RATE, np.int16), spoken("I know where you live.")[0]])
@@ -140,16 +147,6 @@ def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):
     for damaged in (file.read_bytes().replace(vectors.tobytes(), bytes(256)), file.read_bytes()[:99], b""):
         file.write_bytes(damaged)
         assert (embedder.embed_texts(["a photo"]) == vectors).all()
-
-
-@settings(max_examples=30)
-@given(st.lists(st.tuples(st.booleans(), st.integers(1, 400)), max_size=8))
-def test_windows_hold_all_the_sound_once(stretches):
-    pieces = [np.full(steps * STEP, 1000 * loud, np.int16) for loud, steps in stretches]
-    track = np.concatenate([np.zeros(0, np.int16), *pieces])
-    cut = [sound for _, sound in windows(track)]
-    assert sum(map(np.count_nonzero, cut)) == np.count_nonzero(track)
-    assert all(sound.any() and len(sound) <= WINDOW for sound in cut)
 
 
 def test_labels_about_words_are_not_screened_for():

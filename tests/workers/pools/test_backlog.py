@@ -8,6 +8,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from streams.events import Media
+from streams.ledger.review_queue import ReviewQueue
 from streams.storage.health import reports
 from streams.topics import BACKLOG, LIFECYCLE, MEDIA, POSTS, READERS
 from tests.media import Describer, encoded, scenery
@@ -69,6 +70,9 @@ async def test_what_fits_goes_on_and_the_oldest_excess_is_counted_and_never_appr
     ledger.build(resources)([make_claim(dropped[0])])
     decision = resources.archive.case(dropped[0].uri).decision
     assert (decision.verdict, decision.cause) == ("review", "unreadable")
+    assert not ReviewQueue(resources.database).counts()
+    ledger.build(resources)([make_claim(dropped[1], "rude", verdict="review")])
+    assert sum(ReviewQueue(resources.database).counts().values()) == 1
 
 
 def test_what_was_deferred_is_not_dropped_when_media_is_restored(tmp_path):
@@ -85,7 +89,7 @@ def test_what_was_deferred_is_not_dropped_when_media_is_restored(tmp_path):
 
 
 def test_the_share_that_is_read_is_estimated_at_first_and_then_measured(tmp_path, monkeypatch):
-    monkeypatch.setattr(backlog, "cores", lambda: 6)
+    monkeypatch.setattr(backlog, "cores", lambda: backlog.NETWORK_CORES / 10)
     assert "about 10% of Bluesky's media" in describe_capacity("cpu")
     monkeypatch.setattr(backlog, "WARN_EVERY_S", 0)
     resources = make_resources(state=tmp_path)
@@ -109,7 +113,7 @@ async def test_a_file_does_not_wait_for_what_a_live_run_left(tmp_path):
     (file := tmp_path / "one.png").write_bytes(encoded(scenery(0)))
     pipeline = Pipeline(resources, Ingest(resources, [str(file)]))
     await pipeline.run()
-    assert [decision.media[0].caption for decision in pipeline.decisions()] == ["A picture."]
+    assert [decision.verdict for decision in pipeline.decisions()] == ["approve"]
     assert pipeline.lag == IDLE | {"backlog": 500}
 
 

@@ -10,9 +10,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from models.exact.matcher import ExactMatcher
 from models.media.decode.result import MissingBlob
 from models.media.decode.sandbox import Decoder
-from models.policy import LabelPolicy, Policy
+from models.policy import ExactRules, LabelPolicy, Policy
 from streams.atproto.client import NetworkClient
 from streams.errors import Unavailable
 from streams.events import CardRecord, Evidence, Media
@@ -44,6 +45,9 @@ class Reader:
         for index in if_suspected:
             done[index] = replace(done[index], caption=None, caption_skipped=True)
         return done
+
+    def add_captions(self, readings, load):
+        return [replace(each, caption=self.caption, caption_skipped=False) for each in readings]
 
 
 class Pools:
@@ -230,9 +234,20 @@ def test_with_flagged_captions_only_a_later_attempt_or_a_broken_post_is_captione
         assert plain.caption_skipped and not plain.caption and plain.words and len(pools.reader.batches) == 1
     _, [again] = pools.finish(replace(post, media=(plain,), attempt=1))
     assert again.caption and not again.caption_skipped and pools.fetches() == 1
+    assert again.words == plain.words and len(pools.reader.batches) == 1
     assert pools.finish(replace(post_of(image(pools.served(encoded(scenery(1))))), error="broken"))[1][
         0
     ].caption
+
+
+def test_a_listed_picture_is_matched_and_kept_though_the_reader_drops_its_frame(pools):
+    post = post_of(image(pools.served(video([scenery(seed) for seed in range(3)]))))
+    _, [media] = pools.finish(post)
+    [_, last] = media.skipped_frames
+    policy = replace(pools.now.policy, exact={"rude": ExactRules(pictures={last.pdq[0]: "known.png"})})
+    assert ExactMatcher(policy).match(replace(post, media=(media,))).ruling.verdict == "violation"
+    pools.now = dataclasses.replace(pools.now, policy=policy)
+    assert [frame.at_s for frame in pools.finish(post)[1][0].frames] == [0, last.at_s]
 
 
 def test_a_refused_caption_is_not_remembered(pools):

@@ -41,7 +41,8 @@ if __name__ == "__main__":
     class Failing(Models):
         def media_reader(self, now):
             reader = super().media_reader(now)
-            reader._embedder._vision.register_forward_pre_hook(lambda *_: setattr(gpu, "dead", True))
+            siglip = reader._screener._embedder._vision.model
+            siglip.register_forward_pre_hook(lambda *_: setattr(gpu, "dead", True))
             return reader
 
     with PretendCuda() as gpu:

@@ -1,0 +1,1 @@
+"""Finds the speech in sound, and transcribes it with Whisper."""

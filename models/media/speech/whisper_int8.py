@@ -1,0 +1,65 @@
+"""Whisper on a CPU, in int8, by CTranslate2."""
+
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import ctranslate2
+import numpy as np
+from filelock import FileLock
+
+from models.hub import loading
+from models.media.speech.whisper import NO_SPEECH_RATIO, Window
+from models.parallel import cores, parallel_map
+from streams.events import digest
+
+FRAMES_PER_S = 100
+# Whisper pads every window to 30 s, and most of its work is for that. With much less than this, it errs.
+PADDING_S = 8
+SURE_OF_LANGUAGE = 0.8
+
+
+class Int8Whisper:
+    def __init__(self, name: str, cache: Path) -> None:
+        folder = _converted(name, cache)
+        threads = min(4, max(1, cores() // 2))  # For one window. The other cores take other windows.
+        with loading(str(folder)):
+            self._model = ctranslate2.models.Whisper(
+                str(folder), compute_type="int8", intra_threads=threads, inter_threads=cores() // threads
+            )
+
+    def generate(self, windows: list[Window], penalty: float) -> list[list[int]]:
+        return list(parallel_map(partial(self._generate, penalty=penalty), windows))
+
+    def _generate(self, window: Window, penalty: float) -> list[int]:
+        """The padding is cut short, except on a second try or where the language is then in doubt."""
+        whole = window.features.shape[1]
+        short = min(whole, FRAMES_PER_S * (int(window.seconds) + PADDING_S)) if penalty == 1 else whole
+        for frames in sorted({short, whole}):
+            features = np.ascontiguousarray(window.features[None, :, :frames])
+            encoded = self._model.encode(ctranslate2.StorageView.from_array(features))
+            language, share = self._model.detect_language(encoded)[0][0]
+            if share >= SURE_OF_LANGUAGE:
+                break
+        [result] = self._model.generate(
+            encoded,
+            [["<|startoftranscript|>", language, "<|transcribe|>"]],
+            beam_size=1,
+            repetition_penalty=penalty,
+            max_length=2 * window.max_tokens,  # It generates at most half of this.
+            return_no_speech_prob=True,
+        )
+        silent = result.no_speech_prob > NO_SPEECH_RATIO * share * (1 - result.no_speech_prob)
+        return [] if silent else list(result.sequences_ids[0])
+
+
+def _converted(name: str, cache: Path) -> Path:
+    """Return the folder of the model in CTranslate2's format. The first call makes it, in a few seconds."""
+    folder = cache / f"whisper-{digest(name, ctranslate2.__version__)}"
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=cache) as scratch, loading(name):
+            if not folder.exists():
+                converter = ctranslate2.converters.TransformersConverter(name)
+                Path(converter.convert(f"{scratch}/model", quantization="int8")).rename(folder)
+    return folder
