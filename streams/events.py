@@ -45,6 +45,8 @@ EVIDENCE_KINDS: dict[EvidenceKind, KindTraits] = {
     "link": KindTraits("Link", "A link"),
 }
 
+PROFILES = "app.bsky.actor.profile"  # The collection. It is named here because judges treat profiles apart.
+
 # Above Bluesky's 20 images and 300 MB.
 MAX_MEDIA = 32
 MAX_MEDIA_BYTES = 500_000_000
@@ -162,6 +164,10 @@ class Post(Event, frozen=True, kw_only=True):
     audited: bool = False  # The filter would have approved it.
     embedding: bytes = b""  # float16, unit length
     models: dict[str, str] = {}
+
+    @property
+    def is_profile(self) -> bool:
+        return self.uri.startswith("at://") and f"/{PROFILES}/" in self.uri
 
     def passages(self) -> list[Evidence]:
         """All that there is to read in the post and its media."""

@@ -100,9 +100,10 @@ def apply_actions(policy: Policy, ruling: Ruling) -> Ruling:
 
 
 def leave_to_people(policy: Policy, ruling: Ruling, post: Post) -> Ruling:
-    """The last step of every machine's ruling: what it would label of a trusted author goes to review."""
-    if ruling.verdict != "violation" or not policy.trusts(post.did):
+    """The last step of every machine's ruling: a trusted author or a profile gets a review, not a label."""
+    trusted, on_profile = policy.trusts(post.did), post.is_profile and policy.profiles == "review"
+    if ruling.verdict != "violation" or not (trusted or on_profile):
         return ruling
-    why = ruling.justification
-    why = replace(why, summary=f"{why.summary} The author is trusted, so a person decides.")
+    why, reason = ruling.justification, "The author is trusted" if trusted else "This is a profile"
+    why = replace(why, summary=f"{why.summary} {reason}, so a person decides.")
     return replace(ruling, verdict="review", cause="policy", justification=why)

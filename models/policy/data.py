@@ -13,6 +13,7 @@ from streams.events import digest
 Detail = Literal["labels", "rationale", "details", "full"]
 # What happens to a post that breaks a label's rules: it is labelled, a person decides, or nothing.
 Action = Literal["label", "review", "off"]
+ProfileAction = Literal["label", "review"]  # For a profile that a machine would label.
 MAX_SEVERITY = 5
 EXAMPLES_SHOWN = 10  # A generative judge reads this many of a label's examples, and as many counterexamples.
 
@@ -89,6 +90,7 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     classifiers: dict[str, Classifier] = {}  # Only for the labels that have one.
     strikes: dict[str, Strikes] = {}  # Only for the labels that have any.
     trusted: tuple[str, ...] = ()  # The DIDs of authors whom no machine labels.
+    profiles: ProfileAction = "review"
 
     @cached_property
     def version(self) -> str:

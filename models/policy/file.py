@@ -16,6 +16,7 @@ from models.policy.data import (
     LabelName,
     LabelPolicy,
     Policy,
+    ProfileAction,
     Strikes,
     Text,
 )
@@ -56,6 +57,7 @@ class _LabelTable(LabelPolicy, frozen=True):
 class _PolicyDocument(msgspec.Struct, forbid_unknown_fields=True):
     extends: Literal["default"] | None = None
     trusted: _List = ()
+    profiles: ProfileAction = "review"
     labels: dict[str, object] = {}
     rationale: dict[str, Text] = {}
 
@@ -126,6 +128,7 @@ def parse_policy(text: str, folder: Path = Path()) -> Policy:
         classifiers={
             name: _located(table.classifier, folder) for name, table in tables.items() if table.classifier
         },
+        profiles=document.profiles,
         strikes={name: table.strikes for name, table in tables.items() if table.strikes},
         trusted=_entries("trusted", document.trusted, ACCOUNTS, folder),
     )

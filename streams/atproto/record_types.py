@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from streams.atproto.records import read_post, read_profile
 from streams.atproto.syntax import DID, is_account, sha256_of
-from streams.events import Post
+from streams.events import PROFILES, Post
 
 
 class RecordType(NamedTuple):
@@ -21,7 +21,6 @@ class RecordType(NamedTuple):
 
 
 POSTS = "app.bsky.feed.post"
-PROFILES = "app.bsky.actor.profile"
 RECORD_TYPES = {
     POSTS: RecordType("post", read_post, "https://bsky.app/profile/{did}/post/{rkey}", edits_hidden=True),
     PROFILES: RecordType("profile", read_profile, "https://bsky.app/profile/{did}"),

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from streams.atproto.record_types import PROFILES
+from streams.events import PROFILES
 from streams.labeler import state_store
 from streams.ledger.review_queue import ReviewQueue
 from streams.times import DAY_S

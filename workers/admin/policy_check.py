@@ -8,6 +8,7 @@ import msgspec
 
 from models.policy import Policy, Strikes, added_labels, load_policy
 from streams.ledger.case import standing
+from workers.admin.account import AccountChange, account_changes
 from workers.registry.precedents import stored_precedents
 from workers.resources import Resources
 
@@ -37,11 +38,13 @@ class PolicyCheck(msgspec.Struct, kw_only=True):
     actions: dict[str, str]  # The new action of each label whose action changes.
     thresholds: dict[str, float | None]  # Likewise. None is the judge's own.
     strikes: dict[str, Strikes | None]  # Likewise.
+    accounts: list[AccountChange]  # By the strikes that they have now.
+    profiles: str | None  # The new action, if it changes.
     lists: list[ListChange]
     exact_only: list[str]  # The labels that no model looks for.
     heads: list[Misfit]
     precedents: dict[str, list[str]]  # Ids, by the label that is gone or reworded.
-    standing_labels: dict[str, int]  # Posts, by the label that the new policy lacks.
+    standing_labels: dict[str, int]  # Posts, profiles and accounts, by the label that the new policy lacks.
 
 
 def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -> PolicyCheck:
@@ -75,6 +78,8 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         },
         thresholds=_changed(old.thresholds, new.thresholds),
         strikes=_changed(old.strikes, new.strikes),
+        accounts=account_changes(resources.database, old, new),
+        profiles=new.profiles if new.profiles != old.profiles else None,
         lists=list(_list_changes(old, new)),
         exact_only=list(new.exact_only),
         heads=[

@@ -8,6 +8,7 @@ import inspect
 import math
 import sys
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ import typer
 
 if TYPE_CHECKING:
     from streams.bus import Bus
+    from workers.admin.account import AccountChange
     from workers.resources import Resources
     from workers.services.api.service import ApiService
 
@@ -111,6 +113,12 @@ def print_json(value: object, indent: int = 0) -> None:
 
     sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value), indent=indent or -1) + b"\n")
     sys.stdout.flush()
+
+
+def print_account_changes(changes: Sequence["AccountChange"]) -> None:
+    for (val, earns), count in Counter((each.val, each.earns) for each in changes).items():
+        outcome = "earn" if earns else "no longer earn"
+        print(f"The strikes of {count:,} account(s) would {outcome} the label {val}; --json lists them.")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

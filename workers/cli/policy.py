@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workers.cli.common import Json, print_json, print_table, with_resources
+from workers.cli.common import Json, print_account_changes, print_json, print_table, with_resources
 
 if TYPE_CHECKING:
     from workers.admin.policy_check import PolicyCheck
@@ -136,6 +136,9 @@ def _report(found: PolicyCheck, json: bool) -> None:
             if strikes
             else f"{label} gives no more strikes."
         )
+    print_account_changes(found.accounts)
+    if found.profiles:
+        print(f"The action for a machine's finding on a profile becomes {found.profiles}.")
     if found.exact_only:
         print(f"Only exact rules find these, and no model looks for them: {', '.join(found.exact_only)}")
     if found.lists:

@@ -9,6 +9,7 @@ import typer
 from workers.cli.common import (
     Hours,
     Json,
+    print_account_changes,
     print_json,
     print_table,
     printable,
@@ -62,6 +63,7 @@ def _show(result: Backtest) -> None:
         print(f"{result.without_frames:,} were judged from captions alone, as their frames have expired.")
     if result.never_judged:
         print(f"{result.never_judged:,} more were left out, as they were never judged; see `skysieve dlq`.")
+    print_account_changes(result.accounts)
     if counts := result.by_label():
         print()
         rows = ((label, change, posts) for label, each in counts.items() for change, posts in each.items())

@@ -14,7 +14,9 @@ from models.media.vectors import frame_vectors
 from streams.events import Claim, Media, Post
 from streams.ledger.case import MACHINES, RULE, Case, apply_event, decide
 from streams.ledger.scan import newest
+from streams.ledger.strikes import Strike, strikes_of
 from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
+from workers.admin.account import AccountChange, account_changes
 from workers.pools import build_stage
 from workers.resources import Resources
 from workers.runtime.runner import InMemoryRunner
@@ -70,6 +72,7 @@ class Backtest(msgspec.Struct, kw_only=True):
     people_agree_after: int = 0
     finished: bool = False
     flips: list[Flip] = []
+    accounts: list[AccountChange] = []  # Known only once the replay has finished.
 
     def by_label(self) -> dict[str, Counter[str]]:
         counts: dict[str, Counter[str]] = {}
@@ -87,6 +90,7 @@ class Replay:
         self._now = dataclasses.replace(resources.snapshot(), policy=policy, shed=frozenset())
         self._resources = resources
         self._screen_of = cache(self._load_screen)
+        self._relabelled: dict[str, set[Strike]] = {}  # The strikes of each post that flips.
         self.result = Backtest(policy=policy.version)
 
     def run(self, since: float, limit: int | None) -> Iterator[int]:
@@ -95,6 +99,9 @@ class Replay:
             for batch in newest(self._resources.database, since, limit, BATCH):
                 self._replay(batch, runner)
                 yield self.result.posts
+        database = self._resources.database
+        old = self._resources.registry.policies.of_the_workers() or self._now.policy
+        self.result.accounts = account_changes(database, old, self._now.policy, self._relabelled)
         self.result.finished = True
 
     def _replay(self, posts: Sequence[Post], runner: InMemoryRunner) -> None:
@@ -119,6 +126,7 @@ class Replay:
             result.people_agree_after += before.agrees(Outcome.of(candidate.without("human")))
         elif not before.agrees(after):
             result.flips.append(Flip(case.uri, claim.post.words()[:MAX_QUOTE], before, after))
+            self._relabelled[case.uri] = strikes_of(candidate)
 
     def _screened(self, post: Post, judged_under: str) -> Post:
         """What a frame resembles depends on the policy, and its embedding is enough to score it again."""

@@ -9,9 +9,9 @@ import pytest
 from msgspec.structs import replace
 
 from models.policy import parse_policy
-from streams.atproto.record_types import POSTS, PROFILES
+from streams.atproto.record_types import POSTS
 from streams.atproto.syntax import tid
-from streams.events import Account, Delete, ScoredLabel
+from streams.events import PROFILES, Account, Delete, ScoredLabel
 from streams.labeler import referrals, state_store
 from streams.labeler.state_store import Retraction, State
 from streams.ledger.accounts import account_subject

@@ -5,8 +5,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from streams.atproto.record_types import PROFILES
-from streams.events import Account, Evidence, Label
+from streams.events import PROFILES, Account, Evidence, Label
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
 from streams.ledger.review_queue import ReviewQueue

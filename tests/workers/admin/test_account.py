@@ -4,20 +4,26 @@ import time
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
+from models.policy import parse_policy
 from streams.errors import Misconfigured
+from streams.events import PROFILES
 from streams.labeler.reports import Report, file_report
 from streams.ledger.case import expiry, standing
 from streams.times import DAY_S, timestamp
 from streams.topics import VERDICTS
+from tests.chaos.stand_ins import ABUSE, StandIns
 from tests.labeling import labels_in, network_post
 from tests.servers import AUTHOR
 from tests.streams.ledger.test_strikes import STRIKES, post, rude
 from tests.support import make_claim, make_resources
 from workers.admin import review
-from workers.admin.account import StrikeCount
+from workers.admin.account import AccountChange, StrikeCount
 from workers.admin.explain import explain_subject
 from workers.admin.forget import forget_subject
+from workers.admin.policy_check import check_policy
+from workers.offline.replay import Replay
 from workers.pools import ledger
 
 
@@ -88,6 +94,35 @@ def test_the_ledger_pool_withdraws_an_expired_label_without_any_event(resources)
         assert [(each.uri, each.neg) for each in labels_in(stage.on_timer())] == [(AUTHOR, True)]
         stage.delivered()
         assert stage.on_timer() == []
+
+
+def test_a_check_names_the_accounts_that_other_strikes_would_label_or_clear(resources):
+    others = [make_claim(post(n, did="did:plc:other"), "threat") for n in range(2)]
+    enter(resources, *rude(1, 2), *others)
+    changed = STRIKES.replace("posts = 2", "posts = 5").replace("posts = 3", "posts = 2")
+    found = check_policy(resources, parse_policy(f'profiles = "label"\n{changed}'))
+    assert found.accounts == [
+        AccountChange("rude", True, AUTHOR),
+        AccountChange("threat", False, "did:plc:other"),
+    ]
+    assert found.profiles == "label"
+
+
+@pytest.mark.parametrize(("setting", "verdict"), [("", "review"), ('profiles = "label"', "violation")])
+def test_a_replay_predicts_accounts_labels_and_what_happens_to_a_profile(
+    resources, tmp_path, setting, verdict
+):
+    profile = f"at://{AUTHOR}/{PROFILES}/self"
+    missed = [replace(each, text=ABUSE) for each in (post(1), post(2), post(3, uri=profile))]
+    enter(resources, *rude(1, 2, 3), *map(make_claim, missed))
+    (policy := tmp_path / "new.toml").write_text(f"{setting}\n{STRIKES}")
+    replay = Replay(make_resources(StandIns, state=tmp_path, policy=policy, audit=0))
+    list(replay.run(0, None))
+    assert replay.result.accounts == [
+        AccountChange("rude", False, AUTHOR),
+        AccountChange("threat", True, AUTHOR),
+    ]
+    assert {flip.uri: flip.after.verdict for flip in replay.result.flips}[profile] == verdict
 
 
 async def test_forgetting_an_account_erases_its_own_case_and_its_posts(resources):

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from models.policy import Policy, Rule
-from streams.atproto.record_types import PROFILES, RecordUri, parse_uri, subject_name
+from streams.atproto.record_types import RecordUri, parse_uri, subject_name
 from streams.atproto.syntax import is_account
 from streams.errors import Unavailable
-from streams.events import Decision, Evidence, Media, Post
+from streams.events import PROFILES, Decision, Evidence, Media, Post
 from streams.labeler.reports import reports_on
 from streams.ledger.case import Case, Step, decide, standing
 from streams.ledger.review_marks import Mark, marks_on

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from streams.atproto.record_types import PROFILES
+from streams.events import PROFILES
 from streams.labeler.reports import Report, file_report
 from streams.ledger.case import expiry, standing
 from streams.times import DAY_S, timestamp
