@@ -17,7 +17,9 @@ MANY_TAGS = 12
 _MAX_LINKS = 300
 _MAX_QUOTE = 300
 # A site's other domains.
-_ALIASES = {"youtu.be": "youtube.com", "x.com": "twitter.com", "t.co": "twitter.com", "amzn.to": "amazon.com"}
+_ALIASES = {"youtu.be": "youtube.com", "x.com": "twitter.com", "amzn.to": "amazon.com"}
+# Their addresses promise no site, and a file may give the link that one expands to.
+_SHORTENERS = {"bit.ly", "buff.ly", "dlvr.it", "ift.tt", "ow.ly", "t.co", "tinyurl.com", "trib.al"}
 _HOST_IN_HOST = regex.compile(r"\w\.(?:com|org|net|app|gov)[.-]")
 _USER_NAME = regex.compile(r"(?i)https?://[^/\\?#@.]+\.[^/\\?#@]+@")
 _LURES = regex.compile(
@@ -50,8 +52,12 @@ def find_signals(post: Post) -> list[Signal]:
 
 def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
     for link in post.link_texts or _implied_link_texts(post, shown):
-        addresses = addresses_in(link.text)
-        if addresses and host_of(link.url) and not any(_leads_to(link.url, each) for each in addresses):
+        addresses = [each for each in addresses_in(link.text) if host_of(each) not in _SHORTENERS]
+        if (
+            addresses
+            and "." in (host_of(link.url) or "")
+            and not any(_leads_to(link.url, each) for each in addresses)
+        ):
             description = f"A link shown as {host_of(addresses[0])} leads to {hosts_behind(link.url)[-1]}."
             evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:_MAX_QUOTE])
             # A headline may mention one site and link to another, but an address should be what it seems.
@@ -61,11 +67,12 @@ def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
 
 def _implied_link_texts(post: Post, shown: list[str]) -> list[LinkText]:
     """A row of a file does not say which words open which link. Those left over belong together."""
-    if post.attached or not shown:  # A link card needs no words.
+    if post.attached or not (shown and post.links):  # A link card needs no words.
         return []
-    sites, linked = set(map(site_of, shown)), set(map(site_of, post.links[:_MAX_LINKS]))
-    texts = [each for each in shown if site_of(each) not in linked]
-    urls = [each for each in post.links[:_MAX_LINKS] if site_of(each) not in sites]
+    targets = {url: site_of(hosts[-1]) for url in post.links[:_MAX_LINKS] if (hosts := hosts_behind(url))}
+    sites = set(map(site_of, shown))
+    texts = [each for each in shown if site_of(each) not in targets.values()]
+    urls = [url for url, site in targets.items() if site not in sites]
     return [LinkText(text=text, url=url) for text, url in zip(texts, urls, strict=False)]
 
 

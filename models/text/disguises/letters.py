@@ -21,7 +21,11 @@ _UPSIDE_DOWN = str.maketrans("ɐqɔpǝɟƃɥᴉıɾʞɯudbɹʇnʌʍʎ˙¡¿", "a
 _TURNED = frozenset("ɐɟƃɥᴉʞɯɹʇʍʎǝ")
 # "Fancy text" generators use these, although Unicode does not list them as confusable.
 _LOOSE_LOOK_ALIKES = dict(
-    zip("вгғдєиклмнптцшщьяβεηκμπςτχωɑǫ¢€£¥†®©", "brfaenknmhntuwwbrbenkunctxwaqcelytrc", strict=True)
+    zip(
+        "вгғдєиклмнптцшщьяβεηκμπςτχωɑǫ¢€£¥†ᗩᗷᑕᗪᗴᖴᕼᒍᒪᗰᑎᑭᑫᖇᔕᑌᐯᗯᘔ",
+        "brfaenknmhntuwwbrbenkunctxwaqcelytabcdefhjlmnpqrsuvwz",
+        strict=True,
+    )
 )
 
 

@@ -1,20 +1,13 @@
-"""Words that are spelt out letter by letter, cut apart, run together or oddly separated."""
+"""Words that are spelt out letter by letter, or separated by something other than spaces."""
 
 from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby, pairwise
 
 import regex
 
-from models.text.disguises.lexicon import (
-    MAIN_LANGUAGES,
-    RUDE_WORDS,
-    frequency,
-    is_common_english,
-    is_real,
-    is_word,
-    segment,
-)
-from models.text.disguises.spelling import read
+from models.text.disguises.lexicon import MAIN_LANGUAGES, frequency, is_word, segment
+from models.text.disguises.spelling import is_readable, read
 
 _SINGLE = r"(?:[\p{L}\d]|[@$!](?=[ .][\p{L}\d@$]))(?![\p{L}\p{M}\d]|\*\w\w)"
 _SPELT_OUT = regex.compile(
@@ -23,8 +16,7 @@ _SPELT_OUT = regex.compile(
 )
 _WORD_OR_GAP = regex.compile(r"([\p{L}\p{M}\d]+(?:'\p{L}+)?)")
 _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Emoji_Modifier}]+")
-_CUT = regex.compile(r"(?<![\p{L}\p{M}\d])\p{L}++(?:[^\p{L}\p{M}\d\s'‘`@$!*#()\[\]]{1,2}\p{L}++)+(?!\d)")
-_CAMEL_CASE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})|_")
+_MIXABLE = frozenset("._-/~+|=^")  # Separators that may take turns.
 
 
 def join_letters(text: str) -> str:
@@ -63,6 +55,8 @@ def _spaced(letters: str) -> str:
         return reading.word
     small = small.translate(str.maketrans("013457@$!", "oieastasi"))
     words = max(segment(small, language) for language in MAIN_LANGUAGES).words
+    if len(small) < 10 and not all(map(is_word, words)):
+        return small
     # Letters that belong to no word stay together.
     return " ".join((" " if known else "").join(run) for known, run in groupby(words, is_word))
 
@@ -70,18 +64,12 @@ def _spaced(letters: str) -> str:
 def replace_separators(text: str) -> str:
     """Turns "go.kill.yourself" and "go 👏 kill 👏 yourself" into words with spaces."""
     parts = _WORD_OR_GAP.split(text)
-    kinds = [gap if gap.isascii() else _EMOJI.sub("👏", gap) for gap in parts[2:-1:2]]
-    separators, at = set(), 0
-    for kind, run in groupby(kinds):
-        count = len(list(run))
-        if _is_separator(kind, count):
-            words = parts[2 * at + 1 : 2 * (at + count) + 2 : 2]
-            if sum(map(_is_readable, words)) >= 0.7 * len(words):
-                separators.add(kind)
-        at += count
-    if not separators:
-        return text
-    for at, kind in enumerate(kinds):
+    words, gaps = parts[1::2], parts[2:-1:2]
+    kinds = [gap if gap.isascii() else _EMOJI.sub("👏", gap) for gap in gaps]
+    separators = set(_separators(words, kinds))
+    if "-" in _separators(words, ["-" if kind in _MIXABLE else " " for kind in kinds]):
+        separators |= _MIXABLE
+    for at, kind in enumerate(kinds if separators else ()):
         if kind in separators:
             parts[2 * at + 2] = " "
         elif kind[0] in ".,!?" and kind[1:] in separators:
@@ -89,48 +77,20 @@ def replace_separators(text: str) -> str:
     return "".join(parts)
 
 
-def _is_separator(gap: str, repeats: int) -> bool:
-    """Whether a gap that comes between so many words in a row stands for a space."""
-    if len(gap) > 8 or gap.isspace() or "\n" in gap or gap in (", ", " #", "#"):
+def _separators(words: list[str], gaps: list[str]) -> Iterator[str]:
+    at = 0
+    for gap, run in groupby(gaps):
+        start, at = at, at + len(list(run))
+        if at - start > 1 and gap != " " and _is_separator(gap, words[start : at + 1]):
+            yield gap
+
+
+def _is_separator(gap: str, words: list[str]) -> bool:
+    """Whether a gap that comes between all these words stands for a space."""
+    if len(gap) > 8 or gap.isspace() or "\n" in gap or gap == ", ":
         return False
+    if gap.strip() == "#" and 4 * sum(frequency(word.lower()) > 6 for word in words) < len(words):
+        return False  # Hashtags without the little words of a sentence are only hashtags.
     # Hyphens, slashes and punctuation join a few words in ordinary text too.
-    return repeats >= (2 if "👏" in gap else 4 if " " in gap else 3 if gap in "-/" else 2)
-
-
-def _is_readable(word: str) -> bool:
-    reading = read(word)
-    return is_word(word.lower()) or bool(reading and reading.certain) or (len(word) > 1 and is_real(word))
-
-
-def join_fragments(text: str) -> str:
-    """Turns "id.iot" into "idiot", but leaves "e-mail" and "and/or"."""
-
-    def join(found: regex.Match[str]) -> str:
-        parts = regex.findall(r"\p{L}+", found[0].lower())
-        whole = "".join(parts)
-        apart = sum(frequency(part) - 9 if is_word(part) else -7 for part in parts)
-        hyphenated = "-" in found[0] and (len(parts[0]) < 2 or all(map(is_word, parts)) or len(parts[-1]) > 4)
-        likelier = len(whole) > 3 and is_common_english(whole) and frequency(whole) - 9 > apart + 1
-        return whole if likelier and not hyphenated else str(found[0])
-
-    return str(_CUT.sub(join, text))
-
-
-def split_words(joined: str, *, hashtag: bool = False) -> str:
-    """Turns "KillYourself" and "killyourself" into two words, but leaves names such as "GitHub"."""
-    small = joined.lower()
-    if frequency(small) >= (3 if hashtag else 2.3):
-        return joined
-    parts = [part for part in _CAMEL_CASE.split(joined) if part]
-    is_phrase = len(parts) > (1 if hashtag else 2)
-    if is_phrase and sum(len(part) for part in parts if _is_readable(part)) >= 0.6 * len(joined):
-        return " ".join(parts)
-    if not (small.isascii() and small.isalpha()):
-        return joined
-    log_probability, words = segment(small, "en")
-    rude = any(word in RUDE_WORDS and len(word) > 3 for word in words)
-    if not all(word in RUDE_WORDS or (is_common_english(word) and word not in "eoy") for word in words):
-        return joined
-    # Names and foreign words can often be cut into rare or very short words.
-    likely = log_probability >= (-0.9 if hashtag else -0.85 if rude else -0.78) * len(joined)
-    return " ".join(words) if likely and len(words) > (1 if rude else 2) else joined
+    fewest = 3 if "👏" in gap else 5 if " " in gap else 4 if gap in "-/" else 3
+    return len(words) >= fewest and sum(map(is_readable, words)) >= 0.7 * len(words)

@@ -26,6 +26,13 @@ LEET |= {"@": "a", "$": "s", "!": "il", "|": "li", "+": "t", "*": ascii_lowercas
 _NUMERIC = regex.compile(
     r"\P{L}*\d(?:\p{L}{1,2}|'s|mins?)?|\d+x\d+|\p{L}{1,3}\d+|\p{L}+[5-9]|\p{L}\d\p{L}\d?"
 )
+# Rude words with two inner letters swapped, or with a v for a u.
+_MISSPELT = {
+    spelling: word
+    for word in RUDE_WORDS
+    for at in range(1, len(word) - 2)
+    for spelling in (word[:at] + word[at + 1] + word[at] + word[at + 2 :], word.replace("u", "v"))
+}
 _PRICE = regex.compile(r"\p{Currency_Symbol}\d+|\d+\p{Currency_Symbol}")
 _STRETCHED = regex.compile(r"(\p{L})\1\1")
 _LATIN = regex.compile(r"\p{Latin}")
@@ -64,24 +71,33 @@ def respell(words: Sequence[str]) -> list[str]:
 def read(word: str) -> Reading | None:
     """The known word that this one may be a disguise of."""
     small = word.lower()
-    stretched = bool(_STRETCHED.search(small))
-    if small.isascii() and frequency(small) >= (3.5 if stretched else 2.5) and small[0].isalpha():
+    only_letters, stretched = small.replace("'", "").isalpha(), bool(_STRETCHED.search(small))
+    if len(small) > 1 and set(small) in ({"a"}, {"i"}):
+        return Reading(small[0], "repeats", certain=False)
+    if small.isascii() and only_letters and frequency(small) >= (3.5 if stretched else 2.5):
         return None
-    if "*" in word and (rude := _unmask(small)):
-        return Reading(rude, "symbols", certain=True)
-    if _PRICE.fullmatch(word) or word.count("*") > len(word) // 3 or word.endswith("*"):
+    if rude := _unmask(small) if "*" in word else _MISSPELT.get(small):
+        return None if is_real(small) else Reading(rude, "symbols", certain=True)
+    if _PRICE.fullmatch(word) or word.endswith("*"):
         return None
     plain = likeliest(_choices(word))
     if not plain or plain == small or not is_word(plain):
         return None
-    if not small.replace("'", "").isalpha():
-        return Reading(plain, "symbols", certain=not _NUMERIC.fullmatch(small))
+    if not only_letters:
+        ordinary = _NUMERIC.fullmatch(small) or frequency(small) >= 2.5 or len(word) == 1
+        return Reading(plain, "symbols", certain=not ordinary)
     if stretched and small.isascii():
         return Reading(plain, "repeats", certain=True) if len(set(small)) > 1 else None
     if _FOREIGN.search(small):
         return Reading(plain, "letters", certain=bool(_LATIN.search(small)))
     certain = len(plain) > 2 + small.isascii() and is_common_english(plain) and not is_real(small)
     return Reading(plain, "repeats" if small.isascii() else "letters", certain)
+
+
+def is_readable(word: str) -> bool:
+    """Whether it is a word of any language, or a disguise of one."""
+    reading = read(word)
+    return is_word(word.lower()) or bool(reading and reading.certain) or (len(word) > 2 and is_real(word))
 
 
 def _plain(word: str) -> str:
@@ -95,6 +111,8 @@ def _choices(word: str) -> list[Sequence[str]]:
     only_letters = word.isascii() and word.isalpha()
     for character, run in groupby(word.lower() if word.isupper() and word.isascii() else word):
         count, letters = len(list(run)), _letters(character)
+        if character == "*" and word.count("*") > 1:
+            letters = "aeiou"  # With several stars, too many words would fit otherwise.
         if character != "*" and (count > 2 or (count == 2 and only_letters)):
             choices.append([letter * times for letter in letters for times in (1, 2)])
         else:
