@@ -1,5 +1,6 @@
 """Applies all of a policy's exact rules to a post."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from threading import Lock
@@ -14,6 +15,7 @@ from models.judges.ruling import Finding, build_ruling, leave_to_people, place_o
 from models.policy import Policy
 from models.policy.patterns import PatternSet
 from models.text.disguises.letters import fold_letters
+from models.text.disguises.spacing import CAMEL_CASE
 from models.text.links import addresses_in, hosts_behind
 from models.text.normalise import undisguise
 from models.text.sentences import sentences
@@ -71,7 +73,7 @@ class ExactMatcher:
 
     def _in_text(self, text: str) -> Iterator[tuple[str, str]]:
         if self._words or self._patterns:
-            readings = dict.fromkeys([_fold(text), undisguise(text)])
+            readings = dict.fromkeys([_fold(text), _fold(_split_hashtags(text)), undisguise(text)])
             for word in self._word_matcher.find(readings) if self._words else ():
                 yield from ((label, f'has the listed words "{word}"') for label in self._words[word])
             yield from self._by_pattern([text, *readings])
@@ -86,13 +88,11 @@ class ExactMatcher:
         for index, media in enumerate(post.media):
             for frame in (*media.frames, *media.skipped_frames):
                 for distance, position in self._hashes.near(frame.pdq):
-                    label, name = self._pictures[position]
+                    (label, name), same = self._pictures[position], distance <= SAME
                     found = f"Its PDQ hash is {distance} of 256 bits from that of {name}."
-                    what = f"{'matches' if distance <= SAME else 'is close to'} the listed picture {name}"
+                    what = f"{'matches' if same else 'is close to'} the listed picture {name}"
                     shown = Evidence(kind="frame", text=found, media=index, at_s=frame.at_s)
-                    yield (
-                        _Hit(label, what, shown) if distance <= SAME else _Hit(label, what, shown, False, 0.5)
-                    )
+                    yield _Hit(label, what, shown, same, 1.0 if same else 0.5)
 
     def _by_classifier(self, post: Post) -> Iterator[_Hit]:
         """The caption pool has run the classifiers. Their thresholds are the policy's rules."""
@@ -115,7 +115,7 @@ class ExactMatcher:
         for domain in (host for link in links for host in hosts_behind(link)):
             while domain:
                 for label in self._domains.get(domain, ()):
-                    yield label, f"leads to the listed domain {domain}"
+                    yield label, f"has the listed domain {domain}"
                 domain = domain.partition(".")[2]
 
     def _finding(self, hits: list[_Hit]) -> Finding:
@@ -139,6 +139,11 @@ class ExactMatcher:
 def matcher_for(policy: Policy) -> ExactMatcher:
     """Indexing long lists takes seconds, so the stages of one process share the result."""
     return ExactMatcher(policy)
+
+
+def _split_hashtags(text: str) -> str:
+    """The normaliser splits a hashtag only if it knows most of its words."""
+    return re.sub(r"#\w+", lambda found: CAMEL_CASE.sub(" ", found[0]), text)
 
 
 def _fold(text: str) -> str:

@@ -52,6 +52,7 @@ def flipped(hash, bits):
                 "z0rbl4x",
                 "z o r b l a x",
                 "zor.blax",
+                "#GetZorblax",
                 "g·e·t z·o·r·b·l·a·x",
                 "ZОRВLАХ",
                 "$zorblax",
