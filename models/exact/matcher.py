@@ -1,11 +1,11 @@
 """Applies all of a policy's exact rules to a post."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from threading import Lock
 from typing import NamedTuple
 
-import regex
 from cachetools import LRUCache, cached
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from models.exact.words import WordMatcher
 from models.judges.ruling import Finding, build_ruling, leave_to_people, place_of
 from models.policy import Policy
 from models.policy.patterns import PatternSet
+from models.text.disguises.boundaries import CAMEL_CASE
 from models.text.disguises.letters import fold_letters
 from models.text.links import addresses_in, hosts_behind
 from models.text.normalise import undisguise
@@ -22,8 +23,6 @@ from streams.events import EVIDENCE_KINDS, Evidence, ExactMatch, Frame, Justific
 
 MAX_QUOTE = 300
 MAX_REASONS = 3  # For one label.
-
-_WORD_IN_HASHTAG = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})(?<=#\w{1,64})")
 
 
 class _Hit(NamedTuple):
@@ -144,7 +143,7 @@ def matcher_for(policy: Policy) -> ExactMatcher:
 
 def _split_hashtags(text: str) -> str:
     """The normaliser splits a hashtag only if it knows most of its words."""
-    return str(_WORD_IN_HASHTAG.sub(" ", text)) if "#" in text else text
+    return re.sub(r"#\w+", lambda found: CAMEL_CASE.sub(" ", found[0]), text)
 
 
 def _fold(text: str) -> str:

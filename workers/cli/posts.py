@@ -99,6 +99,7 @@ def _show(found: "Explanation") -> None:
             say(claim.source.partition(":")[0], claim.draft.justification.summary)
             continue
         models = ", ".join(f"{role} {name}" for role, name in claim.draft.models.items())
+        models = models or f"policy {claim.draft.policy}"
         say(
             claim.source,
             f"attempt {claim.order}: {claim.draft.verdict}, score {claim.draft.score}; {models}",

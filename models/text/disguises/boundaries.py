@@ -10,7 +10,7 @@ from models.text.disguises.spelling import is_readable, read
 
 _CUT = regex.compile(r"(?<![\p{L}\p{M}\d])\p{L}++(?:[^\p{L}\p{M}\d\s'‘`@$!*()\[\]]{1,2}\p{L}++)+(?!\d)")
 _FRAGMENT = regex.compile(r"(?<![\w'*@$])([A-Za-z]++)(?![\w'*@$])")
-_CAMEL_CASE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})|_")
+CAMEL_CASE = regex.compile(r"(?<=\p{Ll})(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll})|_")
 _LONGER_THAN_A_WORD = 22
 
 
@@ -53,7 +53,7 @@ def split_words(joined: str, *, hashtag: bool = False) -> str:
     small = joined.lower()
     if frequency(small) >= (3 if hashtag else 2.3):
         return joined
-    parts = [part for part in _CAMEL_CASE.split(joined) if part]
+    parts = [part for part in CAMEL_CASE.split(joined) if part]
     is_phrase = len(parts) > (1 if hashtag else 2)
     if is_phrase and sum(len(part) for part in parts if is_readable(part)) >= 0.6 * len(joined):
         return " ".join(parts)
