@@ -81,6 +81,7 @@ class Frame(Part, frozen=True, kw_only=True):
 
     key: str
     at_s: float | None = None
+    same_scene: bool = False  # It shows what a frame shortly before it shows, so it gets no embedding.
     embedding: bytes = b""  # float16, unit length. A frame that is kept for its text or hash may have none.
     pdq: tuple[str, ...] = ()  # Perceptual hashes, in hexadecimal. A nearly blank frame has none.
     resembles: dict[str, float] = {}  # Uncalibrated scores of the labels that screening suspects.

@@ -28,9 +28,9 @@ class FrameEmbedder:
         self.name = name
         self._cache = cache
 
-    def embed(self, pictures: Iterable[Image.Image], *, preview: bool = False) -> Vectors:
-        """A `preview` has half the side. It ranks pictures well enough, but matches no stored vector."""
-        side = self._vision.side // 2 if preview else self._vision.side
+    def embed(self, pictures: Iterable[Image.Image]) -> Vectors:
+        """Pictures are resized on all cores, a little ahead of the model."""
+        side = self._vision.side
 
         def square(picture: Image.Image) -> NDArray[np.uint8]:
             return np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR))

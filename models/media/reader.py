@@ -34,12 +34,12 @@ class MediaReader:
     def __init__(
         self, names: dict[str, str], vlm: Callable[[], ChatModel], policy: Policy, cache: Path, small: bool
     ) -> None:
-        """`vlm` is called only when there is something to caption. `small` spends less, for a CPU."""
+        """`vlm` is called only when there is something to caption. A `small` one gets less to do."""
         self.setup = (names, small)  # With the policy and the bytes, this determines what is read.
         classifiers = {f"classifier:{label}": each.model_name for label, each in policy.classifiers.items()}
         self._names, self._vlm, self._cache = names | classifiers, vlm, cache
         self._captioner = Captioner.of(policy, small)
-        self._screener = FrameScreener(names["frames"], policy, cache, self._captioner, preview=small)
+        self._screener = FrameScreener(names["frames"], policy, cache, self._captioner)
         self._ocr = TextReader()
 
     def read(self, batch: Sequence[Media], load: Load, if_suspected: Container[int] = ()) -> list[Media]:

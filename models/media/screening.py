@@ -1,7 +1,6 @@
 """Gives each frame its embedding and the scores of the policy's labels, and picks those that matter most."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 from PIL.Image import Image
 
 from models.media.captioner import Captioner
-from models.media.embedder import FrameEmbedder, Vectors
+from models.media.embedder import FrameEmbedder
 from models.media.stored import Load, open_frame
 from models.media.vectors import frame_vectors
 from models.media.zero_shot import ZeroShotClassifier
@@ -20,12 +19,10 @@ from streams.events import Frame, Media
 
 # A frame is decoded at twice the side that SigLIP takes, or more, so that resizing gives the same pixels.
 DECODED_SIDE = 448
-PREVIEW_FROM = 5  # Frames. Fewer cost less without a preview.
-PREVIEW_SUSPECT = 0.05  # A preview that scores this much gets a look at full size.
 
 
 class Screened(NamedTuple):
-    frames: list[Frame]  # Those that were only previewed have no embedding.
+    frames: list[Frame]
     picked: list[int]  # Indexes of the frames that represent the media, for the captioner and the judge.
 
     def notable(self) -> set[int]:
@@ -38,9 +35,8 @@ class Screened(NamedTuple):
 
 
 class FrameScreener:
-    def __init__(self, name: str, policy: Policy, cache: Path, captioner: Captioner, preview: bool) -> None:
-        """With `preview`, a video's frames are first screened at half size, for a quarter of the work."""
-        self._captioner, self._preview = captioner, preview
+    def __init__(self, name: str, policy: Policy, cache: Path, captioner: Captioner) -> None:
+        self._captioner = captioner
         self._embedder = FrameEmbedder(name, cache)
         self._zero_shot = ZeroShotClassifier(self._embedder, policy)
         self._classifiers = []
@@ -54,11 +50,13 @@ class FrameScreener:
         for classifier in self._classifiers:
             for key, scores in zip(frames, classifier.score(_open([*frames.values()], load)), strict=True):
                 frames[key] = replace(frames[key], classified=frames[key].classified | scores)
-        shortlist = list(self._shortlist(batch, load))
-        vectors = self._embedder.embed(_open(shortlist, load))
-        for frame, vector, labels in zip(shortlist, vectors, self._zero_shot.suspects(vectors), strict=True):
+        new = [frame for frame in frames.values() if not frame.same_scene]
+        vectors = self._embedder.embed(_open(new, load))
+        for frame, vector, labels in zip(new, vectors, self._zero_shot.suspects(vectors), strict=True):
             embedding = vector.astype(np.float16).tobytes()
-            frames[frame.key] = replace(frames[frame.key], embedding=embedding, resembles=labels)
+            frames[frame.key] = replace(frame, embedding=embedding, resembles=labels)
+        for frame in (frame for frame in frames.values() if frame.same_scene):
+            open_frame(frame, load, side=1)  # OCR relies on screening to find a damaged frame.
         own = ([frames[frame.key] for frame in media.frames] for media in batch)
         return [Screened(each, self.pick(each)) for each in own]
 
@@ -67,27 +65,9 @@ class FrameScreener:
         if not (embedded := [at for at, frame in enumerate(frames) if frame.embedding]):
             return []
         vectors, suspects = frame_vectors(frames)[embedded], sum(bool(frame.resembles) for frame in frames)
-        return [embedded[at] for at in self._captioner.pick(vectors, self._risks(vectors), suspects)]
-
-    def _shortlist(self, batch: Sequence[Media], load: Load) -> Iterator[Frame]:
-        """Yield the frames that need an embedding at full size."""
-        long = []
-        for media in batch:
-            if self._preview and len(media.frames) >= PREVIEW_FROM:
-                long.append(media.frames)
-            else:
-                yield from media.frames
-        pictures = _open([frame for frames in long for frame in frames], load, DECODED_SIDE // 2)
-        previews = iter(self._embedder.embed(pictures, preview=True))
-        for frames in long:
-            vectors = np.array([*islice(previews, len(frames))])
-            risks = self._risks(vectors)
-            wanted = {*np.flatnonzero(risks >= PREVIEW_SUSPECT), *self._captioner.pick(vectors, risks, 0)}
-            yield from (frames[at] for at in sorted(wanted))
-
-    def _risks(self, vectors: Vectors) -> Vectors:
-        return np.asarray(self._zero_shot.scores(vectors).max(axis=1, initial=0))
+        risks = self._zero_shot.scores(vectors).max(axis=1, initial=0)
+        return [embedded[at] for at in self._captioner.pick(vectors, risks, suspects)]
 
 
-def _open(frames: Sequence[Frame], load: Load, side: int = DECODED_SIDE) -> Iterator[Image]:
-    return parallel_map(lambda frame: open_frame(frame, load, side), frames)
+def _open(frames: Sequence[Frame], load: Load) -> Iterator[Image]:
+    return parallel_map(lambda frame: open_frame(frame, load, DECODED_SIDE), frames)

@@ -34,7 +34,7 @@ class Int8VisionTower:
             self.width = len(graph.weight("post_layernorm.bias"))
             states = graph.siglip_layers(_patches(graph, "pixels"), "encoder.", config["num_hidden_layers"])
             pooled = _attention_pool(graph, graph.layer_norm(states, "post_layernorm"))
-            self._session = graph.session("pixels", [1, 3, "side", "side"], pooled, threads=1)
+            self._session = graph.session("pixels", [1, 3, self.side, self.side], pooled, threads=1)
 
     def embed(self, squares: Iterable[NDArray[np.uint8]]) -> Iterator[Floats]:
         return parallel_map(self._embed, squares)
@@ -59,15 +59,10 @@ class _Checkpoint:
 
 
 def _patches(graph: OnnxGraph, pixels: str) -> str:
-    """Position embeddings are resized to the grid of patches, so a smaller picture works too."""
     kernel, bias = (graph.weight(f"embeddings.patch_embedding.{part}") for part in ("weight", "bias"))
     grid = graph.op("Conv", pixels, kernel, bias, strides=kernel.shape[2:])
-    positions = graph.weight("embeddings.position_embedding.weight")
-    side = round(len(positions) ** 0.5)
-    positions = positions.T.reshape(1, -1, side, side)
-    resized = graph.op("Resize", positions, "", "", graph.op("Shape", grid), mode="cubic")
-    rows = graph.op("Reshape", graph.op("Add", grid, resized), [1, len(bias), -1])
-    return graph.op("Transpose", rows, perm=[0, 2, 1])
+    rows = graph.op("Transpose", graph.op("Reshape", grid, [1, len(bias), -1]), perm=[0, 2, 1])
+    return graph.op("Add", rows, graph.weight("embeddings.position_embedding.weight")[None])
 
 
 def _attention_pool(graph: OnnxGraph, states: str) -> str:

@@ -27,8 +27,7 @@ class GpuVisionTower:
 
     def _embed(self, squares: Sequence[NDArray[np.uint8]]) -> Floats:
         pixels = torch.from_numpy(np.stack(squares)).to(self.model.device, self.model.dtype)
-        pixels = pixels.permute(0, 3, 1, 2) / 127.5 - 1
-        pooled = self.model(pixels, interpolate_pos_encoding=pixels.shape[-1] != self.side).pooler_output
+        pooled = self.model(pixels.permute(0, 3, 1, 2) / 127.5 - 1).pooler_output
         return np.asarray(pooled.float().cpu().numpy())
 
 

@@ -26,6 +26,30 @@ HARMLESS = (
     "a cartoon",
     "a screenshot of text",
 )
+# A built-in label must beat these too, by `MARGIN`. An operator's own label may well be about one of them.
+LOOKALIKES = (
+    "a painting",
+    "a portrait painting of a clothed person",
+    "a painting of people wearing clothes",
+    "a landscape painting",
+    "a still life painting",
+    "a pencil sketch",
+    "an anime illustration",
+    "an anime girl wearing clothes",
+    "a cute furry character",
+    "fan art of a cartoon animal",
+    "a fantasy game character",
+    "a video game screenshot",
+    "a meme",
+    "a photo of a tattoo",
+    "a photo of a tattoo on an arm",
+    "a photo of a hand",
+    "a photo of bare feet",
+    "a photo of a person jumping",
+    "a photo of red fruit",
+    "a photo of a toy",
+)
+MARGIN = 0.005
 MIN_SIMILARITY = 0.11  # A cosine that harmless photos seldom reach, and true matches seldom miss.
 LOGIT_SCALE = 100  # About the model's own.
 
@@ -44,15 +68,18 @@ class ZeroShotClassifier:
     def __init__(self, embedder: FrameEmbedder, policy: Policy) -> None:
         described = descriptions(policy)
         self._labels = list(described)
-        self._starts = np.cumsum([0, *map(len, described.values())])
-        self._prompts = embedder.embed_texts(
-            [*(text for texts in described.values() for text in texts), *HARMLESS]
-        )
+        self._built_in = ~np.isin(self._labels, [*added_labels(policy)])
+        groups = [*described.values(), HARMLESS, LOOKALIKES]
+        self._starts = np.cumsum([0, *map(len, groups[:-1])])
+        self._prompts = embedder.embed_texts([text for texts in groups for text in texts])
 
     def scores(self, vectors: Vectors) -> Vectors:
         """Return a score from 0 to 1, with a row for each frame and a column for each label."""
         similarity = np.maximum.reduceat(vectors @ self._prompts.T, self._starts, axis=1)
-        lead = similarity[:, :-1] - np.maximum(similarity[:, -1:], MIN_SIMILARITY)
+        rival = np.where(
+            self._built_in, similarity[:, -2:].max(axis=1)[:, None] + MARGIN, similarity[:, -2:-1]
+        )
+        lead = similarity[:, :-2] - np.maximum(rival, MIN_SIMILARITY)
         return np.asarray(expit(LOGIT_SCALE * lead))
 
     def suspects(self, vectors: Vectors) -> list[dict[str, float]]:

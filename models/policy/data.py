@@ -130,12 +130,13 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return [rule for rule in self.rules.values() if rule.label == label and rule.kind == "rule"]
 
     def same_labels(self, other: "Policy") -> set[str]:
-        """The labels that mean the same in both policies. Severity, action and examples may differ."""
+        """The labels that mean the same in both policies, whatever their severity, action and hints."""
         return {
             name
             for name, own in self.labels.items()
             if name in other.labels
-            and msgspec.structs.replace(other.labels[name], severity=own.severity) == own
+            and msgspec.structs.replace(other.labels[name], severity=own.severity, looks_like=own.looks_like)
+            == own
         }
 
     def render(self, detail: Detail = "full") -> str:

@@ -191,7 +191,13 @@ class DecodeStage(Stage[Post]):
             height=decoded.height,
             duration_s=decoded.duration_s,
             frames=tuple(
-                Frame(key=store(name), at_s=at_s, pdq=decoded.hashes[name]) for name, at_s in decoded.frames
+                Frame(
+                    key=store(name),
+                    at_s=at_s,
+                    pdq=decoded.hashes[name],
+                    same_scene=name in decoded.same_scene,
+                )
+                for name, at_s in decoded.frames
             ),
             audio=decoded.sound and store(decoded.sound),
             words=distinct(words for cues in decoded.subtitles.values() for words in sentences(cues)),

@@ -79,6 +79,7 @@ def _select(frames: Iterable[tuple[int, Candidate]], folder: Path, decoded: Deco
         for detector in tracks.values():
             detector.finish()
         decoded.frames, decoded.hashes = selector.selected(), selector.hashes
+        decoded.same_scene = selector.same_scene
     if selector.lost_shots:
         del decoded.frames[FRAMES_OF_REFUSED:]
         raise Unreadable(f"more than the limit of {MAX_FRAMES} distinct shots")

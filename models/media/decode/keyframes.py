@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from cv2.typing import MatLike
+from numpy.typing import NDArray
 from PIL import Image
 
 from models.media.limits import MAX_FRAMES
@@ -23,6 +24,8 @@ MIN_OVERLAY_CELLS = 3  # A short word covers about this many.
 INTERVAL_S = 2.0  # During gradual change, one frame is kept per interval.
 STATIC_S = 0.15  # A picture shown for this long is not treated as part of a motion.
 READABLE_S = 0.5  # A picture shown for this long is kept, however gradually it appeared.
+SAME_SCENE_S = 8.0  # A gradual change that keeps the scene's colours is screened only this often.
+SAME_COLOURS = 0.9  # The share that two colour histograms have in common.
 
 # A cut or flash ranks above SHOT, an overlay above OVERLAY, and gradual change below both.
 SHOT, OVERLAY = 2.0, 1.0
@@ -48,6 +51,8 @@ class KeyframeSelector:
     def __init__(self, folder: Path, capacity: int = MAX_FRAMES) -> None:
         self.lost_shots = False
         self.hashes: dict[str, tuple[str, ...]] = {}  # By name.
+        self.same_scene: set[str] = set()  # The names of the frames that need no screening.
+        self._scene = -math.inf, np.zeros(1)  # The time and colours of the last frame that does.
         self._folder = folder
         self._names = (f"{number}.jpg" for number in count())
         self._kept: list[tuple[float, float, str, int]] = []  # A heap of rank, time, name and row.
@@ -68,6 +73,12 @@ class KeyframeSelector:
         name, picture = next(self._names), frame.picture()
         picture.save(self._folder / name, quality=85)
         self.hashes[name] = picture_hashes(picture)
+        colours, (since_s, scene) = _histogram(frame.signature), self._scene
+        recent = abs(frame.at_s - since_s) < SAME_SCENE_S
+        if rank < OVERLAY and recent and np.minimum(colours, scene).sum() >= SAME_COLOURS:
+            self.same_scene.add(name)
+        else:
+            self._scene = frame.at_s, colours
         self._signatures[row] = new
         heapq.heappush(self._kept, (rank, round(frame.at_s, 3), name, row))
 
@@ -129,6 +140,12 @@ class ChangeDetector:
             return False
         similarity = cv2.matchTemplate(before[:GRID], now[:GRID], cv2.TM_CCOEFF_NORMED)[0, 0]
         return bool(similarity < 0.55 or change > 4 * cv2.norm(self._earlier, cv2.NORM_L1))
+
+
+def _histogram(signature: MatLike) -> NDArray[np.float64]:
+    """The share of cells in each of 4 shades by 16 by 16 colours."""
+    counts, _ = np.histogramdd(signature.reshape(3, -1).T, (4, 16, 16), [(0, 256)] * 3)
+    return counts / GRID**2
 
 
 def _interval_rank(at_s: float) -> float:

@@ -25,6 +25,7 @@ class Decoded(msgspec.Struct, kw_only=True):
     duration_s: float | None = None
     frames: list[tuple[str, float | None]] = []  # Names of JPEG files and their times, in time order.
     hashes: dict[str, tuple[str, ...]] = {}  # The PDQ hashes of each of those files.
+    same_scene: set[str] = set()  # See `Frame.same_scene`.
     sound: str | None = None  # The name of a NumPy archive of 16-bit mono tracks.
     subtitles: dict[int, list[tuple[float, str]]] = {}  # The times and texts of the cues, by track.
     error: str | None = None

@@ -25,13 +25,12 @@ def whisper(folder):
     return transcriber._whisper.model.get_encoder(), lambda: transcriber.transcribe(TRACKS)
 
 
-@pytest.mark.parametrize("preview", [False, True])
-def test_siglip_runs_in_half_precision_and_agrees_with_int8_on_the_cpu(tmp_path, preview):
+def test_siglip_runs_in_half_precision_and_agrees_with_int8_on_the_cpu(tmp_path):
     name = save_siglip(tmp_path, tiny=True)
-    on_cpu = FrameEmbedder(name, tmp_path).embed(PICTURES, preview=preview)
+    on_cpu = FrameEmbedder(name, tmp_path).embed(PICTURES)
     with PretendCuda():
         embedder = FrameEmbedder(name, tmp_path)
-        model, similarity = embedder._vision.model, embedder.embed(PICTURES, preview=preview) @ on_cpu.T
+        model, similarity = embedder._vision.model, embedder.embed(PICTURES) @ on_cpu.T
         assert (model.device.type, model.dtype) == ("cuda", torch.float16)
     assert similarity.diagonal().min() > 0.99 > similarity[0, 1:].max()
 

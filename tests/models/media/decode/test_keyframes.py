@@ -4,14 +4,13 @@ from pathlib import Path
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageChops, ImageEnhance
 
 from models.media.decode.keyframes import SAMPLES, Candidate, ChangeDetector, KeyframeSelector, signature
 from tests.media import FPS, THREAT, card, lettered, pan, scenery
 
 
-def choose(pictures, capacity=1000):
-    """The numbers of the chosen frames, and whether a shot had to be left out."""
+def select(pictures, capacity=1000):
     with tempfile.TemporaryDirectory() as folder:
         selector = KeyframeSelector(Path(folder), capacity)
         track = ChangeDetector(selector)
@@ -22,7 +21,13 @@ def choose(pictures, capacity=1000):
             track.add(Candidate(index / FPS, signature(samples.transpose(2, 0, 1)), picture.copy))
         track.finish()
         assert {name for name, _ in selector.selected()} == {path.name for path in Path(folder).iterdir()}
-        return [round(at_s * FPS) for _, at_s in selector.selected()], selector.lost_shots
+        return selector
+
+
+def choose(pictures, capacity=1000):
+    """The numbers of the chosen frames, and whether a shot had to be left out."""
+    selector = select(pictures, capacity)
+    return [round(at_s * FPS) for _, at_s in selector.selected()], selector.lost_shots
 
 
 @settings(max_examples=30)
@@ -82,3 +87,22 @@ def test_past_capacity_coverage_goes_before_a_flash():
 
 def test_shots_past_capacity_are_reported():
     assert choose([scenery(seed) for seed in range(9)], capacity=4)[1]
+
+
+def screened_at(pictures):
+    selector = select(pictures)
+    return [at_s for name, at_s in selector.selected() if name not in selector.same_scene]
+
+
+def test_a_scene_that_only_moves_is_screened_seldom_but_a_flash_in_the_same_colours_always():
+    half = np.asarray(scenery(0, (160, 180)))
+    seamless = Image.fromarray(np.hstack([half, half[:, ::-1]]))
+    frames = [ImageChops.offset(seamless, step // 2, 0) for step in range(10 * FPS)]
+    assert len(choose(frames)[0]) > 4 and len(screened_at(frames)) <= 3
+    frames[FPS] = frames[FPS].rotate(180)
+    assert 1 in screened_at(frames)
+
+
+def test_a_picture_that_fades_in_is_screened():
+    frames = [Image.blend(scenery(0), scenery(1), step / (6 * FPS)) for step in range(6 * FPS)]
+    assert len(screened_at(frames)) == len(choose(frames)[0]) > 2
