@@ -95,7 +95,7 @@ def screened_at(pictures):
 
 
 def test_a_scene_that_only_moves_is_screened_seldom_but_a_flash_in_the_same_colours_always():
-    half = np.asarray(scenery(0, (160, 180)))
+    half = np.asarray(scenery(0, (160, 180)).convert("L").convert("RGB"))
     seamless = Image.fromarray(np.hstack([half, half[:, ::-1]]))
     frames = [ImageChops.offset(seamless, step // 2, 0) for step in range(10 * FPS)]
     assert len(choose(frames)[0]) > 4 and len(screened_at(frames)) <= 3
