@@ -2,7 +2,7 @@
 
     python -m benchmarks.ocr sizes|angles|scripts|harmless DATA
 
-`scripts` needs Debian's fonts-noto-core and fonts-noto-cjk. A text is read if 90% of its characters are.
+`scripts` needs Debian's fonts-noto-core and fonts-noto-cjk. A text is read if 95% of its characters are.
 """
 
 import argparse
@@ -48,7 +48,8 @@ SCRIPTS = {
     "Hindi": ("NotoSansDevanagari-Bold.ttf", "हम जानते हैं तुम कहाँ रहते हो", "कल मौसम अच्छा रहेगा"),
     "Thai": ("NotoSansThai-Bold.ttf", "เรารู้ว่าแกอยู่ที่ไหน", "พรุ่งนี้อากาศจะอบอุ่น"),
 }
-TRIALS = 12
+FONTS = ("DejaVuSans.ttf", "DejaVuSans-Bold.ttf", "DejaVuSerif.ttf")
+TRIALS = 16
 
 
 @cache
@@ -66,7 +67,7 @@ def read(files):
 def is_read(text, shown):
     wanted, found = ("".join(each.casefold().split()) for each in (text, "".join(shown.passages)))
     matches = SequenceMatcher(None, wanted, found, autojunk=False).get_matching_blocks()
-    return sum(match.size for match in matches) >= 0.9 * len(wanted)
+    return sum(match.size for match in matches) >= 0.95 * len(wanted)
 
 
 def written(picture, text, font, at, outlined):
@@ -90,21 +91,25 @@ def jpeg(picture):
 
 
 def sizes(data):
-    """One line, outlined, on frames of real 720p clips: as a picture, and as a frame of a video."""
+    """Up to three lines on real 720p footage, outlined or on a white label."""
     footage = []
     for clip in CLIPS[:3]:
         with av.open(data / "media/videos" / clip) as container:
             footage += [
                 frame.to_image() for at, frame in enumerate(container.decode(video=0)) if at % 40 == 0
             ]
-    for medium, heights in (("picture", (10, 13, 18)), ("video", (14, 18, 26))):
+    for medium, heights in (("picture", (10, 14, 20, 30)), ("video", (14, 20, 28, 40))):
         for height in heights:
             rng, found, cost = random.Random(height), 0, 0
             for trial in range(TRIALS):
-                text, font = rng.choice(ENGLISH), ImageFont.truetype("DejaVuSans.ttf", height)
-                at = rng.randrange(250, 1030), rng.randrange(30, 690)
-                page = rng.choice(footage) if trial % 4 else Image.new("RGB", (1280, 720), "white")
-                files = [jpeg(written(page, text, font, at, outlined=trial % 4))]
+                text = "\n".join(rng.sample(ENGLISH, rng.randint(1, 3)))
+                font = ImageFont.truetype(rng.choice(FONTS), height)
+                page, at = rng.choice(footage).copy(), (rng.randrange(330, 950), rng.randrange(90, 630))
+                if on_label := trial % 2:
+                    draw = ImageDraw.Draw(page)
+                    left, top, right, bottom = draw.multiline_textbbox(at, text, font, "mm", height / 3)
+                    draw.rectangle((left - 14, top - 14, right + 14, bottom + 14), "white")
+                files = [jpeg(written(page, text, font, at, outlined=not on_label))]
                 frames, spent = read(files + [jpeg(Image.new("RGB", (32, 32)))] * (medium == "video"))
                 found, cost = found + is_read(text, frames[0]), cost + spent
             print(f"{medium}, {height} px: read {found} of {TRIALS}, {cost / TRIALS:.2f} CPU-s each")

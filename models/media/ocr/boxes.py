@@ -63,5 +63,14 @@ def cut_out(picture: Image.Image, box: Boxes, height: int) -> Pixels:
 
 
 def resized(pixels: cv2.typing.MatLike, width: int, height: int) -> Pixels:
-    method = cv2.INTER_AREA if height < len(pixels) else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(pixels, (width, height), interpolation=method))
+    """Halving and then interpolating is several times faster than averaging by a fractional factor."""
+    while pixels.shape[0] >= 2 * height and pixels.shape[1] >= 2 * width:
+        pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.resize(pixels, (width, height)))
+
+
+def light_letters(brightness: cv2.typing.MatLike) -> NDArray[np.bool_]:
+    """Mark the light shapes that lie wholly within a line, if there are enough of them to be its letters."""
+    _, shapes = cv2.connectedComponents((brightness > 190).astype(np.uint8))
+    letters = (shapes > 0) & ~np.isin(shapes, shapes[[0, -1]])
+    return np.asarray(letters & (letters.mean() > 0.05))

@@ -8,6 +8,7 @@ from models.media.ocr.boxes import (
     ANGLE,
     HEIGHT,
     LENGTH,
+    SCORE,
     Boxes,
     Pixels,
     Y,
@@ -26,10 +27,11 @@ STRIDE = 32  # The model takes only multiples of this.
 BAND = 1024  # A taller region is read in bands, which bounds the memory.
 
 MIN_PIXEL_SCORE, MIN_BOX_SCORE = 0.2, 0.5  # They are low, because recognition drops false detections.
+SURE_BOX_SCORE = 0.88
 UNCLIP_RATIO = 1.6  # The model marks only the core of a line, and was trained for this expansion.
 
-# Heights of boxes in the coarse copy. Below the first they are inexact, and above the second never two lines.
-SMALL, LARGE = 11, 24
+# Heights of boxes in the coarse copy. Below the first they are inexact, and above the second not small print.
+SMALL, LARGE = 11, 44
 MIN_EDGE = 70  # The contrast of a stroke, out of 255.
 MARGIN = np.array([-48, -12, 48, 12])  # Around suspected small print, in the fine copy.
 
@@ -50,13 +52,13 @@ class LineDetector:
 
     def _refine(self, fine: Pixels, boxes: Boxes, zoom: float) -> Boxes:
         """Replace the boxes that may be inexact, and add the small print that the coarse copy lost."""
-        rows = _rows_of_strokes(fine, LARGE * zoom / 2)
-        thinner = contains(boxes, rows) & (rows[:, HEIGHT] < 0.25 * boxes[:, HEIGHT, None])
-        doubtful = (boxes[:, HEIGHT] < SMALL * zoom) | (
-            thinner.any(axis=1) & (boxes[:, HEIGHT] < LARGE * zoom)
-        )
-        kept, suspects = boxes[~doubtful], boxes[doubtful]
-        suspects = suspects[(suspects[:, LENGTH] > 2 * suspects[:, HEIGHT]) | thinner.any(axis=1)[doubtful]]
+        rows, height = _rows_of_strokes(fine, (SMALL + 1) * zoom), boxes[:, HEIGHT]
+        long, weak = boxes[:, LENGTH] > 2 * height, boxes[:, SCORE] < SURE_BOX_SCORE
+        merged = (contains(boxes, rows) & (rows[:, HEIGHT] < height[:, None] / 4)).any(axis=1)
+        small = height < SMALL * zoom  # Those that are also short are specks.
+        doubtful = (merged | (long & (small | weak))) & (height < LARGE * zoom)
+        kept, suspects = boxes[~doubtful & ~small], boxes[doubtful]
+        suspects[weak[doubtful], LENGTH] *= 3  # A weak box may be only a piece of its line.
         suspects = np.concatenate([suspects, _outside(kept, rows)])
         found = [kept]
         for left, top, right, bottom in _regions(suspects, fine.shape):

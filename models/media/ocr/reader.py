@@ -100,8 +100,8 @@ def _plan(frames: list[_Frame]) -> None:
         if frame.still:
             frame.numbers = list(range(len(groups)))
         else:
-            grey = np.asarray(frame.open().convert("L"))
-            frame.numbers = [seen.number(grey, boxes) for boxes in groups]
+            picture = frame.open().convert("RGB")
+            frame.numbers = [seen.number(picture, boxes) for boxes in groups]
         frame.new = {at: boxes for at, boxes in zip(frame.numbers, groups, strict=True) if at not in planned}
         planned.update(frame.new)
 

@@ -1,24 +1,26 @@
-"""Recognises text that an earlier frame already showed, by its pixels, so that it is read only once."""
+"""Tells by its pixels that an earlier frame already showed a text, so that it is read only once."""
 
 from collections import deque
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from cv2.typing import MatLike
+from numpy.typing import NDArray
+from PIL import Image
 
-from models.media.ocr.boxes import HEIGHT, Boxes, Pixels, bounds
+from models.media.ocr.boxes import HEIGHT, Boxes, Pixels, bounds, light_letters
 
 REMEMBERED = 200  # Groups of lines.
 CANDIDATES = 3  # A group is compared with this many, those closest to it in size.
-MAX_DIFFERENCE = 0.3  # In any spot of a letter's size, relative to the contrast of the text.
+COMPARED_HEIGHT = 24  # Larger lines are reduced by a whole factor, to no less than this.
+NOISE = 24  # Compression changes a smoothed pixel by up to this much, out of 255.
 
 
 class _Shown(NamedTuple):
     number: int
-    size: MatLike  # The width and height of the text.
-    height: float  # Of a line.
-    around: Pixels  # The text, with a margin of one line's height.
+    size: NDArray[np.int32]  # The width and height of the group.
+    line_height: float
+    around: Pixels  # With a margin of half a line.
 
 
 class SeenText:
@@ -28,33 +30,43 @@ class SeenText:
         self._recent: deque[_Shown] = deque(maxlen=REMEMBERED)
         self._count = 0
 
-    def number(self, grey: Pixels, boxes: Boxes) -> int:
-        corners, height = bounds(boxes), float(boxes[:, HEIGHT].min())
+    def number(self, picture: Image.Image, boxes: Boxes) -> int:
+        corners, line_height = bounds(boxes), float(boxes[:, HEIGHT].min())
         low, high = corners[:, :2].min(axis=0), corners[:, 2:].max(axis=0)
-        size, centre = high - low, ((low + high) / 2).tolist()
-        text = cv2.getRectSubPix(grey, size.tolist(), np.floor(centre) + (size - 1) % 2 / 2)
-        by_size = sorted(self._recent, key=lambda shown: np.abs(shown.size - size).sum())
+        by_size = sorted(self._recent, key=lambda shown: np.abs(shown.size - (high - low)).sum())
         for shown in by_size[:CANDIDATES]:
-            if np.abs(shown.size - size).max() < shown.height / 2 and _is_within(text, shown):
+            fits = np.abs(shown.size - (high - low)).max() < shown.line_height / 2
+            if fits and _is_within(_reduced(picture, low, high, shown.line_height), shown):
                 return shown.number
-        padded = size + 2 * round(height / 2)
-        around = cv2.getRectSubPix(grey, padded.tolist(), np.floor(centre) + (padded - 1) % 2 / 2)
-        self._recent.appendleft(_Shown(self._count, size, height, np.asarray(around)))
+        margin = round(line_height / 2)
+        around = _reduced(picture, low - margin, high + margin, line_height)
+        self._recent.appendleft(_Shown(self._count, high - low, line_height, around))
         self._count += 1
         return self._count - 1
 
 
-def _is_within(text: MatLike, shown: _Shown) -> bool:
-    """Compare letter by letter, since one letter can make a threat. Only edges count, as footage may move."""
-    new, old = _edges(text, shown.height), _edges(shown.around, shown.height)
-    _, _, (left, top), _ = cv2.minMaxLoc(cv2.matchTemplate(old, new, cv2.TM_SQDIFF))
-    old = old[top : top + new.shape[0], left : left + new.shape[1]]
-    spot = (max(2, round(shown.height / 3)),) * 2
-    contrast = (new**2 + old**2) / 2
-    differences = cv2.blur((new - old) ** 2, spot) / (cv2.blur(contrast, spot) + contrast.mean() + 1)
-    return bool(differences.max() < MAX_DIFFERENCE)
+def _is_within(new: Pixels, shown: _Shown) -> bool:
+    """No letter may differ, since one can make a threat. In doubt, the text is read again."""
+    edges = [
+        cv2.Laplacian(cv2.cvtColor(each, cv2.COLOR_RGB2GRAY), cv2.CV_32F, ksize=3)
+        for each in (shown.around, new)
+    ]
+    _, _, (left, top), _ = cv2.minMaxLoc(cv2.matchTemplate(edges[0], edges[1], cv2.TM_SQDIFF))
+    old = shown.around[top : top + new.shape[0], left : left + new.shape[1]]
+    change = cv2.absdiff(cv2.GaussianBlur(new, (3, 3), 0), cv2.GaussianBlur(old, (3, 3), 0))
+    # The rim of a box holds no letter, and may lie outside the label that the text is on.
+    margin = max(1, round(min(shown.line_height, COMPARED_HEIGHT) / 6))
+    if change[margin:-margin, margin:-margin].max(initial=0) <= NOISE:
+        return True
+    # If the footage behind the text has moved, only light letters can be told from it.
+    now, before = new.max(axis=2), old.max(axis=2)
+    letters = light_letters(now) | light_letters(before)
+    moved = (change > NOISE / 4).mean() > 0.1
+    return bool(moved and letters.any() and np.minimum(now, before)[letters].min() > 128)
 
 
-def _edges(grey: MatLike, line_height: float) -> MatLike:
-    smooth = cv2.GaussianBlur(grey.astype(np.float32), (0, 0), max(0.6, line_height / 50))
-    return cv2.subtract(smooth, cv2.blur(smooth, (round(line_height / 10) * 2 + 3,) * 2))
+def _reduced(picture: Image.Image, low: NDArray[np.int32], high: NDArray[np.int32], height: float) -> Pixels:
+    """Cut at multiples of the factor, so that text which stays in place gives the same pixels."""
+    factor = max(1, int(height / COMPARED_HEIGHT))
+    left, top, right, bottom = (np.concatenate([low, high + factor - 1]) // factor * factor).tolist()
+    return np.asarray(picture.crop((left, top, right, bottom)).reduce(factor))

@@ -13,7 +13,7 @@ import numpy as np
 import structlog
 from PIL import Image
 
-from models.media.ocr.boxes import Pixels
+from models.media.ocr.boxes import Pixels, light_letters
 
 log = structlog.get_logger()
 
@@ -70,15 +70,10 @@ def _is_in_another_script(text: str) -> bool:
 def _black_on_white(line: Pixels) -> Image.Image:
     """Tesseract was trained on printed lines that were cut out closely."""
     grey = cv2.cvtColor(line, cv2.COLOR_RGB2GRAY)
-    rim = grey[[0, -1]]
-    ink = np.abs(grey - np.median(rim))
-    if np.percentile(ink[[0, -1]], 70) > 6:  # Over a photo, letters are mostly white with a dark outline.
-        _, shapes = cv2.connectedComponents((grey > 190).astype(np.uint8))
-        letters = (shapes > 0) & ~np.isin(shapes, shapes[[0, -1]])
-        if letters.mean() > 0.08:
-            ink = np.maximum(0, grey - 128.0) * cv2.dilate(
-                letters.astype(np.uint8), np.ones((3, 3), np.uint8)
-            )
+    ink = np.abs(grey - np.median(grey[[0, -1]]))
+    # Over a photo, letters are mostly white with a dark outline.
+    if np.percentile(ink[[0, -1]], 70) > 6 and (letters := light_letters(grey)).any():
+        ink = np.maximum(0, grey - 128.0) * cv2.dilate(letters.astype(np.uint8), np.ones((3, 3), np.uint8))
     page = Image.fromarray((255 - 255 * ink / max(1, ink.max())).astype(np.uint8))
     left, top, right, bottom = page.point(lambda shade: shade < 128).getbbox() or (0, 0, *page.size)
     return page.crop(

@@ -10,19 +10,19 @@ from tests.media import encoded, scenery
 
 
 def number(seen, text, backdrop, size, outline, at=(30, 30)):
-    picture, font = backdrop.convert("L"), ImageFont.truetype("DejaVuSansMono.ttf", size)
+    picture, font = backdrop.copy(), ImageFont.truetype("DejaVuSansMono.ttf", size)
     ImageDraw.Draw(picture).text(at, text, "white", font, stroke_width=outline, stroke_fill="black")
     length = font.getlength(text)
     box = [at[0] + length / 2, at[1] + 0.6 * size, length + size / 2, 1.4 * size, 0, 1]
-    grey = np.asarray(Image.open(io.BytesIO(encoded(picture, "JPEG", quality=85))))
-    return seen.number(grey, np.array([box], np.float32))
+    frame = Image.open(io.BytesIO(encoded(picture, "JPEG", quality=85)))
+    return seen.number(frame, np.array([box], np.float32))
 
 
 def test_text_that_scrolls_keeps_its_number_and_any_other_letter_changes_it():
     rng = random.Random(0)
     for trial in range(100):
-        seen, look = SeenText(), (scenery(trial, (640, 140)), rng.choice([12, 18, 30]), trial % 2)
-        text = "".join(rng.choices(string.ascii_lowercase, k=20))
+        seen, look = SeenText(), (scenery(trial, (640, 140)), rng.choice([12, 18, 30, 44]), trial % 2)
+        text = "".join(rng.choices(string.ascii_lowercase, k=16))
         at = rng.randrange(len(text))
         changed = text[:at] + rng.choice(string.ascii_lowercase.replace(text[at], "")) + text[at + 1 :]
         assert number(seen, text, *look) == 0
