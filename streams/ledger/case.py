@@ -1,21 +1,17 @@
 """Deciding, as pure functions. Any order or repetition of the same events gives the same decision."""
 
-from collections.abc import Mapping
-
 import msgspec
 from msgspec.structs import replace
 
-from streams.atproto.record_types import parse_uri, subject_name
+from streams.atproto.record_types import parse_uri
 from streams.atproto.syntax import TID, is_account, tid, time_of
-from streams.events import Claim, Decision, Delete, Edit, Label, Post, StageName, Verdict, digest
-from streams.ledger.drafts import draft_of, findings, merge, merge_versions, without_expired
+from streams.events import Claim, Decision, Delete, Edit, Post, StageName, Verdict, digest
+from streams.ledger.drafts import draft_of, edited_after, findings, merge, merge_versions
 from streams.revs import is_local
-from streams.times import timestamp
 
 MACHINES = ("failure", "filter", "actor")  # The pipeline's sources of claims, from the weakest up.
 RULE = "rule"  # The source of a claim that the post matches an exact rule.
 REPORTS = "reports"  # The source of a claim that users have reported the subject.
-HISTORY = 50
 VERSIONS_KEPT = 16
 # The rev of a version whose real one is unknown. Any edit or delete from the firehose is later.
 EARLIEST_REV = tid(0)
@@ -179,46 +175,9 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
             matches = [claim.draft for claim in own if claim.source == RULE and claim.order >= best.order]
             trends = {claim.source: claim.draft for claim in own if claim.source not in (*MACHINES, RULE)}
             in_force[rev, cid] = [*matches[-1:], best.draft, *map(trends.__getitem__, sorted(trends))]
+            if contents and rulings and standing(rulings[-1].draft):
+                in_force[rev, cid].append(edited_after(rulings[-1].draft, best.draft))
     return in_force
-
-
-def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
-    """Bring what is published in line with `decide`, and return the events to publish."""
-    if case.is_account:
-        unexpired = (replace(each, draft=without_expired(each.draft, timestamp(now))) for each in case.claims)
-        case = replace(case, claims=tuple(unexpired))
-    old, draft = case.decision, decide(case)
-    if draft == (old and replace(old, id="", revision=0)):
-        return case, []
-    revision, applied = case.revision, case.label_cids
-    events: list[Decision | Label] = []
-    if old and applied and not (draft and (draft.cid == old.cid or _on_network(case.uri, case.rev))):
-        # The withdrawal takes its own revision, since the new version may earn the same label.
-        revision += 1
-        events += _labels(replace(old, revision=revision), applied, neg=True, now=now)
-        applied = {}
-    new, carried = None, {}
-    if draft:
-        revision += 1
-        new = replace(draft, id=digest(draft, revision), revision=revision)
-        values, cid = standing(new), new.cid or ""
-        renewed = {val for val in values if expiry(old, val) != expiry(new, val)}
-        events.append(new)
-        events += _labels(new, {val: applied[val] for val in applied if val not in values}, neg=True, now=now)
-        added = {val: cid for val in values if val not in applied or val in renewed}
-        events += _labels(new, added, neg=False, now=now)
-        carried = {val: other for val, other in applied.items() if val in values and other != cid}
-    verdict, stage = (new.verdict, new.stage) if new else (None, None)
-    step = Step(revision, now, verdict, stage, tuple(sorted(standing(new))))
-    case = replace(
-        case,
-        revision=revision,
-        decision=new,
-        carried=carried,
-        ever_labelled=case.ever_labelled or bool(step.labels),
-        history=(*case.history[1 - HISTORY :], step),
-    )
-    return case, events
 
 
 def standing(decision: Decision | None) -> dict[str, float]:
@@ -277,13 +236,9 @@ def _posted_at(post: Post) -> float:
 
 def _content(post: Post) -> str:
     """Pinning a post changes a profile's CID, and that must not undo a ruling on its words and pictures."""
-    if not post.embedding or subject_name(post.uri, post.cid) != "profile":
+    if not (post.embedding and post.is_profile):
         return ""
     return digest(post.text, post.attached, post.links, [media.cid or media.sha256 for media in post.media])
-
-
-def _on_network(uri: str, rev: str) -> bool:
-    return parse_uri(uri) is not None and not is_local(rev)
 
 
 def _outlasts_edits(uri: str, rev: str) -> bool:
@@ -341,20 +296,3 @@ def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
     }
     kept = {versions[0], *versions[-VERSIONS_KEPT:], *newest.values()}
     return tuple(claim for claim in claims if claim.source == "human" or claim.version in kept)
-
-
-def _labels(decision: Decision, cids: Mapping[str, str], *, neg: bool, now: float) -> list[Label]:
-    return [
-        Label(
-            id=digest(decision.uri, cid, val, neg, decision.revision),
-            uri=decision.uri,
-            cid=cid or None,
-            val=val,
-            neg=neg,
-            revision=decision.revision,
-            time=timestamp(now),
-            decision=decision.id,
-            exp=None if neg else expiry(decision, val),
-        )
-        for val, cid in sorted(cids.items())
-    ]

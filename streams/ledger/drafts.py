@@ -111,6 +111,12 @@ def open_reviews(drafts: list[Decision]) -> list[Decision]:
     return [each for each in drafts if each.urgent or (each.verdict == "review" and not is_answered(each))]
 
 
+def edited_after(ruling: Decision, draft: Decision) -> Decision:
+    """A review of a profile that changed after a person labelled it, or any edit would shed the label."""
+    why = Justification(summary="A moderator labelled this profile, and it has been edited since.")
+    return replace(draft, verdict="review", cause="policy", labels=ruling.labels, justification=why)
+
+
 def without_expired(draft: Decision, now: str) -> Decision:
     """The draft without the labels that have expired by that timestamp."""
     labels = tuple(label for label in draft.labels if _lifetime(label) > now)

@@ -15,7 +15,8 @@ from streams.ledger import account_checks, blob_uses, groups, retention, review_
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
 from streams.ledger.captions import posts_to_caption
-from streams.ledger.case import MACHINES, Case, apply_event, reconcile
+from streams.ledger.case import MACHINES, Case, apply_event
+from streams.ledger.revisions import reconcile
 from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
 from streams.storage.database import Database, delete_among, select_among, upsert

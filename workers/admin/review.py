@@ -7,10 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from models.judges.precedents import Precedent
+from models.policy import Policy
 from streams.atproto.record_types import parse_uri, subject_name
 from streams.atproto.syntax import is_account
 from streams.errors import Misconfigured
-from streams.events import Claim, Justification, Media, Post, Ruling, ScoredLabel
+from streams.events import Claim, Decision, Justification, Media, Post, Ruling, ScoredLabel
 from streams.ledger import blob_uses
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive, load_cases
@@ -48,8 +49,7 @@ def rule(
     with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason
     quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
 
-    `expiries` says when an account's labels expire. Any other that stands keeps its expiry, so that an
-    appeal cannot prolong it, and a new one has none.
+    `expiries` says when an account's labels expire, where the person chose that.
     """
     now = registry.snapshot()
     case, archived = Archive(database).case(uri), Archive(database).post(uri)
@@ -59,9 +59,11 @@ def rule(
         raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
     cid = cid or (case.cid if case else "")
     at = at or next_ruling_time(case, cid)
+    exp = dict(expiries or {})
     if is_account(uri, cid):
         post = account_subject(uri, at)
-    elif expiries and any(expiries.values()):
+        exp = _default_expiries(registry.policies.of_the_workers() or now.policy, decision, at) | exp
+    elif any(exp.values()):
         raise Misconfigured("only an account's label can expire")
     elif not cid:
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
@@ -83,12 +85,11 @@ def rule(
         withdraw_precedents(VersionedKV(database), uri, labels)
     quoted = tuple(id for id, each in now.policy.rules.items() if each.text in reason)
     subject = f"this {subject_name(uri, cid)}"
-    exp = {val: expiry(decision, val) for val in labels} | dict(expiries or {})
     found = f"labelled {subject} {', '.join(sorted(labels))}" if labels else f"approved {subject}"
     ruling = Ruling(
         verdict="violation" if labels else "approve",
         stage="human",
-        labels=tuple(ScoredLabel(val=val, score=1.0, exp=exp[val]) for val in sorted(set(labels))),
+        labels=tuple(ScoredLabel(val=val, score=1.0, exp=exp.get(val)) for val in sorted(set(labels))),
         justification=Justification(summary=f"A moderator {found}. {reason}".strip(), rules=quoted),
     )
     models = {REVIEWER: reviewer} if reviewer else {}
@@ -140,6 +141,13 @@ def erase_if_deleted(database: Database, post: Post, folder: str | None = None) 
         if case and case.deleted:
             kv.erase_made_from(connection, [post.uri])
             blob_uses.keep(connection, {(folder, post.uri): 0} if folder else {})
+
+
+def _default_expiries(policy: Policy, decision: Decision | None, at: float) -> dict[str, str | None]:
+    """An account's label keeps its expiry, so that an appeal cannot prolong it. A new one lasts as long as
+    strikes would make it, and for good if it has none."""
+    terms = {val: timestamp(at + rule.label_days * DAY_S) for val, rule in policy.strikes.items()}
+    return {**terms, **{val: expiry(decision, val) for val in standing(decision)}}
 
 
 def _bare(uri: str, cid: str, case: Case | None) -> Post:

@@ -76,8 +76,12 @@ def test_only_a_profiles_newest_version_counts_and_a_ruling_lasts_while_its_cont
     ledger.enter(suspicion(profile("abuse", "6"), "rude"))
     assert (ledger.waiting(), [(each.cid, each.neg) for each in ledger.labels]) == ([], [("cid5", False)])
 
-    ledger.enter(suspicion(profile("other abuse", "7"), "rude"))
+    ledger.enter(make_claim(profile("abuse that machines miss", "7")))
     assert (ledger.waiting(), fold(ledger.labels)) == ([(PROFILE, "rude")], set())
+    ledger.enter(
+        ruling(replace(profile("mended", "8"), seen_at=time.time() + 1)), make_claim(profile("calm", "9"))
+    )
+    assert (ledger.waiting(), fold(ledger.labels)) == ([], set())
 
 
 @pytest.mark.parametrize("urgent", [False, True])

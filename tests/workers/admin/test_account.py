@@ -78,6 +78,8 @@ def test_upholding_a_label_does_not_prolong_it_and_a_new_one_lasts_as_long_as_th
         rule(resources, AUTHOR, "rude", "porn"),
     )
     assert (upheld.stage, expiry(upheld, "rude"), expiry(upheld, "porn")) == ("human", exp, None)
+    exp = expiry(rule(resources, AUTHOR, "threat"), "threat")
+    assert timestamp(time.time() + 2 * DAY_S) < exp < timestamp(time.time() + 4 * DAY_S)
     exp = expiry(rule(resources, AUTHOR, "porn", days=2), "porn")
     assert timestamp(time.time() + DAY_S) < exp <= timestamp(time.time() + 2 * DAY_S)
 
