@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import openai
+import psutil
 
 from benchmarks.latency import decided
 from streams.sources.files import read_files
@@ -26,13 +27,16 @@ TOKEN = "the-benchmarks-own-token"
 WARM_UP = "You absolute idiot, this loads every text model"
 
 
-def measure(client, texts, seconds, name):
+def measure(client, server, texts, seconds, name):
+    cpu_s = -sum(server.cpu_times()[:2])
     waits, flagged, end = [], 0, time.monotonic() + seconds
     while (started := time.monotonic()) < end:
         flagged += client.moderations.create(input=next(texts)).results[0].flagged
         waits.append(1000 * (time.monotonic() - started))
+    cpu_s += sum(server.cpu_times()[:2])
     at = statistics.quantiles(waits, n=100, method="inclusive")
     print(f"{name}: {len(waits):,} calls, of which {flagged} were flagged")
+    print(f"  the server used {1000 * cpu_s / len(waits):.0f} ms of CPU a call, all its other work included")
     print(f"  median {at[49]:.0f} ms, 99th percentile {at[98]:.0f} ms")
 
 
@@ -53,10 +57,11 @@ def main(data, rate, seconds):
             run.until(lambda: relay.requests and first in decided(Path(folder)))
             client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key=TOKEN, max_retries=0)
             client.moderations.create(input=WARM_UP)
-            measure(client, asked, seconds, "idle")
+            server = psutil.Process(run.process.pid)
+            measure(client, server, asked, seconds, "idle")
             sender = threading.Thread(target=send, args=(relay, traffic, rate, seconds, sent))
             sender.start()
-            measure(client, asked, seconds, f"beside {rate:g} posts/s")
+            measure(client, server, asked, seconds, f"beside {rate:g} posts/s")
             sender.join()
             print(f"{len(sent & decided(Path(folder)).keys())} of the {len(sent)} posts were decided by then")
 

@@ -26,7 +26,7 @@ GROUP_RANK = -1
 IN_GROUP = {"kind": "", "rank": 1}  # A post that only its group's row stands for.
 
 _r, _a = reviews.c, reports.c
-_IS_GROUP = _r.kind.in_(get_args(GroupKind)) & (_r.cid == "")
+_IS_GROUP = _r.kind.in_(get_args(GroupKind)) & _r.uri.startswith(_r.kind + ":")
 _OPEN_APPEAL = (_a.due_at >= 0) & _a.appeal
 _APPEALED = sa.select(_a.uri).where(_OPEN_APPEAL)
 
@@ -52,11 +52,12 @@ def update(
     left = []
     for case in changed:
         if decision := awaiting(case):
-            group, reporters = decision.group, _reporters(case)
+            # An urgent post must not be settled unseen, by a ruling on its group.
+            group, reporters = None if decision.urgent else decision.group, _reporters(case)
             rank = (URGENT if decision.urgent else 0) - _priority(decision.score or 0, reporters)
             times = {"at": case.history[-1].at, "expires_at": until}
             row = {"cid": case.decided_cid, "kind": _kind(decision), "rank": rank, "group_id": group, **times}
-            rows[case.uri] = row | IN_GROUP if group and not (reporters or decision.urgent) else row
+            rows[case.uri] = row | IN_GROUP if group and not reporters else row
             if group:
                 rows[group] = {
                     "cid": "",

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from models.policy import load_policy
 from models.trends.behaviour import PILE_ON, TEXT, matching
-from streams.events import Delete
+from streams.events import Delete, Evidence
 from streams.ledger.archive import Archive
 from streams.ledger.groups import Activity
 from streams.ledger.review_queue import ReviewQueue
@@ -139,13 +139,16 @@ def test_copies_of_what_a_person_approved_raise_no_new_group_until_that_is_undon
     assert grouped(local, posts[25:]) == uris(posts[10:])
 
 
-def test_a_group_labels_nothing_and_takes_no_label_away(local):
+def test_a_group_labels_nothing_and_hides_no_label_or_urgent_post(local):
     posts = copies(10)
     flag(local, posts[:1], "rude")
-    flag(local, posts[1:])
+    enter(local, doubt(posts[1], "self-harm", evidence=(Evidence(kind="urgent", text="Now."),)))
+    flag(local, posts[2:])
     enter(local, *detect(local, posts))
     verdicts = [Archive(local).case(post.uri).decision.verdict for post in posts]
     assert verdicts == ["violation"] + ["review"] * 9
+    urgent, group = ReviewQueue(local).waiting("", 9)
+    assert (urgent.uri, set(ReviewQueue(local).members(group.uri))) == (posts[1].uri, uris(posts[2:]))
 
 
 @given(

@@ -60,6 +60,11 @@ class Checker:
             task.cancel()
         await asyncio.wait(self._tasks)
 
+    async def watch(self) -> None:
+        """Raise the error that ends a lane, such as the loss of the GPU, so that the process exits."""
+        ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        ended.pop().result()
+
     async def check(self, contents: Sequence[Content]) -> list[Decision]:
         """May raise `asyncio.QueueFull`, `Unavailable` or `Misconfigured`."""
         characters = sum(len(content.text) for content in contents)

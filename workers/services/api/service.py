@@ -39,4 +39,4 @@ class ApiService:
             app.router.add_post("/v1/moderations", ModerationHandler(self._token, checker).create)
             async with listening(app, self._host, self._port) as port:
                 log.info("taking uploads", host=self._host, port=port)
-                await stop.sleep(None)
+                await stop.cancelling(checker.watch())

@@ -13,7 +13,7 @@ import pytest
 from aiohttp import web
 
 from models.policy import read_policy
-from streams.errors import Unavailable
+from streams.errors import DeviceLost, Unavailable
 from streams.sources.files import Row
 from streams.storage.schema import cases
 from streams.topics import JUSTIFICATIONS
@@ -25,7 +25,7 @@ from workers.offline.featurize import read_rows
 from workers.offline.few_shot import teach_head
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
-from workers.services.api.checker import Checker
+from workers.services.api.checker import Checker, Content
 from workers.services.api.moderations import CATEGORIES, ModerationHandler
 
 TOKEN = "a-long-enough-token"
@@ -63,6 +63,8 @@ class FaultyFilter(Filter):
             raise ValueError("a fault of ours")
         if "away" in texts:
             raise Unavailable("the endpoint")
+        if "lost" in texts:
+            raise DeviceLost("the GPU")
         return super().assess(posts)
 
 
@@ -183,6 +185,23 @@ async def test_slow_requests_time_out_or_are_refused_and_delay_no_short_one(tmp_
                 assert (await check(client, ABUSE))[0].flagged
             finally:
                 release.set()
+
+
+async def test_the_loss_of_the_gpu_ends_the_service(tmp_path):
+    async with Checker(make_resources(Faulty, state=tmp_path)) as checker:
+        asking = asyncio.create_task(checker.check([Content("lost")]))
+        with pytest.raises(DeviceLost):
+            await checker.watch()
+        asking.cancel()
+
+
+async def test_exact_rules_apply_and_a_label_with_no_category_still_flags(service, tmp_path):
+    resources, _, client = service
+    rules = 'definition = "Resells tickets."\nwords = ["tix for sale"]\ndomains = ["scalp.example"]'
+    (tmp_path / "policy.toml").write_text(f'extends = "default"\n[labels.scalping]\n{rules}')
+    resources.registry.policies.apply(read_policy(tmp_path / "policy.toml"))
+    for result in await check(client, ["TIX for sale", "see https://www.scalp.example/x"]):
+        assert (result.flagged, categories(result), result.decision["stage"]) == (True, set(), "rule")
 
 
 @pytest.mark.slow
