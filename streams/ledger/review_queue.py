@@ -48,7 +48,7 @@ def update(
     connection: sa.Connection, before: Mapping[str, Case], changed: Iterable[Case], until: float
 ) -> None:
     """Add, update or remove the queue's rows for the cases that changed."""
-    rows: dict[str, dict[str, object]] = {}
+    rows: dict[str, Mapping[str, object]] = {}
     left = []
     for case in changed:
         if decision := awaiting(case):

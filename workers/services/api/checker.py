@@ -109,7 +109,11 @@ class _Lane:
                             with suppress(asyncio.InvalidStateError):
                                 job.decisions.set_result([next(decisions) for _ in job.contents])
             finally:
-                await on_thread(lambda: self._runner and self._runner.close())
+                await on_thread(self._close)
+
+    def _close(self) -> None:
+        if self._runner:
+            self._runner.close()
 
     async def _next_batch(self) -> list[_Job]:
         jobs: list[_Job] = []

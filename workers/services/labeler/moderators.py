@@ -51,7 +51,7 @@ class Moderators:
         progress = state_store.read(self._database, OzoneProgress)
         events = list(self._ozone.events(types=[*KINDS, REPORT], createdAfter=timestamp(progress.read_from)))
         self._seen = {event["id"]: _moment(event) for event in events}
-        subjects = {}
+        subjects: dict[tuple[str, str], None] = {}
         for event in events:
             if event["id"] in progress.read_ids or not (act := _parse_action(event)):
                 continue
