@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 4 --dist loadfile 
 .PHONY: demo test test-all test-slow test-bluesky chaos gpu lint install kafka kafka-jars docs
 
 demo: install ## Judge the posts in examples/
-	@state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && $(BIN)/skysieve run examples --state "$$state"
+	@state=$$(mktemp -d) && trap 'rm -rf "$$state"' EXIT && SKYSIEVE_CAPTIONS=all $(BIN)/skysieve run examples --state "$$state"
 
 test: install ## Run the quick tests, which need no server
 	$(PYTEST) -m 'not slow'

@@ -143,7 +143,7 @@ class Settings(BaseSettings):
     """Captioner. By default SmolVLM2-256M on `cpu`, else the same as `model`."""
     captions: Annotated[Literal["all", "flagged"] | None, AnyCase] = None
     """Which media gets a caption: `all`, or `flagged` for only what is suspected, reviewed or labelled.
-    By default `flagged` on `cpu`, else `all`."""
+    By default `flagged` on `cpu` unless `media_hours` is 0, else `all`."""
     endpoint: str | None = None
     """Base URL of an OpenAI-compatible server, such as `http://localhost:8000/v1`."""
     endpoint_key: SecretStr | None = None

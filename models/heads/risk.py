@@ -32,7 +32,7 @@ class RiskFilter:
         self._custom = added_labels(policy)
         self._head = checked("filter", head or load_heads()["filter"]).without_outputs(self._custom)
         self.name = self._head.name
-        self._labels = policy.labels.keys()
+        self._labels, self._actor_sees = policy.labels.keys(), actor_sees
         self._visual = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}
         load_encoder(self._head.meta.encoder)  # Now, so that the first batch does not wait for it.
 
@@ -54,6 +54,8 @@ class RiskFilter:
             and all(by_media)
             and all(scores and self._visual <= scores.keys() for scores in frames)
             and not any(frame.resembles for media in post.media for frame in media.frames)
+            # Picture adapters learn beside captions. The classifier judge needs none, and costs little.
+            and (self._actor_sees or not any(media.caption_skipped for media in post.media))
             and self._supports_language(post, windows)
             and all(self._supports_label(label, post, frames) for label in self._custom)
         )

@@ -35,7 +35,8 @@ def test_the_examples_are_judged_with_reasons_that_fit_the_schema(run):
     for decision in decisions:
         jsonschema.validate(decision, schema)
         assert (decision["uri"] in shown) == (decision["verdict"] != "approve")
-        assert all(media["caption"] and media["width"] for media in decision["media"])
+        for media in decision["media"]:
+            assert media["width"] and ("caption" in media) == (decision["verdict"] != "approve")
     assert f"{len(decisions)} posts in" in shown
 
     (video,) = (d for d in decisions if any(media["kind"] == "video" for media in d["media"]))

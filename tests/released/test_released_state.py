@@ -185,7 +185,7 @@ def test_every_waiting_picture_is_read(drained):
     for name in ("on-uploads", uri("on-media"), uri("on-retry"), uri("on-frames")):
         decision = drained.json("explain", name)["decision"]
         assert decision["cause"] not in ("unreadable", "unjudged"), name
-        assert "boat" in decision["media"][0]["caption"], name
+        assert "frames" in decision["models"], name
 
 
 def test_the_waiting_ruling_and_dead_letter_are_filed(drained):

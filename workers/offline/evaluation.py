@@ -65,6 +65,8 @@ def evaluate(
         entails = load_entailment(entailment) if has_references else None
         runs = []
         for title, each in settings.items():
+            if has_references:
+                each = each.model_copy(update={"captions": each.captions or "all"})
             with TemporaryDirectory(dir=scratch) as state:
                 runs.append(_run(title, _isolated(each, Path(state), models), dataset, price, progress))
             gc.collect()  # The next configuration's models need the room.

@@ -67,7 +67,9 @@ class Models:
 
     @property
     def captions(self) -> str:
-        return self.settings.captions or ("flagged" if self.profile == "cpu" else "all")
+        """With `media_hours=0`, a file is gone before its post could come back for a caption."""
+        can_wait = self.profile == "cpu" and self.settings.media_hours > 0
+        return self.settings.captions or ("flagged" if can_wait else "all")
 
     @property
     def media_models(self) -> dict[str, str]:

@@ -30,6 +30,8 @@ WHITELISTS = {
 }
 # Deblocking is a sixth of the work, and leaving it out is invisible (about 40 dB).
 DECODING = {"max_pixels": str(MAX_VIDEO_PIXELS), "skip_loop_filter": "all", "threads": "1"}
+# Threads add work, so short files run side by side instead. A long one would keep its whole batch waiting.
+LONG_S, THREADS = 60, 4
 SILENT = 100  # A track whose peak is no higher than this, out of 32,768, is dropped.
 # FFmpeg cannot decode it, but an iPhone records the same sound in an ordinary track beside it.
 SPATIAL_AUDIO = "apple_apac"
@@ -67,9 +69,11 @@ class Video:
         streams, decoded = self._container.streams, self._decoded
         if max(len(streams.video), len(streams.audio), len(streams.subtitles)) > MAX_TRACKS:
             raise Unreadable(f"more than the limit of {MAX_TRACKS} tracks")
-        if (self._container.duration or 0) / av.time_base > MAX_DURATION_S + max(self._start_s, 0):
+        declared_s = (self._container.duration or 0) / av.time_base
+        if declared_s > MAX_DURATION_S + max(self._start_s, 0):
             raise Unreadable(TOO_LONG)
-        videos = {stream.index: _VideoTrack(stream) for stream in streams.video if stream.codec_context}
+        threads = THREADS if declared_s > LONG_S else 1
+        videos = {each.index: _VideoTrack(each, threads) for each in streams.video if each.codec_context}
         self._sounds = {stream.index: _AudioTrack() for stream in streams.audio if stream.codec_context}
         unread = [stream.name for stream in (*streams.video, *streams.audio) if not stream.codec_context]
         if any(name != SPATIAL_AUDIO or not self._sounds for name in unread):
@@ -137,9 +141,9 @@ class Video:
 
 
 class _VideoTrack:
-    def __init__(self, stream: av.VideoStream) -> None:
+    def __init__(self, stream: av.VideoStream, threads: int) -> None:
         check_size(stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
-        stream.codec_context.options = dict(DECODING)
+        stream.codec_context.options = DECODING | {"threads": str(threads), "thread_type": "frame+slice"}
         self._aspect = stream.sample_aspect_ratio or 1
         # A reformatter caches its scaler for one size, so each output size has its own.
         self._sampler, self._converter = VideoReformatter(), VideoReformatter()

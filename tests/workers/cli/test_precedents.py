@@ -9,9 +9,11 @@ from typer.testing import CliRunner
 
 from models.heads.risk import Assessment
 from streams.errors import Misconfigured
+from streams.events import Media
 from streams.ledger.archive import Archive
+from tests.media import encoded, scenery
 from tests.models.judges.fakes import embedding
-from tests.support import make_post
+from tests.support import make_post, make_resources
 from workers.cli.precedents import app
 from workers.resources.models import Models
 
@@ -87,6 +89,15 @@ def test_a_picture_is_kept_as_its_caption(command, tmp_path):
     Image.new("RGB", (64, 64), "green").save(tmp_path / "snake.png")
     command("add", tmp_path / "snake.png", "--label", "other")
     assert [(entry["text"], entry["labels"]) for entry in command("list")] == [("A snake.", ["other"])]
+
+
+def test_an_archived_picture_that_was_never_flagged_is_captioned_first(command, tmp_path, monkeypatch):
+    make_resources(state=tmp_path / "state").blobs.put("originals/1/0", encoded(scenery(0)))
+    media = (Media(kind="image", stored=f"originals/{number}/0", caption_skipped=True) for number in (1, 2))
+    kept, gone = (make_post(text, media=(next(media),), embedding=embedding(1)) for text in ("Kept", "Gone"))
+    monkeypatch.setattr(Archive, "posts", lambda self, uris: {post.uri: post for post in (kept, gone)})
+    command("add", kept.uri, gone.uri, "--label", "other")
+    assert {entry["text"] for entry in command("list")} == {"Kept\nA snake.", "Gone"}
 
 
 def test_an_archived_post_takes_the_given_label(command, monkeypatch):

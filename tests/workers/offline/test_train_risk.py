@@ -235,6 +235,8 @@ def test_pictures_are_learned_from_peoples_decisions_in_the_ledger(tmp_path):
     assert (ruling.verdict, ruling.labels[0].val) == ("violation", "porn")
     assert [(each.kind, each.media) for each in ruling.justification.evidence] == [("frame", 0)]
     assert replica.rule("", media=picture(998, marked=False)) == ("risk", "approve")
+    [uncaptioned] = (replace(each, caption=None, caption_skipped=True) for each in picture(998, marked=False))
+    assert replica.rule("", media=(uncaptioned,)) == ("lite", "approve")
     before_a_vlm = RiskFilter(load_policy(), operator.resources.snapshot().heads()["filter"], actor_sees=True)
     assert before_a_vlm.assess([make_post("", media=picture(998, marked=False))])[0].escalate
     assert replica.rule(THREAT, media=picture(998, marked=False))[1] == "violation"

@@ -142,6 +142,14 @@ def test_times_follow_a_variable_frame_rate():
     assert [at_s for _, at_s in decoded.frames] == [0, 7, 7.04]
 
 
+def test_a_long_video_is_decoded_by_several_threads_to_its_last_frame():
+    content = video([*[scenery(0)] * 9, card(THREAT)], times=range(0, 100, 10), format="matroska")
+    decoded, pictures, _ = decode(content)
+    assert decoded.duration_s > videos.LONG_S and not decoded.error and alike(pictures[-1], card(THREAT))
+    start = content.index(b"x264") + 1500
+    assert "damaged" in decode(content[:start] + bytes(200) + content[start + 200 :])[0].error
+
+
 def test_every_track_is_looked_at():
     _, pictures, _ = decode(video([scenery(0)] * 9, [scenery(0)] * 4 + [card(THREAT)] + [scenery(0)] * 4))
     assert len(pictures) == 2 and alike(pictures[1], card(THREAT))

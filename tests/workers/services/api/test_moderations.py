@@ -110,7 +110,7 @@ async def test_each_string_gets_its_own_result_also_among_other_requests(client)
 async def test_parts_get_one_result_and_nothing_is_published_or_kept(service):
     resources, bus, client = service
     (result,) = await check(client, [image(BOAT), {"type": "text", "text": ABUSE}])
-    assert result.flagged and result.decision["media"][0]["caption"]
+    assert result.flagged and result.decision["media"][0]["width"]
     assert result.category_applied_input_types.violence == ["text", "image"]
     while resources.ledger.delete_blobs(0):
         pass
