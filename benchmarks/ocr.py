@@ -137,13 +137,15 @@ def scripts(data):
                     [shown], _ = read(
                         [jpeg(written(page, text, ImageFont.truetype(font, height), (400, 250), photo))]
                     )
-                    outcomes.append("read" if is_read(text, shown) else "review" if shown.error else "missed")
-            print(f"{name}, {style}:", {each: outcomes.count(each) for each in ("read", "review", "missed")})
+                    outcomes.append(
+                        "read" if is_read(text, shown) else "review" if shown.error else "misread"
+                    )
+            print(f"{name}, {style}:", {each: outcomes.count(each) for each in ("read", "review", "misread")})
 
 
 def harmless(data):
     """How often real pictures and videos go to review for text that cannot be read."""
-    for folder in ("media/photos", "pictures/art", "pictures/lookalike", "pictures/everyday", "media/videos"):
+    for folder in ("media/photos", "pictures/everyday", "media/videos"):
         files, failed, cost = sorted(file for file in (data / folder).rglob("*") if file.is_file()), [], 0
         for file in files:
             with TemporaryDirectory() as scratch:

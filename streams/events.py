@@ -110,6 +110,7 @@ class Media(Part, frozen=True, kw_only=True):
     caption: str | None = None
     caption_skipped: bool = False  # Nothing was suspected, and only flagged media is captioned.
     words: tuple[Evidence, ...] = ()  # Seen on screen, heard or subtitled.
+    links: tuple[str, ...] = ()  # The URLs in its QR codes.
     models: dict[str, str] = {}
 
 
@@ -181,8 +182,8 @@ class Post(Event, frozen=True, kw_only=True):
         return [passage for passage in found if passage.text.strip()]
 
     def urls(self) -> list[str]:
-        """Where its links really lead, whatever its text shows."""
-        return list(self.links)
+        """Where its links really lead, whatever its text shows. QR codes count as links."""
+        return [*self.links, *(link for media in self.media for link in media.links)]
 
     def words(self) -> str:
         return "\n".join(passage.text for passage in self.passages())

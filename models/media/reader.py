@@ -43,7 +43,7 @@ class MediaReader:
         self._ocr = TextReader()
 
     def read(self, batch: Sequence[Media], load: Load, if_suspected: Container[int] = ()) -> list[Media]:
-        """Return each one's `caption`, `words`, `models` and `error`, and the `frames` that matter.
+        """Return each one's `caption`, `words`, `links`, `models` and `error`, and the `frames` that matter.
 
         Those whose index is in `if_suspected` get a caption only if a frame resembles a label.
         """
@@ -97,21 +97,23 @@ class MediaReader:
             for frame, shown in zip(media.frames, on_screen, strict=True)
             for text in shown.passages
         )
-        # The frames that first show a text, or text that could not be read, are kept for a reviewer.
+        # A reviewer sees the frames that first show a text or a link, and the first that was not read.
         new_text_at = {passage.at_s for passage in written}
+        worded = [at for at, shown in enumerate(on_screen) if shown.passages]
         failed = [at for at, shown in enumerate(on_screen) if shown.error]
-        kept = {*screened.notable(), *failed[:1]}
-        kept |= {
-            at
-            for at, shown in enumerate(on_screen)
-            if shown.passages and media.frames[at].at_s in new_text_at
-        }
+        links: dict[str, int] = {}
+        for at, shown in enumerate(on_screen):
+            for link in shown.links:
+                links.setdefault(link, at)
+        kept = {*screened.notable(), *failed[:1], *links.values()}
+        kept |= {at for at in worded if media.frames[at].at_s in new_text_at}
         ran = {"captioner": False, "speech": bool(media.audio)}
         return Media(
             kind=media.kind,
             frames=tuple(frame for at, frame in enumerate(screened.frames) if at in kept),
             caption_skipped=bool(media.frames),
             words=distinct([*written, *spoken]),
+            links=tuple(links),
             models={job: name for job, name in self._names.items() if ran.get(job, media.frames)},
             error=on_screen[failed[0]].error if failed else None,
         )

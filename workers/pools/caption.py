@@ -98,6 +98,7 @@ def _route(
                     caption=reading.caption,
                     caption_skipped=reading.caption_skipped,
                     words=(*reading.words, *media.words),
+                    links=reading.links,
                     models=reading.models,
                     error=media.error or reading.error,
                 )

@@ -84,6 +84,6 @@ def _undecided_post(record: Record) -> Post | None:
 
 def _trimmed(post: Post) -> Post:
     """The post's size may have caused the failure. The dead letter keeps all of it."""
-    media = tuple(replace(media, alt="", words=(), frames=()) for media in post.media)
+    media = tuple(replace(media, alt="", words=(), links=(), frames=()) for media in post.media)
     post = replace(post, attached=(), tags=(), links=(), link_texts=(), mentions=(), parent_text=None)
     return replace(post, text=post.text[:MAX_TEXT], media=media)

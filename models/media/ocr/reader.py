@@ -21,7 +21,7 @@ TOO_MUCH_TEXT = f"more than the limit of {MAX_LINES} lines of text on screen"
 UNREAD_TEXT = "prominent text on screen is in a script or style that OCR does not know"
 
 # Unread text is prominent if it covers this share of the picture, and is this many times as long as high.
-PROMINENT_AREA, PROMINENT_LENGTH = 0.015, 5
+PROMINENT_AREA, PROMINENT_LENGTH = 0.015, 3.5
 CODE_CHARS_PER_LINE = 80  # This is how QR codes count towards the limit.
 
 # Opens a frame without decoding it, so that a JPEG can be decoded at no more than the size that is needed.

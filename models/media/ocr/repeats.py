@@ -60,9 +60,15 @@ def _is_within(new: Pixels, shown: _Shown) -> bool:
         return True
     # If the footage behind the text has moved, only light letters can be told from it.
     now, before = new.max(axis=2), old.max(axis=2)
-    letters = light_letters(now) | light_letters(before)
+    letters = _lightest_strokes(now) | _lightest_strokes(before)
     moved = (change > NOISE / 4).mean() > 0.1
     return bool(moved and letters.any() and np.minimum(now, before)[letters].min() > 128)
+
+
+def _lightest_strokes(brightness: Pixels) -> NDArray[np.bool_]:
+    """Mark all that is as light as the letters, which footage seldom is."""
+    letters = light_letters(brightness)
+    return brightness >= np.median(brightness[letters]) - 10 if letters.any() else letters
 
 
 def _reduced(picture: Image.Image, low: NDArray[np.int32], high: NDArray[np.int32], height: float) -> Pixels:
