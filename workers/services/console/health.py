@@ -74,7 +74,7 @@ class Health:
             return plot([(at, value(status) if status else None) for at, status in samples], start, now)
 
         def of_pool(name: str, field: str) -> Plot:
-            return of(lambda status: getattr(_pool(status, name), field))
+            return of(lambda status: getattr(_pool(status, name), field, None))
 
         charts = {
             "Posts a second": of_pool("risk", "out_per_s"),
@@ -92,5 +92,6 @@ class Health:
         )
 
 
-def _pool(status: Status, name: str) -> PoolStatus:
-    return next(pool for pool in status.pools if pool.name == name)
+def _pool(status: Status, name: str) -> PoolStatus | None:
+    """A sample from before the labeler started has no row for it."""
+    return next((pool for pool in status.pools if pool.name == name), None)

@@ -262,7 +262,9 @@ def test_every_page_fits_a_phone_and_its_key_hints_can_be_read(site, page):
     assert page.evaluate(OVERFLOWING) == []
     page.get_by_label("Label", exact=True).fill("giveaway")
     go(page, "Enter")
-    for address in (page.url, "/trends", "/health", "/", f"/post?uri={videos.uri}"):
+    page.get_by_role("button", name="Promote", exact=True).click()
+    assert site.resources.snapshot().trend_heads.get("giveaway").status == "trial"  # It asks first.
+    for address in (page.url, "/trends", "/health", "/figures", "/", f"/post?uri={videos.uri}"):
         page.goto(address)
         assert page.evaluate(OVERFLOWING) == [], address
         if address == "/":

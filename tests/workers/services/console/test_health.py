@@ -34,8 +34,10 @@ def test_a_plot_keeps_its_peaks_and_its_gaps():
 
 @pytest.mark.slow
 def test_it_shows_the_problems_of_status_and_then_is_not_green(site):
-    state_store.write(site.resources.database, state_store.State(holds={"rude": 1}))
-    assert WELL not in page_with(site, site.reviewer(), "The breaker holds: rude")
+    page_with(site, reviewer := site.reviewer(), "Sampled")  # The first sample has no labeler.
+    state_store.write(site.resources.database, state_store.State("did:plc:labeler", holds={"rude": 1}))
+    page = page_with(site, reviewer, "The breaker holds: rude")
+    assert "No replica is running of: labeler" in page and WELL not in page
 
 
 @pytest.mark.slow
