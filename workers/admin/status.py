@@ -82,13 +82,14 @@ def problems(status: Status, beats: Sequence[ReplicaHeartbeat], label_wait_s: fl
         pool.name for pool in status.pools if not pool.replicas and (pool.lag or pool.name not in LANES)
     ]:
         yield f"No replica is running of: {', '.join(missing)}."
+    behind = _behind({pool.name: pool.oldest_s for pool in status.pools if pool.oldest_s}, status.shed)
     for pool in status.pools:
         own = [beat for beat in beats if beat.pool == pool.name]
         if own and not any(beat.ready for beat in own):
             yield f"{pool.name} is starting, or waiting for a dependency."
         elif (silent_s := max((beat.silent_s for beat in own if beat.ready), default=0)) > STALLED_S:
             yield f"A replica of {pool.name} has made no progress for {span(silent_s)}."
-        if pool.name == status.bottleneck and pool.replicas:
+        if pool.name in behind and pool.replicas:
             yield f"{pool.name} is behind: its oldest event has waited {span(pool.oldest_s or 0)}."
     if (delay_s := status.firehose_delay_s or 0) > SOURCE_LATE_S:
         yield f"The firehose is {span(delay_s)} late."
@@ -99,14 +100,17 @@ def problems(status: Status, beats: Sequence[ReplicaHeartbeat], label_wait_s: fl
 
 
 def bottleneck(ages: Mapping[str, float], shed: Sequence[str]) -> str | None:
+    return max(_behind(ages, shed), key=ages.__getitem__, default=None)
+
+
+def _behind(ages: Mapping[str, float], shed: Sequence[str]) -> list[str]:
     """The backlog and deferred media wait on purpose, and must not hide the pool that is too slow."""
     waiting = {"backlog", *(MEDIA_POOLS if "media" in shed else ())}
-    behind = [
+    return [
         name
         for name, age_s in ages.items()
         if age_s - GROUPS[name][0].delay_s > BEHIND_S and name not in waiting
     ]
-    return max(behind, key=ages.__getitem__, default=None)
 
 
 def pool_status(name: str, lag: int, oldest_s: float | None, beats: Sequence[ReplicaHeartbeat]) -> PoolStatus:

@@ -10,7 +10,7 @@ from streams.storage import health
 from streams.topics import READERS
 from tests.labeling import flag, network_post
 from tests.support import make_resources
-from workers.admin.status import gather_status
+from workers.admin.status import gather_status, problems
 from workers.runtime.stats import PoolStats
 
 WELL = {name: health.ReplicaHeartbeat(name, True, 0, {}, None, None) for name in ("ingest", *READERS)}
@@ -24,7 +24,7 @@ async def status_of(resources, beats, sent=()):
 
 
 @pytest.mark.parametrize(
-    ("changes", "problems"),
+    ("changes", "expected"),
     [
         ({}, []),
         ({"retry": None}, []),
@@ -36,10 +36,21 @@ async def status_of(resources, beats, sent=()):
         ({"ingest": {"delay_s": 7200}}, ["The firehose is 2 h late."]),
     ],
 )
-async def test_an_empty_backlog_does_not_make_a_pipeline_well(tmp_path, changes, problems):
+async def test_an_empty_backlog_does_not_make_a_pipeline_well(tmp_path, changes, expected):
     running = {name: {} for name in WELL} | changes
     beats = [replace(WELL[name], **change) for name, change in running.items() if change is not None]
-    assert (await status_of(make_resources(state=tmp_path), beats)).problems == problems
+    assert (await status_of(make_resources(state=tmp_path), beats)).problems == expected
+
+
+async def test_every_pool_that_is_behind_is_named_and_so_are_late_labels(tmp_path):
+    status = await status_of(make_resources(state=tmp_path), WELL.values())
+    for pool in status.pools:
+        pool.oldest_s = {"risk": 30, "ledger": 600, "backlog": 9000}.get(pool.name)
+    assert list(problems(status, list(WELL.values()), label_wait_s=7200)) == [
+        "risk is behind: its oldest event has waited 30 s.",
+        "ledger is behind: its oldest event has waited 10 min.",
+        "A label has waited 2 h to be published.",
+    ]
 
 
 def test_a_heartbeat_tells_of_a_loop_that_is_stuck():

@@ -26,6 +26,9 @@ def show_group(request: RequestContext, code: int = 200, problem: str = "") -> w
     posts = [member.post for member in members if member.post]
     answered = next((uri for post in posts if (uri := post.parent or post.quote)), None)
     target = answered if group_kind(group) == "pile-on" else None
+    first = ReviewView(request, members[0].decision.uri)
+    # One key must not give the whole group a label that only some of its posts are suspected of.
+    suspected = set.intersection(*({label.val for label in each.decision.labels} for each in members))
     return request.page(
         "group",
         code,
@@ -36,7 +39,8 @@ def show_group(request: RequestContext, code: int = 200, problem: str = "") -> w
         target_post=request.archive.post(target) if target else None,
         target_text=next((post.parent_text for post in posts if post.parent_text), None),
         progress=progress_of(request),
-        labels=request.registry.snapshot().labels,
+        policy=first.policy,
+        choices=[choice._replace(suspected=choice.val in suspected) for choice in first.choices],
     )
 
 

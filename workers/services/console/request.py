@@ -19,6 +19,8 @@ from streams.topics import Message
 from workers.registry.snapshot import Registry
 from workers.settings import Settings
 
+NO_RULE = "It breaks no rule."  # The reason that is suggested for an approval.
+
 
 @dataclass(frozen=True)
 class RequestContext:
@@ -104,7 +106,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals["link"] = link
+_templates.globals |= {"link": link, "NO_RULE": NO_RULE}
 _templates.filters |= {
     "span": span,
     "ago": lambda moment: f"{span(time.time() - moment)} ago",

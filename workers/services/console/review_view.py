@@ -19,10 +19,9 @@ from streams.ledger.review_queue import ReviewQueue
 from workers.admin.account import AccountSummary, summarise_account
 from workers.admin.corrections import corrected_caption
 from workers.services.console.history import PastRuling, history_of, rulings_on
-from workers.services.console.request import RequestContext
+from workers.services.console.request import NO_RULE, RequestContext
 
 SLACK_S = 0.01  # Times are rounded on their way into evidence.
-NO_RULE = "It breaks no rule."
 
 
 class Moment(NamedTuple):

@@ -158,10 +158,9 @@ class Console:
     def _ask_for_login(self, request: web.Request, context: RequestContext) -> web.Response:
         """A decision that came too late is carried through the login form, and shown again afterwards."""
         route = request.method, request.path
-        if request.method == "GET":
-            then = request.raw_path if route in self._views else "/"
-        else:
-            then = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", "/"))
+        referrer = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", ""))
+        page = request.raw_path if request.method == "GET" else referrer
+        then = page if ("GET", page.partition("?")[0]) in self._views else "/"
         unsaved = urlencode(list(context.fields.items())) if route == ("POST", "/decide") else ""
         ended = request.method == "POST" and route in self._views
         problem = "Your login had ended, so that was not saved. Log in, and send it again." if ended else ""

@@ -12,10 +12,12 @@ from playwright.sync_api import expect, sync_playwright
 from models.policy import DEFAULT_POLICY, read_policy
 from streams.events import Evidence
 from streams.storage.schema import logins
+from tests.groups import copies
 from tests.reviewing import doubt, post
 from tests.services import require
 from tests.support import make_claim
 from workers.admin.corrections import corrections
+from workers.pools.trend.behaviour import BehaviourDetector
 
 MARKUP = '</textarea>"><script>document.title = "ran"</script><b id="made">{{ 7 * 7 }}</b>'
 
@@ -200,6 +202,17 @@ def test_every_label_has_a_key_however_many_there_are(site, page, tmp_path):
     page.goto("/next")
     press(page, "0", "Shift", "+", "2", "+", "+", "Shift", "1")
     expect(page.locator("#save span")).to_have_text(f"Label {labels[9]}, {labels[11]}, {labels[20]}")
+
+
+def test_the_same_keys_decide_a_group(site, page):
+    posts = copies(12)
+    claims = BehaviourDetector(site.resources.database).claims(posts, site.resources.policy)
+    site.enter(*map(make_claim, posts), *claims)
+    page.goto("/next")
+    page.locator("[name=post]").last.uncheck()
+    go(page, "8", "Enter")
+    expect(page.locator(".last")).to_contain_text("labelled rude")
+    expect(page.locator("[name=post]")).to_have_count(1)
 
 
 def two_videos(site):

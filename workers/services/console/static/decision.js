@@ -3,7 +3,7 @@
 import { all } from "./dom.js";
 
 export const form = document.querySelector("#decision");
-const boxes = form ? all("[type=checkbox]", form) : [];
+const boxes = form ? all("[name=label], [name=approve]", form) : [];
 const ticked = () => boxes.filter((box) => box.checked);
 let justChosen = false;
 
