@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize
-from scipy.special import expit
+
+from models.heads.head import probability
 
 
 class PlattScaler(NamedTuple):
@@ -22,6 +22,9 @@ class PlattScaler(NamedTuple):
         slope_bounds: tuple[float, float | None] = (1e-3, None),
     ) -> Self:
         """Targets are moved in from 0 and 1, as in Platt's paper, so that a few rows give no certainty."""
+        from scipy.optimize import minimize  # Slow to import, and most commands fit nothing.
+        from scipy.special import expit
+
         x, y = np.asarray(logits, float), np.asarray(targets, float)
         y = np.clip(y, 1 / ((y == 0).sum() + 2), 1 - 1 / ((y > 0).sum() + 2))
         shares = np.ones(len(x)) if weights is None else np.asarray(weights, float)
@@ -44,4 +47,4 @@ class PlattScaler(NamedTuple):
         return -self.offset / self.slope
 
     def probability(self, logit: float) -> float:
-        return float(expit(self.slope * logit + self.offset))
+        return probability(self.slope * logit + self.offset)

@@ -34,6 +34,12 @@ class Scores(NamedTuple):
     windows: list[ScoredWindow]
     languages: set[str]
 
+    def in_context(self, label: str) -> Score:
+        """The label's score if no excerpt is read by itself."""
+        if label not in self.deciding:
+            return self.by_label[label]
+        return Score(max(each.scores[label].logit for each in [self.deciding[label], *self.windows]))
+
 
 class Scorer:
     def __init__(self, heads: Mapping[str, Head]) -> None:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from PIL.Image import Image
 
 from models.chat import fit_picture
+from models.heads.signals import find_signals
 from models.judges.base import Item
 from models.media.vectors import frame_vectors
 from models.text.normalise import normalise
@@ -23,6 +24,7 @@ from streams.events import EVIDENCE_KINDS, Evidence, Frame
 CHUNK_BYTES = 3000
 OVERLAP_BYTES = 300
 CONTEXT_BYTES = 600
+LINK_BYTES = 200
 MAX_CHUNKS = 200
 CHUNK_PICTURES = 8
 VIDEO_FRAMES = 8  # The most that are shown of one video. All of them were screened, and read by OCR.
@@ -80,6 +82,11 @@ class Chunk:
             for relation, text in related
             if text
         )
+        # Links are masked in the text, so the model is told what is wrong with them.
+        if links := [
+            each.description for each in find_signals(self.item.post) if each.evidence.kind == "link"
+        ]:
+            context += f"A check of its links found: {quoted(_first_bytes(' '.join(links), LINK_BYTES))}\n"
         lines = "".join(span.line() for span in self.spans)
         images = (picture.image for picture in self.pictures)
         return [f"{self.before}<Post>\n{context}", *images, f"{lines}</Post>\n{self.after}"]

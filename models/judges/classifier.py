@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from models.heads.adapter import Score, max_scores
+from models.heads.adapter import Score
 from models.heads.definitions import DefinitionMatcher
 from models.heads.examples import ExampleMatcher, are_enough
 from models.heads.head import Head, load_heads, logsumexp, probability
@@ -70,7 +70,7 @@ class ClassifierJudge:
             for frame, own in self._scorer.score_frames(media)
         ]
         parts = [*(each.by_label for each in scores), *(own for _, own in frames)]
-        signalled = list(self._in_signals(post, scores))
+        signalled = list(self._in_signals(post, passages, scores))
         findings = [
             *self._in_text(passages, scores),
             *self._in_frames(frames),
@@ -100,16 +100,12 @@ class ClassifierJudge:
         for passage, scored in zip(passages, scores, strict=True):
             kind = EVIDENCE_KINDS[passage.kind]
             for label, score in self._suspected(scored.by_label):
-                # Other sentences may excuse an excerpt, so a label needs it to score as high among them.
-                in_context = [each.scores[label] for each in [scored.deciding.get(label)] if each]
+                # Other sentences may excuse an excerpt, so a label needs it to score high among them too.
                 certain = kind.by_author and all(
                     self._is_certain(label, each, chances if kind.from_media else 1)
-                    for each in (score, *in_context)
+                    for each in (score, scored.in_context(label))
                 )
-                words, states = self._scorer.quote(passage.text, scored, label)
-                yield self._finding(
-                    label, probability(score.logit), certain, replace(passage, text=words), states
-                )
+                yield self._quoting(label, probability(score.logit), certain, passage, scored)
 
     def _in_frames(self, frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[Finding]:
         for place, scores in frames:
@@ -118,26 +114,33 @@ class ClassifierJudge:
                 certain = self._is_certain(label, score, len(frames))
                 yield self._finding(label, probability(score.logit), certain, shown)
 
-    def _in_signals(self, post: Post, scores: list[Scores]) -> Iterator[Finding]:
+    def _in_signals(self, post: Post, passages: list[Evidence], scores: list[Scores]) -> Iterator[Finding]:
         """Links and hashtags add to the text's odds. They give a label only if the text is suspect too."""
         found = [signal for signal in find_signals(post) if signal.label in self._built_in]
         for label in dict.fromkeys(signal.label for signal in found):
-            signals = [signal for signal in found if signal.label == label]
-            of_text = max_scores(each.by_label for each in scores).get(label, Score(-math.inf))
+            signals, least = [each for each in found if each.label == label], self._review_from(label)
+            typed = [each for each in zip(passages, scores, strict=True) if each[0].kind == "text"]
+            scored = (each for each in typed if label in each[1].by_label)
+            best = max(scored, key=lambda each: each[1].in_context(label).logit, default=None)
+            of_text = best[1].in_context(label) if best else Score(-math.inf)
             score = of_text._replace(logit=of_text.logit + sum(signal.log_odds for signal in signals))
-            least = self._review_from(label)
-            odds = max(probability(score.logit), least if any(signal.suffices for signal in signals) else 0)
-            if odds >= least:
-                certain = probability(of_text.logit) >= least and self._is_certain(label, score, 1)
-                yield Finding(label, odds, certain, self._signals_reason(label, certain, signals))
+            chance = max(probability(score.logit), least * any(signal.suffices for signal in signals))
+            if best and probability(of_text.logit) >= least:
+                finding = self._quoting(label, chance, self._is_certain(label, score, 1), *best)
+                yield self._with_signals(finding, signals)
+            elif chance >= least:
+                why = Justification(summary=f"The post may fall under {label}.")
+                yield self._with_signals(Finding(label, chance, False, why), signals)
 
-    def _signals_reason(self, label: str, certain: bool, signals: Sequence[Signal]) -> Justification:
-        cited = [signal.rule for signal in signals if signal.rule in self._policy.rules]
-        seen = " ".join(signal.description for signal in signals)
-        return Justification(
-            summary=f"{seen} The post {'falls' if certain else 'may fall'} under {label}.",
-            rules=tuple(dict.fromkeys(cited)) or (self._policy.rules_of(label)[0].id,),
-            evidence=tuple(signal.evidence for signal in signals),
+    def _with_signals(self, finding: Finding, signals: Sequence[Signal]) -> Finding:
+        why = finding.reason
+        rules = [*why.rules, *(signal.rule for signal in signals if signal.rule in self._policy.rules)]
+        return finding._replace(
+            reason=Justification(
+                summary=" ".join([why.summary, *(signal.description for signal in signals)]),
+                rules=tuple(dict.fromkeys(rules)) or (self._policy.rules_of(finding.label)[0].id,),
+                evidence=(*why.evidence, *(signal.evidence for signal in signals)),
+            )
         )
 
     def _lookalikes(self, post: Post, passages: list[Evidence]) -> Iterator[Finding]:
@@ -150,6 +153,10 @@ class ClassifierJudge:
                 for label in sorted(frame.resembles.keys() & self._policy.labels.keys()):
                     seen = Evidence(kind="frame", text=f"Resembles {label}.", media=index, at_s=frame.at_s)
                     yield self._finding(label, frame.resembles[label], False, seen)
+
+    def _quoting(self, label: str, score: float, certain: bool, passage: Evidence, scored: Scores) -> Finding:
+        words, states = self._scorer.quote(passage.text, scored, label)
+        return self._finding(label, score, certain, replace(passage, text=words), states)
 
     def _finding(
         self, label: str, score: float, certain: bool, evidence: Evidence, states: Floats | None = None

@@ -15,7 +15,15 @@ from PIL import Image, ImageDraw
 from models.chat import STILL_TOKENS, TOKEN_SIDE, ChatModel, Prompt
 from models.heads.calibration import PlattScaler
 from models.judges.base import Item
-from models.judges.chunks import CHUNK_BYTES, CHUNK_PICTURES, CONTEXT_BYTES, Chunk, Reader, chunk_item
+from models.judges.chunks import (
+    CHUNK_BYTES,
+    CHUNK_PICTURES,
+    CONTEXT_BYTES,
+    LINK_BYTES,
+    Chunk,
+    Reader,
+    chunk_item,
+)
 from models.judges.lite import Lite
 from streams.events import Frame, Media, Post
 
@@ -85,7 +93,7 @@ def run_startup_check(
         )
     else:  # A model that fails on short posts fails on long ones too, so those would show nothing.
         max_bytes = next((size for size in CHUNK_SIZES if _reads_text(reader, scaler, size)), 0)
-    longest = CHUNK_BYTES + 2 * CONTEXT_BYTES + example_bytes
+    longest = CHUNK_BYTES + 2 * CONTEXT_BYTES + LINK_BYTES + example_bytes
     if not max_bytes or (instructions and _truncates(model, instructions, longest)):
         failures.append(TRUNCATED)
     # A post can take a token for each byte. A policy is prose, and takes about a third of that.

@@ -15,8 +15,15 @@ decode_precedent = msgspec.msgpack.Decoder(Precedent).decode
 def store_precedents(kv: VersionedKV, precedents: Sequence[Precedent]) -> None:
     """Each precedent is erased with the post that it was made from."""
     keyed = {PRECEDENTS + precedent.id: precedent for precedent in precedents}
+    # An id is a hash of normalised text, so an earlier release may have stored the same text under another.
+    replaced = [
+        key
+        for precedent in precedents
+        for key, value in kv.made_from(precedent.uri, PRECEDENTS).items()
+        if not (old := decode_precedent(value)).source and old.text == precedent.text
+    ]
     kv.update(
-        {key: msgspec.msgpack.encode(precedent) for key, precedent in keyed.items()},
+        dict.fromkeys(replaced) | {key: msgspec.msgpack.encode(each) for key, each in keyed.items()},
         {key: precedent.uri for key, precedent in keyed.items()},
     )
 

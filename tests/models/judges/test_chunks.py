@@ -89,3 +89,11 @@ def test_a_video_is_shown_by_its_suspected_frames_and_those_least_like_the_rest(
     times = [picture.evidence.at_s for picture in chunk.pictures]
     assert [picture.image.getpixel((0, 0)) for picture in chunk.pictures] == times == sorted(set(times))
     assert len(times) == 8 and {0, 17, 21, 39} <= set(times)
+
+
+def test_the_model_is_told_of_a_misleading_link():
+    def prompt(url):
+        return "".join(chunk_item(Item(make_post("Log in at bank.com/login", links=(url,))))[0].parts())
+
+    assert '"A link shown as bank.com leads to other.example."' in prompt("https://other.example/")
+    assert "links" not in prompt("https://bank.com/login")
