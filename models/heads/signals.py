@@ -53,16 +53,20 @@ def find_signals(post: Post) -> list[Signal]:
 def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
     for link in post.link_texts or _implied_link_texts(post, shown):
         addresses = [each for each in addresses_in(link.text) if host_of(each) not in _SHORTENERS]
-        if (
-            addresses
-            and "." in (host_of(link.url) or "")
-            and not any(_leads_to(link.url, each) for each in addresses)
+        target = (hosts_behind(link.url) or [""])[-1]
+        if not addresses or "." not in target or any(_is_site(target, each) for each in addresses):
+            continue
+        shown_host = host_of(addresses[0]) or ""
+        if link.text.endswith(("...", "…")) and target.removeprefix("www.").startswith(
+            shown_host.removeprefix("www.")
         ):
-            description = f"A link shown as {host_of(addresses[0])} leads to {hosts_behind(link.url)[-1]}."
-            evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:_MAX_QUOTE])
-            # A headline may mention one site and link to another, but an address should be what it seems.
-            is_address = len(link.text.split()) == 1
-            yield Signal("scam", "scam.3", 3, description, evidence, suffices=is_address)
+            continue  # Some apps cut even the host short.
+        evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:_MAX_QUOTE])
+        # A headline may mention one site and link to another, but an address should be what it seems.
+        is_address = 2 * len(addresses[0]) > len(link.text)
+        yield Signal(
+            "scam", "scam.3", 3, f"A link shown as {shown_host} leads to {target}.", evidence, is_address
+        )
 
 
 def _implied_link_texts(post: Post, shown: list[str]) -> list[LinkText]:
@@ -76,12 +80,13 @@ def _implied_link_texts(post: Post, shown: list[str]) -> list[LinkText]:
     return [LinkText(text=text, url=url) for text, url in zip(texts, urls, strict=False)]
 
 
-def _leads_to(url: str, address: str) -> bool:
+def _is_site(target: str, address: str) -> bool:
+    """Whether the host `target` belongs to the site that an address names."""
+
     def owner(link: str) -> str | None:
         site = site_of(link)
         return _ALIASES.get(site or "", site)
 
-    target = hosts_behind(url)[-1]
     # A handle is a domain too, and its link opens the profile.
     return target == "bsky.app" or target.endswith(f".{host_of(address)}") or owner(target) == owner(address)
 
@@ -91,20 +96,21 @@ def _suspicious_hosts(urls: list[str]) -> Iterator[Signal]:
         for host in hosts_behind(url):
             evidence = Evidence(kind="link", text=url[:_MAX_QUOTE])
             if _USER_NAME.match(url) or _imitates(host):
-                yield Signal("scam", "scam.2", 3, f"A link to {host} poses as another site.", evidence)
+                yield Signal(
+                    "scam", "scam.2", 3, f"A link to {host} seems to pose as another site.", evidence
+                )
             elif len(set(_LURES.findall(host))) > 1:
                 yield Signal(
-                    "scam", "scam.1", 3, f"A link leads to {host}, which is named as a lure.", evidence
+                    "scam", "scam.1", 3, f"A link to {host} has a name that is typical of scams.", evidence
                 )
 
 
 def _imitates(host: str) -> bool:
     """As `bank.com.example.org` and `paypa1.com` do."""
-    # In `example.com.br` the match is the public suffix. That list is slow to load, so it is asked last.
-    if _HOST_IN_HOST.search(host) and _HOST_IN_HOST.search(
-        host.removesuffix((site_of(host) or "").partition(".")[2])
-    ):
-        return True
+    if _HOST_IN_HOST.search(host):
+        suffix = (site_of(host) or "").partition(".")[2]  # In `example.com.br`, the match is only this.
+        if _HOST_IN_HOST.search(host.removesuffix(suffix)):
+            return True
     with suppress(UnicodeError):
         host = host.encode().decode("idna")
     readings = (read(word) for word in regex.findall(r"\w{5,}", host))

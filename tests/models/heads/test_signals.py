@@ -37,6 +37,7 @@ def test_an_address_that_leads_elsewhere_suffices_in_a_facet_or_a_row(shown, url
         ("itch.io", "https://maker.itch.io"),
         ("alice.bsky.social", "https://bsky.app/profile/alice.bsky.social"),
         ("bit.ly/abc", "https://news.example/story"),
+        ("example.co...", "https://www.example.com/a"),
         ("node.js", "https://nodejs.org"),
         ("uol.com.br", "https://www.uol.com.br/a"),
         ("bank.com", "not a link at all:"),
