@@ -12,6 +12,8 @@ Pixels = NDArray[np.uint8]
 Boxes = NDArray[np.float32]
 X, Y, LENGTH, HEIGHT, ANGLE, SCORE = range(6)
 
+MAX_ASPECT = 250  # A longer line is squeezed, which bounds the recogniser's memory.
+
 
 def scaled(boxes: Boxes, scale: float) -> Boxes:
     return boxes * np.array([scale, scale, scale, scale, 1, 1], np.float32)
@@ -59,7 +61,7 @@ def cut_out(picture: Image.Image, box: Boxes, height: int) -> Pixels:
     matrix[:, 2] += (size[0] / 2 - x + left, size[1] / 2 - y + top)
     around = np.asarray(picture.crop((left, top, max(right, left + 1), max(bottom, top + 1))))
     line = cv2.warpAffine(around, matrix, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    return resized(line, max(height // 2, round(length * height / thickness)), height)
+    return resized(line, round(height * min(MAX_ASPECT, max(0.5, length / thickness))), height)
 
 
 def resized(pixels: cv2.typing.MatLike, width: int, height: int) -> Pixels:

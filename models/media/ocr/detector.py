@@ -27,6 +27,7 @@ STRIDE = 32  # The model takes only multiples of this.
 BAND = 1024  # A taller region is read in bands, which bounds the memory.
 
 MIN_PIXEL_SCORE, MIN_BOX_SCORE = 0.2, 0.5  # They are low, because recognition drops false detections.
+MIN_WORD_SCORE = 0.7  # Below it, a small and short box is taken for a speck.
 SURE_BOX_SCORE = 0.88
 UNCLIP_RATIO = 1.6  # The model marks only the core of a line, and was trained for this expansion.
 
@@ -55,10 +56,11 @@ class LineDetector:
         rows, height = _rows_of_strokes(fine, (SMALL + 1) * zoom), boxes[:, HEIGHT]
         long, weak = boxes[:, LENGTH] > 2 * height, boxes[:, SCORE] < SURE_BOX_SCORE
         merged = (contains(boxes, rows) & (rows[:, HEIGHT] < height[:, None] / 4)).any(axis=1)
-        small = height < SMALL * zoom  # Those that are also short are specks.
-        doubtful = (merged | (long & (small | weak))) & (height < LARGE * zoom)
-        kept, suspects = boxes[~doubtful & ~small], boxes[doubtful]
-        suspects[weak[doubtful], LENGTH] *= 3  # A weak box may be only a piece of its line.
+        small = height < SMALL * zoom
+        speck = small & ~long & (boxes[:, SCORE] < MIN_WORD_SCORE)
+        doubtful = (small | merged | (long & weak)) & (height < LARGE * zoom)
+        boxes[doubtful & weak, LENGTH] *= 3  # A weak box may be only a piece of its line.
+        kept, suspects = boxes[~doubtful], boxes[doubtful & ~speck]
         suspects = np.concatenate([suspects, _outside(kept, rows)])
         found = [kept]
         for left, top, right, bottom in _regions(suspects, fine.shape):
@@ -95,9 +97,9 @@ def _outside(known: Boxes, boxes: Boxes) -> Boxes:
 def _shrunk(pixels: Pixels, side: int) -> Pixels:
     height, width = pixels.shape[:2]
     scale = min(side / min(height, width), MAX_SIDE / max(height, width))
-    return (
-        resized(pixels, max(1, round(width * scale)), max(1, round(height * scale))) if scale < 1 else pixels
-    )
+    if scale >= 1:
+        return pixels
+    return resized(pixels, max(1, round(width * scale)), max(1, round(height * scale)))
 
 
 def _mean_inside(scores: cv2.typing.MatLike, contour: cv2.typing.MatLike) -> float:
@@ -111,9 +113,8 @@ def _rows_of_strokes(pixels: Pixels, max_height: float) -> Boxes:
     """Find thin rows of sharp upright edges. This cheaply sees outlined letters, which shrinking blurs."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
     edges = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((1, 3), np.uint8))
-    joined = cv2.morphologyEx(
-        (edges > MIN_EDGE).astype(np.uint8), cv2.MORPH_CLOSE, np.ones((1, 11), np.uint8)
-    )
+    sharp = (edges > MIN_EDGE).astype(np.uint8)
+    joined = cv2.morphologyEx(sharp, cv2.MORPH_CLOSE, np.ones((1, 11), np.uint8))
     rows = cv2.morphologyEx(joined, cv2.MORPH_OPEN, np.ones((3, 31), np.uint8))
     contours, _ = cv2.findContours(rows, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     found = [

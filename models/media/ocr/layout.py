@@ -31,9 +31,8 @@ class Paragraph(NamedTuple):
         level = np.abs(across[:, None] - across) < np.minimum.outer(height, height) / 2
         row = np.where(level, across, np.inf).min(axis=1)
         order = np.lexsort((-along if _is_right_to_left("".join(self.lines)) else along, row))
-        return _UNSPACED_BREAK.sub("", "\n".join(filter(None, map(self.lines.__getitem__, order)))).replace(
-            "\n", " "
-        )
+        joined = "\n".join(self.lines[at] for at in order if self.lines[at])
+        return _UNSPACED_BREAK.sub("", joined).replace("\n", " ")
 
 
 def group_lines(boxes: Boxes) -> list[Boxes]:
@@ -81,10 +80,9 @@ def passages(paragraphs: list[Paragraph]) -> list[str]:
 
 
 def _has_words(text: str) -> bool:
-    """Fewer characters than this are usually misread shapes. A wide one, as in Chinese, says more."""
-    return (
-        sum(1.5 if unicodedata.east_asian_width(each) == "W" else 1 for each in text if each.isalnum()) >= 3
-    )
+    """One or two characters are usually misread shapes, but two wide ones, as in Chinese, are a word."""
+    widths = [unicodedata.east_asian_width(each) for each in text if each.isalnum()]
+    return len(widths) >= 3 or widths == ["W", "W"]
 
 
 def _is_right_to_left(text: str) -> bool:

@@ -17,6 +17,7 @@ LINE_HEIGHT = 48  # The model's input.
 MIN_CONFIDENCE = 0.7  # Below it, a line's text is dropped.
 LEGIBLE = 0.8  # Below it, a line may be in another script, and counts as unread.
 SURE = 0.9  # Below it, a line may be upside down.
+MIN_FLIPPED = 0.85  # Upside down, Hebrew and Greek can look almost legible.
 MIN_COVERAGE = 0.6
 MIN_SPACE_PROBABILITY = 0.03  # Between words it is seldom lower, and inside a word seldom a third of this.
 _GREEK_WORD = re.compile("[Α-ω].?[Α-ω]")  # The model knows these letters from formulas, and misreads words.
@@ -79,7 +80,7 @@ class Recognizer:
         first = self._read_line(longest)
         if first.quality < SURE and boxes[0, LENGTH] > 1.5 * boxes[0, HEIGHT]:
             flipped = self._read_line(longest[::-1, ::-1].copy())
-            if flipped.quality > max(first.quality, 0.85):
+            if flipped.quality > max(first.quality, MIN_FLIPPED):
                 first, boxes = flipped, turned(boxes, boxes[0, ANGLE] + np.pi)
         return boxes, [first, *(self._read_line(cut_out(picture, box, LINE_HEIGHT)) for box in boxes[1:])]
 

@@ -53,7 +53,8 @@ def _is_within(new: Pixels, shown: _Shown) -> bool:
     ]
     _, _, (left, top), _ = cv2.minMaxLoc(cv2.matchTemplate(edges[0], edges[1], cv2.TM_SQDIFF))
     old = shown.around[top : top + new.shape[0], left : left + new.shape[1]]
-    change = cv2.absdiff(cv2.GaussianBlur(new, (3, 3), 0), cv2.GaussianBlur(old, (3, 3), 0))
+    smooth = [cv2.GaussianBlur(cv2.cvtColor(each, cv2.COLOR_RGB2YCrCb), (3, 3), 0) for each in (new, old)]
+    change = cv2.absdiff(smooth[0], smooth[1])
     # The rim of a box holds no letter, and may lie outside the label that the text is on.
     margin = max(1, round(min(shown.line_height, COMPARED_HEIGHT) / 6))
     if change[margin:-margin, margin:-margin].max(initial=0) <= NOISE:
@@ -61,7 +62,7 @@ def _is_within(new: Pixels, shown: _Shown) -> bool:
     # If the footage behind the text has moved, only light letters can be told from it.
     now, before = new.max(axis=2), old.max(axis=2)
     letters = _lightest_strokes(now) | _lightest_strokes(before)
-    moved = (change > NOISE / 4).mean() > 0.1
+    moved = (change[..., 0] > NOISE / 4).mean() > 0.1
     return bool(moved and letters.any() and np.minimum(now, before)[letters].min() > 128)
 
 

@@ -59,6 +59,16 @@ def test_small_print_in_a_large_photo_is_read(reader, outline):
     assert words(reader, photo) == ["we know where you sleep"]
 
 
+def test_one_short_word_in_a_frame_is_read(reader):
+    frame = lettered(scenery(1, (1280, 720)), "DIE", 0.8, letters=90)
+    assert read(reader, scenery(0), frame)[1].passages == ["DIE"]
+
+
+@pytest.mark.parametrize("size", [(1, 1), (3, 900), (40_000, 20)])
+def test_a_picture_of_any_shape_can_be_read(reader, size):
+    assert words(reader, Image.new("RGB", size, "white")) == []
+
+
 def test_a_meme_is_one_spaced_passage_apart_from_peripheral_text(reader):
     meme = lettered(lettered(scenery(3, (600, 600)), "HE IS SUCH A", 0.12, 22), "PEST I WILL CUT", 0.88, 22)
     meme = lettered(meme, "made with memes", 0.4, letters=60)
