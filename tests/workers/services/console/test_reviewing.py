@@ -3,6 +3,7 @@
 import re
 import time
 
+from streams.events import Media
 from streams.ledger.review_marks import marks_on
 from streams.storage.schema import logins
 from tests.reviewing import doubt, post, text_of
@@ -82,6 +83,11 @@ def test_the_link_that_a_posts_page_gives_leads_back_to_it(site):
     link = re.search(r'href="(https://bsky[^"]*)"', reviewer.open(one).text)[1]
     assert reviewer.get("/post", params={"uri": f" {link}?x=1"}).url.params["uri"] == one.uri
     assert "no link to a post" in reviewer.get("/post", params={"uri": "bsky.app/search"}).text
+
+
+def test_a_reviewer_sees_where_a_qr_code_leads(site):
+    site.enter(doubt(one := post("a", media=(Media(kind="image", links=("https://prize.example/",)),))))
+    assert "Links to https://prize.example/" in text_of(site.reviewer().open(one))
 
 
 def test_every_way_back_to_the_queue_keeps_its_filter(site):
