@@ -1,23 +1,23 @@
 """A community's short policy on a loopback network, with the real models apart from the captioner."""
 
 import asyncio
-import json
 import math
+from functools import partial
 
 import cv2
 from PIL import Image, ImageOps
 
 from models.policy import read_policy
 from tests.media import Describer, card, encoded, pan, spoken, video
-from tests.processes import Skysieve
 from tests.servers import Pds, Relay, post_record
 from tests.support import ROOT, make_resources
+from workers.admin.explain import explain_subject
 from workers.offline.replay import Replay
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
 from workers.resources.models import Models
 
-MEMBER = "did:plc:aaaaaaaaaaaaaaaaaaaaaaaa"
+MEMBER = "did:plc:mmmmmmmmmmmmmmmmmmmmmmmm"
 POLICY = f"""\
 extends = "default"
 trusted = ["{MEMBER}"]
@@ -40,6 +40,10 @@ INSULT = "You are a worthless idiot and everyone hates you."
 class WithoutCaptioner(Models):
     def chat(self, name):
         return Describer()
+
+    def media_reader(self, now):
+        """Both policies describe the same pictures, so one reader does for both."""
+        return self._once("first reader", None, partial(super().media_reader, now))
 
 
 def records(pds, known):
@@ -97,7 +101,9 @@ async def test_a_short_policy_blocks_what_it_lists_and_a_replay_predicts_each_ch
     known.save(tmp_path / "known/boat.png")
     file.write_text(POLICY)
     with Pds() as pds, Relay() as relay:
-        resources = make_resources(WithoutCaptioner, state=state, plc_url=pds.url, allow_loopback=True)
+        resources = make_resources(
+            WithoutCaptioner, state=state, plc_url=pds.url, allow_loopback=True, captions="all"
+        )
         cases = records(pds, known.convert("RGB"))
 
         def publish():
@@ -127,6 +133,6 @@ async def test_a_short_policy_blocks_what_it_lists_and_a_replay_predicts_each_ch
     assert len(changed) == len(after) - 1
     assert {flip.uri: (flip.after.verdict, flip.after.labels) for flip in replay.result.flips} == changed
 
-    shown = json.loads(Skysieve("explain", after["spoken"].uri, "--json", state=state).finish().stdout)
-    assert "Speech at 0:0" in shown["decision"]["justification"]["summary"]
-    assert "rule" in {claim["source"] for claim in shown["claims"]}
+    explained = explain_subject(resources.database, resources.workers_policy, after["spoken"].uri)
+    assert explained.decision.justification.summary.startswith("Speech at 0:0")
+    assert "rule" in {claim.source for claim in explained.claims}
