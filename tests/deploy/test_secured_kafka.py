@@ -21,6 +21,8 @@ from tests.processes import QuickSkysieve, Skysieve, write_lines
 from tests.servers import Pds
 from tests.services import free_port, kafka_broker
 from tests.support import ROOT, make_resources
+from workers.admin.tail import Tail
+from workers.runtime.shutdown import Stop
 from workers.services.labeler import account
 
 # The numbers of Kafka's protocol.
@@ -143,8 +145,6 @@ def test_a_file_is_judged_and_its_label_is_read_published_and_withdrawn(login, t
         Skysieve("forget", post.uri, **login("admin")).finish()
         assert read("labels", val="threat", neg=True)["uri"] == post.uri
         labeler.until(lambda: not published())
-        tail = Skysieve("tail", "labels", "--name", "x", "--until-end", **login("consumer")).finish()
-        assert [json.loads(line)["neg"] for line in tail.stdout.splitlines()] == [False, True]
         for each in running:
             assert "refused" not in each.interrupt().stderr
 
@@ -157,6 +157,17 @@ async def test_a_pool_cannot_write_labels_and_a_wrong_password_is_named(login):
     with pytest.raises(Unavailable, match="password"):
         async with make_resources(**login("risk") | {"kafka_password": "wrong"}).open_bus():
             pass
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [None, "x"])
+async def test_a_consumer_may_tail_with_or_without_a_name(login, name):
+    event, lines = b'{"v": 1, "id": "tailed"}', []
+    async with make_resources(**login("trend")).open_bus() as bus:
+        await bus.send([Message("trends", "key", event)])
+    async with make_resources(**login("consumer")).open_bus() as bus:
+        await Tail("trends", name, lines.extend).run(bus, Stop(), until_end=True)
+    assert event in lines
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_counts_from_before_the_running_totals_carry_on(tmp_path, database):
 def test_labels_are_counted_and_negations_are_not(tmp_path):
     common = {
         "id": "",
-        "cid": "",
+        "cid": "c",
         "val": "rude",
         "revision": 1,
         "time": "2027-01-02T03:09:00.000Z",
