@@ -19,6 +19,7 @@ from benchmarks.gpu.common import PROSE, REHEARSAL, SCRATCH, random_qwen
 from benchmarks.gpu.traffic import read_texts
 from models.engine.load import build_engine
 from models.judges import startup_check
+from models.media import embedder
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE
 from models.media.embedder import FrameEmbedder
@@ -96,6 +97,7 @@ def main():
         (FrameEmbedder, "embed_texts", lambda _, texts: np.zeros((len(texts), 768), np.float32)),
         # Random embeddings all look alike, which would leave the captioner one frame of each video.
         (Captioner, "pick", lambda self, vectors, *_, **__: list(range(min(self.frames, len(vectors))))),
+        *((module, "has_gpu", lambda: True) for module in (embedder, transcription)),  # In a rehearsal too.
         (Transcriber, "_hear", hear_words),
         (transcription, "speech_probabilities", lambda track: np.ones(len(track) // STEP, np.float32)),
         (startup_check, "run_startup_check", lambda *_, **__: startup_check.CheckResult()),

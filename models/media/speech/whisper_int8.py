@@ -57,8 +57,7 @@ def _converted(name: str, cache: Path) -> Path:
     """Return the folder of the model in CTranslate2's format. The first call makes it, in a few seconds."""
     folder = cache / f"whisper-{digest(name, ctranslate2.__version__)}"
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=cache) as scratch, loading(name):
+        with loading(name), FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=cache) as scratch:
             if not folder.exists():
                 converter = ctranslate2.converters.TransformersConverter(name)
                 Path(converter.convert(f"{scratch}/model", quantization="int8")).rename(folder)
