@@ -74,8 +74,9 @@ class Cluster:
 class KafkaBus:
     erasable = frozenset[str]()
 
-    def __init__(self, cluster: Cluster) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: Cluster, *, read_only: bool = False) -> None:
+        """Kafka refuses an idempotent producer to a user who may write nothing, so a reader starts none."""
+        self.cluster, self._read_only = cluster, read_only
         self._partitions: dict[str, int] = {}
         self._clients = AsyncExitStack()
         self._refused_bytes: dict[str, int] = {}  # By topic, the smallest value that was too large.
@@ -222,7 +223,7 @@ class KafkaBus:
 
     def _new_producer(self) -> AIOKafkaProducer:
         options = self.cluster.client_options
-        return AIOKafkaProducer(**options, enable_idempotence=True, max_batch_size=BATCH_BYTES)
+        return AIOKafkaProducer(**options, enable_idempotence=not self._read_only, max_batch_size=BATCH_BYTES)
 
     async def _send_to(self, topic: str, number: int, records: list[tuple[bytes, bytes]]) -> bool:
         """Return False if the broker refused a record for its size."""

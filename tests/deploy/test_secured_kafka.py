@@ -165,7 +165,7 @@ async def test_a_consumer_may_tail_with_or_without_a_name(login, name):
     event, lines = b'{"v": 1, "id": "tailed"}', []
     async with make_resources(**login("trend")).open_bus() as bus:
         await bus.send([Message("trends", "key", event)])
-    async with make_resources(**login("consumer")).open_bus() as bus:
+    async with make_resources(**login("consumer")).open_bus(read_only=True) as bus:
         await Tail("trends", name, lines.extend).run(bus, Stop(), until_end=True)
     assert event in lines
 

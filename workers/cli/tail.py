@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from workers.cli.common import on_bus, with_resources
+from workers.cli.common import with_resources
 
 if TYPE_CHECKING:
-    from streams.bus import Bus
     from workers.resources import Resources
 
 
@@ -25,18 +24,21 @@ def tail(
     ] = False,
 ) -> None:
     """Print a topic as JSON Lines, from its oldest event on."""
+    import asyncio
+
     from workers.admin.tail import Tail
     from workers.runtime.shutdown import Stop
 
     follower = Tail(topic, name, _print_lines)
 
-    async def follow(bus: "Bus") -> None:
+    async def follow() -> None:
         stop = Stop()
         stop.on_signals(quietly=True)
-        await follower.run(bus, stop, until_end=until_end)
+        async with resources.open_bus(read_only=True) as bus:
+            await follower.run(bus, stop, until_end=until_end)
 
     with suppress(BrokenPipeError):  # The reader has had enough, as `head` does.
-        on_bus(resources, follow)
+        asyncio.run(follow())
 
 
 def _print_lines(lines: Sequence[bytes]) -> None:

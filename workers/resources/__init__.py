@@ -90,7 +90,7 @@ class Resources:
 
         return Monitor(self.settings, lambda: self.database)
 
-    def open_bus(self) -> AbstractAsyncContextManager[Bus]:
+    def open_bus(self, *, read_only: bool = False) -> AbstractAsyncContextManager[Bus]:
         settings = self.settings
         if not settings.kafka:
             from streams.bus.embedded import EmbeddedBus
@@ -111,7 +111,7 @@ class Resources:
             password=password,
             session_s=settings.kafka_session_s,
         )
-        return KafkaBus(cluster)
+        return KafkaBus(cluster, read_only=read_only)
 
 
 def _kafka_tls(settings: Settings) -> ssl.SSLContext | None:
