@@ -4,7 +4,7 @@ Frequencies are on the Zipf scale: the base-10 logarithm of uses per billion wor
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ def is_real(word: str) -> bool:
     return bool(frequency(word)) or any(word in _language(name) for name in others.split())
 
 
-def likeliest(choices: Sequence[Sequence[str]]) -> str | None:
+def complete(choices: Sequence[Sequence[str]]) -> str | None:
     """The likeliest word that takes one of the choices at each place."""
     words, prefixes = _sorted_words(), [""]
     for options in choices:
@@ -58,9 +58,12 @@ def likeliest(choices: Sequence[Sequence[str]]) -> str | None:
         prefixes = [each for each in longer if words[bisect_left(words, each)].startswith(each)]
         if not 0 < len(prefixes) <= _MAX_PREFIXES:
             return None
-    found = filter(frequency, prefixes)
+    return most_likely(filter(frequency, prefixes))
+
+
+def most_likely(words: Iterable[str]) -> str | None:
     return max(
-        found, key=lambda word: (word in RUDE_WORDS, is_common_english(word), frequency(word)), default=None
+        words, key=lambda word: (word in RUDE_WORDS, is_common_english(word), frequency(word)), default=None
     )
 
 

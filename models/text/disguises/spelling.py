@@ -13,11 +13,12 @@ from models.text.disguises.letters import look_alikes
 from models.text.disguises.lexicon import (
     MAX_LETTERS,
     RUDE_WORDS,
+    complete,
     frequency,
     is_common_english,
     is_real,
     is_word,
-    likeliest,
+    most_likely,
 )
 
 LEET = {"0": "o", "1": "il", "2": "z", "3": "e", "4": "a", "5": "s", "6": "gb", "7": "t", "8": "b", "9": "g"}
@@ -45,7 +46,7 @@ _TO_CYRILLIC = str.maketrans(
 
 class Reading(NamedTuple):
     word: str
-    kind: Literal["symbols", "letters", "repeats"]  # What the disguise is made of.
+    kind: Literal["symbols", "letters", "repeats", "typos"]  # What the disguise is made of.
     certain: bool  # If not, the spelling is also an ordinary one, as "15" is for "is".
 
 
@@ -54,13 +55,18 @@ def respell(words: Sequence[str]) -> list[str]:
     if restored := _as_cyrillic(words):
         return [word if _CYRILLIC.search(word) else _plain(word) for word in restored]
     readings = list(map(read, words))
-    certain = Counter(each.kind for each in readings if each and each.certain)
-    kinds = {kind for kind, count in certain.items() if count >= min(max(2, len(words) / 6), len(words) / 3)}
+    # Anyone makes a typo, so none is certain, and it takes two to show a disguise even in a short text.
+    counts = Counter(each.kind for each in readings if each and (each.certain or each.kind == "typos"))
+    kinds = {
+        kind
+        for kind, count in counts.items()
+        if count >= max(2, len(words) / 6) or (kind != "typos" and count >= len(words) / 3)
+    }
     mostly_latin = 2 * sum(not _FOREIGN.search(word) for word in words) > len(words)
 
     def plain(word: str, reading: Reading | None) -> str:
         if not reading:
-            return _transliterate(word) if kinds - {"repeats"} else word
+            return _transliterate(word) if kinds & {"symbols", "letters"} else word
         stray = mostly_latin and len(word) > 2 and _FOREIGN.search(word) and not is_real(word)
         return reading.word if reading.certain or reading.kind in kinds or stray else word
 
@@ -80,9 +86,9 @@ def read(word: str) -> Reading | None:
         return None if is_real(small) else Reading(rude, "symbols", certain=True)
     if _PRICE.fullmatch(word) or word.endswith("*"):
         return None
-    plain = likeliest(_choices(word))
+    plain = complete(_choices(word))
     if not plain or plain == small or not is_word(plain):
-        return None
+        return _typo(small)
     if not only_letters:
         ordinary = _NUMERIC.fullmatch(small) or frequency(small) >= 2.5 or len(word) == 1
         return Reading(plain, "symbols", certain=not ordinary)
@@ -130,6 +136,16 @@ def _unmask(word: str) -> str | None:
     """The rude word that fits, so that "s**t" is not "sent"."""
     same_length = (rude for rude in RUDE_WORDS if len(rude) == len(word))
     return next((rude for rude in same_length if all(map(str.count, map(_letters, word), rude))), None)
+
+
+def _typo(word: str) -> Reading | None:
+    """The common English word in which two letters were swapped, or a vowel was left out."""
+    if not (3 <= len(word) <= MAX_LETTERS and word.isascii() and word.isalpha()):
+        return None
+    swapped = [word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(1, len(word) - 1)]
+    filled = [word[:at] + vowel + word[at:] for at in range(1, len(word) + 1) for vowel in "aeiou"]
+    found = most_likely(filter(is_common_english, swapped)) or most_likely(filter(is_common_english, filled))
+    return Reading(found, "typos", certain=False) if found and not is_real(word) else None
 
 
 def _transliterate(word: str) -> str:
