@@ -31,8 +31,10 @@ def _with_symbols(inside: str) -> str:
     return rf"\p{{So}}|[#@$]?{_LETTER}++(?:[{inside}]{{1,4}}+{_LETTER}++)*+[#$*+]*+"
 
 
+# A text is cut into tokens twice: at every symbol, and leaving in those that may disguise a word.
 _PLAIN = regex.compile(rf"{_SHARED}|{_LETTER}++", regex.V1)
 _LOOSE = regex.compile(f"{_SHARED}|{_SPELT_OUT}|{_with_symbols('@$!|+*._-')}", regex.V1)
+# An entry keeps the symbols that stand for letters, so that "a$$" is not the word "a".
 _ENTRY = regex.compile(f"{_SHARED}|{_with_symbols('@$!|+*')}", regex.V1)
 _FILLER = regex.compile(f"(?<=.){_GAP}")
 
