@@ -125,14 +125,14 @@ def _rows_of_strokes(pixels: Pixels, max_height: float) -> Boxes:
     return np.array(found, np.float32).reshape(-1, 6)
 
 
-def _regions(suspects: Boxes, shape: tuple[int, ...]) -> list[tuple[int, int, int, int]]:
+def _regions(suspects: Boxes, shape: tuple[int, ...]) -> list[list[int]]:
     """Return rectangles that cover the boxes with a margin, and do not overlap."""
-    regions = np.maximum(0, bounds(suspects) + MARGIN).tolist()
+    regions: list[list[int]] = np.maximum(0, bounds(suspects) + MARGIN).tolist()
     mask, count = np.zeros(shape[:2], np.uint8), 0
     while len(regions) != count:
         count = len(regions)
         for left, top, right, bottom in regions:
             mask[top:bottom, left:right] = 1
         contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        regions = [(x, y, x + width, y + height) for x, y, width, height in map(cv2.boundingRect, contours)]
+        regions = [[x, y, x + width, y + height] for x, y, width, height in map(cv2.boundingRect, contours)]
     return regions

@@ -10,9 +10,8 @@ _LINK = re.compile(r"https?://[^\s;]+|\A(?:[\w-]{1,63}\.){1,10}[^\W\d_]{2,24}(?:
 
 
 def read_codes(picture: Image.Image) -> list[str]:
-    codes = zxingcpp.read_barcodes(
-        picture.convert("L"), zxingcpp.BarcodeFormat.QRCode, text_mode=zxingcpp.TextMode.Plain
-    )
+    formats = zxingcpp.BarcodeFormats(zxingcpp.BarcodeFormat.QRCode)
+    codes = zxingcpp.read_barcodes(picture.convert("L"), formats, text_mode=zxingcpp.TextMode.Plain)
     return [code.text.strip() for code in codes]
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from models.media.limits import MAX_LINES
 from models.media.ocr import qr
-from models.media.ocr.boxes import HEIGHT, LENGTH, Boxes, scaled
+from models.media.ocr.boxes import HEIGHT, LENGTH, SCORE, Boxes, scaled
 from models.media.ocr.detector import STILL_SIDES, VIDEO_SIDES, LineDetector
 from models.media.ocr.layout import Paragraph, group_lines, passages
 from models.media.ocr.recognizer import LINE_HEIGHT, Recognizer
@@ -22,6 +22,7 @@ UNREAD_TEXT = "prominent text on screen is in a script or style that OCR does no
 
 # Unread text is prominent if it covers this share of the picture, and is this many times as long as high.
 PROMINENT_AREA, PROMINENT_LENGTH = 0.015, 3.5
+PROMINENT_SCORE = 0.9  # The detector is less sure of blurred print and of patterns.
 CODE_CHARS_PER_LINE = 80  # This is how QR codes count towards the limit.
 
 # Opens a frame without decoding it, so that a JPEG can be decoded at no more than the size that is needed.
@@ -118,12 +119,17 @@ def _assemble(frames: list[_Frame]) -> list[FrameText]:
 
 def _text_of(frame: _Frame, paragraphs: list[Paragraph]) -> FrameText:
     unread = [box for paragraph in paragraphs for box in paragraph.unread]
-    prominent = (
-        sum(box[LENGTH] * box[HEIGHT] for box in unread) > PROMINENT_AREA * frame.area
-        and sum(box[LENGTH] / box[HEIGHT] for box in unread) > PROMINENT_LENGTH
-    )
     return FrameText(
         passages=[*passages(paragraphs), *filter(None, map(qr.words_in, frame.codes))],
         links=[link for code in frame.codes for link in qr.links_in(code)],
-        error=UNREAD_TEXT if prominent else None,
+        error=UNREAD_TEXT if unread and _is_prominent(np.array(unread), frame.area) else None,
+    )
+
+
+def _is_prominent(lines: Boxes, picture_area: int) -> bool:
+    lengths = lines[:, LENGTH] / lines[:, HEIGHT]
+    return bool(
+        lines[:, LENGTH] @ lines[:, HEIGHT] > PROMINENT_AREA * picture_area
+        and lengths.sum() > PROMINENT_LENGTH
+        and np.average(lines[:, SCORE], weights=lengths) > PROMINENT_SCORE
     )
