@@ -86,7 +86,8 @@ class LineDetector:
                 found.append((x, y, first + growth, second + growth, np.radians(degrees), score))
         boxes = turned(np.array(found, np.float32).reshape(-1, 6), 0)
         # A tall box is read downwards, as vertical Japanese is. A short one is taken to be level.
-        return turned(boxes, np.where(boxes[:, HEIGHT] > 1.5 * boxes[:, LENGTH], np.pi / 2, boxes[:, ANGLE]))
+        tall = boxes[:, HEIGHT] > 1.5 * boxes[:, LENGTH]
+        return turned(boxes, boxes[:, ANGLE] + tall * np.float32(np.pi / 2))
 
 
 def _outside(known: Boxes, boxes: Boxes) -> Boxes:

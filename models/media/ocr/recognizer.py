@@ -17,7 +17,6 @@ LINE_HEIGHT = 48  # The model's input.
 MIN_CONFIDENCE = 0.7  # Below it, a line's text is dropped.
 LEGIBLE = 0.8  # Below it, a line may be in another script, and counts as unread.
 SURE = 0.9  # Below it, a line may be upside down.
-MIN_FLIPPED = 0.85  # Upside down, Hebrew and Greek can look almost legible.
 MIN_COVERAGE = 0.6
 MIN_SPACE_PROBABILITY = 0.03  # Between words it is seldom lower, and inside a word seldom a third of this.
 _GREEK_WORD = re.compile("[Α-ω].?[Α-ω]")  # The model knows these letters from formulas, and misreads words.
@@ -31,7 +30,7 @@ class _Line(NamedTuple):
 
     @property
     def quality(self) -> float:
-        return 0 if _GREEK_WORD.search(self.text) else min(self.confidence, self.coverage)
+        return min(self.confidence, self.coverage)
 
     @property
     def unread(self) -> bool:
@@ -80,7 +79,7 @@ class Recognizer:
         first = self._read_line(longest)
         if first.quality < SURE and boxes[0, LENGTH] > 1.5 * boxes[0, HEIGHT]:
             flipped = self._read_line(longest[::-1, ::-1].copy())
-            if flipped.quality > max(first.quality, MIN_FLIPPED):
+            if flipped.quality >= SURE:  # Upside down, Hebrew and Greek can look almost legible.
                 first, boxes = flipped, turned(boxes, boxes[0, ANGLE] + np.pi)
         return boxes, [first, *(self._read_line(cut_out(picture, box, LINE_HEIGHT)) for box in boxes[1:])]
 
@@ -95,7 +94,8 @@ class Recognizer:
             return _Line("", 0, 0)
         text = " ".join("".join(self._alphabet[index] for index in best[starts]).split())
         confidence = float(certainty[characters & starts].mean())
-        return _Line(text, confidence, _coverage(line, characters & (certainty > 0.8)))
+        coverage = 0 if _GREEK_WORD.search(text) else _coverage(line, characters & (certainty > 0.8))
+        return _Line(text, confidence, coverage)
 
 
 def _coverage(line: Pixels, read: NDArray[np.bool_]) -> float:

@@ -77,7 +77,7 @@ def test_a_meme_is_one_spaced_passage_apart_from_peripheral_text(reader):
     assert words(reader, meme.rotate(180)) == ["HE IS SUCH A PEST I WILL CUT", "made with memes 12 likes"]
 
 
-@pytest.mark.parametrize("degrees", [25, 45, 90, 130, 180, 215, 270, 300])
+@pytest.mark.parametrize("degrees", [25, 45, 90, 135, 180, 215, 270, 315])
 def test_text_is_read_in_order_at_any_angle(reader, degrees):
     turned = printed(TWO_LINES).rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
     assert words(reader, turned) == [THREAT]
