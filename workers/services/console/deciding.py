@@ -62,9 +62,9 @@ def save_ruling(
         raise Misconfigured(f"the {view.subject} is gone")
     expiries = review.expiring_after(request.number("days") if request["days"] else None, labels)
     reason = _words("reason", reason) or view.suggested_reason(labels)
-    if any(
-        each.cid == cid and each.at > seen.ruled_at and each.reviewer != reviewer for each in view.rulings
-    ):
+    # Rulings from commands and from Ozone leave no mark, so the ledger's are checked as well.
+    by_others = (each for each in view.rulings if each.cid == cid and each.reviewer != reviewer)
+    if any(each.at > seen.ruled_at for each in by_others):
         raise review_marks.RulingConflict
     if any(appeal.id > seen.appeal for appeal in view.appeals):
         raise Misconfigured("the author has just appealed. Read the appeal, and send yours again")

@@ -66,21 +66,14 @@ class HeadPages:
         if not (trend := find_detected(request.database, request["id"])):
             return show_trend(request)
         label, members = request["label"].strip(), members_of(request.database, trend)
+        stores = request.database, request.registry
         ticked, listed = (set(request.fields.getall(name, [])) for name in ("example", "listed"))
         examples = [post for post in members if post.uri in ticked]
         others = [post for post in members if post.uri in listed - ticked]  # Later arrivals are neither.
         try:
             with self._teaching:
                 name = _free_name(request, label)
-                result = teach_head(
-                    request.database,
-                    request.registry,
-                    label,
-                    examples,
-                    others,
-                    medium=trend.medium,
-                    name=name,
-                )
+                result = teach_head(*stores, label, examples, others, medium=trend.medium, name=name)
         except Misconfigured as error:
             return show_trend(request, 409, f"Not taught: {error}.")
         posts = [*examples, *(match.post for match in result.matches)]
@@ -114,12 +107,8 @@ def _listed(request: RequestContext, head: TrendHead, uris: Iterable[str]) -> li
     cases, posts, listed = request.archive.cases(uris), request.archive.posts(uris), []
     for uri in uris:
         case = cases.get(uri)
-        claim = latest_claim(head, case) if case else None
-        listed.append(
-            ListedPost(
-                uri, posts.get(uri), case.decision if case else None, claim.draft.score if claim else None
-            )
-        )
+        decision, claim = (case.decision, latest_claim(head, case)) if case else (None, None)
+        listed.append(ListedPost(uri, posts.get(uri), decision, claim.draft.score if claim else None))
     return listed
 
 
