@@ -60,7 +60,8 @@ def test_evidence_is_the_authors_own_spelling(text, data):
 
 
 def test_every_kind_of_evidence_in_a_post_has_a_row_that_names_it_in_prompts():
-    assert EVIDENCE_KINDS.keys() == set(get_args(EvidenceKind)) - {"precedent", "trend", "error", "urgent"}
+    only_explain = {"precedent", "trend", "error", "urgent", "group", "strike"}
+    assert EVIDENCE_KINDS.keys() == set(get_args(EvidenceKind)) - only_explain
     for kind, traits in EVIDENCE_KINDS.items():
         media = Media(kind="image", words=(Evidence(kind=kind, text="hello"),))
         [chunk] = chunk_item(Item(make_post("", media=(media,))))
