@@ -17,11 +17,12 @@ from streams.events import Frame, Media
 
 ENGLISH = "english"  # The multilingual head's last output, which says whether the text is English.
 _ENGLISH_WEIGHT = 0.5
-_MIN_ENSEMBLE_LOGIT = -1.2  # Below this the English head seldom changes a verdict, and it doubles the cost.
+_MIN_ENSEMBLE_LOGIT = -2.0  # Below this the English head seldom changes a verdict, and it doubles the cost.
 # An excerpt is read again by itself only within these limits.
 _MIN_EXCERPT_LOGIT = -2.0  # In its context.
 _MIN_TOKENS = 3
 _MAX_SHARE = 0.85  # Of the text's tokens.
+_EXCERPT_MARGIN = 0.7  # In log-odds. Some harmless sentences seem abusive when they are read alone.
 
 
 class Scores(NamedTuple):
@@ -38,7 +39,8 @@ class Scores(NamedTuple):
         """The label's score if no excerpt is read by itself."""
         if label not in self.deciding:
             return self.by_label[label]
-        return Score(max(each.scores[label].logit for each in [self.deciding[label], *self.windows]))
+        whole = max(each.scores[label].logit for each in self.windows)
+        return Score(max(whole, self.deciding[label].scores[label].logit - _EXCERPT_MARGIN))
 
 
 class Scorer:
@@ -69,8 +71,9 @@ class Scorer:
         for (scores, excerpt), windows in zip(suspects, alone, strict=True):
             adapted = self._adapted(windows, scores.languages)
             for label in _dilutable_labels(scores):
-                if adapted[label].logit > scores.by_label[label].logit:
-                    scores.by_label[label], scores.deciding[label] = adapted[label], excerpt
+                score = adapted[label]._replace(logit=adapted[label].logit - _EXCERPT_MARGIN)
+                if score.logit > scores.by_label[label].logit:
+                    scores.by_label[label], scores.deciding[label] = score, excerpt
         return found
 
     def _adapted(self, windows: Sequence[ScoredWindow], languages: set[str]) -> dict[str, Score]:

@@ -11,9 +11,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from models.training.text.corpus import CorpusRow
+from models.training.text.corpus import LABELS, CorpusRow
 
-LABELS = ("intolerant", "rude", "threat", "self-harm", "sexual", "graphic-media")
 _HARMLESS = {"safe", "identity", "chatter", "prose"}
 _CHOICE = re.compile(r"\(([^()]*)\)")
 _SLOT = re.compile(r"\{(\w+)\}")

@@ -11,43 +11,54 @@ from models.heads.calibration import PlattScaler
 from models.heads.head import Head, HeadMeta, logsumexp
 from models.heads.scorer import ENGLISH
 from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec
+from models.text.language import base_languages
 from models.training.near_duplicates import text_keys
-from models.training.text.corpus import CorpusRow, split
+from models.training.text.augment import variants
+from models.training.text.corpus import LABELS, CorpusRow, split
 from models.training.text.fit import fit
-from models.training.text.generate import LABELS, generate
+from models.training.text.generate import generate
 from models.training.text.states import cached_states
+from models.training.text.written import WRITTEN, written_posts
+
+
+class Adjustment(NamedTuple):
+    """From log-odds on the held-out rows to log-odds on real posts, which break rules far less often."""
+
+    slope: float
+    offsets: tuple[float, ...]  # In the order of `LABELS`.
 
 
 class Recipe(NamedTuple):
     encoder: EncoderSpec
     outputs: tuple[str, ...]
-    rows: int  # How many of the shuffled training rows it uses, to bound the time.
-    whole: tuple[str, ...] = ()  # Languages whose rows are all used, even beyond that number.
+    adjustment: Adjustment
+    public_rows: int | None = None  # How many of the shuffled public rows it uses, to bound the time.
     english_only: bool = False
-    is_filter: bool = False
 
 
+_ABUSE = LABELS[:-2]
+_NEWS_INSULT_WEIGHT = 0.3  # Many such rows only call a politician foolish, which the policy barely minds.
+# These were set on the tuning half of the real posts: see docs/quality.md.
+_FILTER = Adjustment(1.7, (-2.0, -1.3, -1.5, -1.3, -1.2, -1.1, -4.5, -2.4))
+_ACTOR = Adjustment(1.3, (-1.4, -0.55, -1.0, -1.0, -0.3, -0.7, -3.0, -1.3))
 RECIPES = {
-    "filter": Recipe(MINILM, LABELS, 21_000, is_filter=True),
-    "multilingual": Recipe(MPNET, (*LABELS, ENGLISH), 14_000, whole=("de",)),
-    "english": Recipe(TOXIC_BERT, LABELS, 12_000, english_only=True),
+    "filter": Recipe(MINILM, LABELS, _FILTER),
+    "multilingual": Recipe(MPNET, (*LABELS, ENGLISH), _ACTOR),
+    "english": Recipe(TOXIC_BERT, _ABUSE, _ACTOR, 14_000, english_only=True),
 }
-
-# Added to each label's log-odds. A third of the training rows break a rule, and few real posts do.
-# Insults are the most over-represented, and sexual text is the least.
-_PRIOR = {"intolerant": -1, "rude": -1, "threat": -0.5, "self-harm": 0, "sexual": 0, "graphic-media": 0}
-_IDENTITY_PENALTY = 0.6  # Subtracted from the actor's `intolerant`, which over-flags talk about identity.
-_NEWS_INSULT_WEIGHT = 0.3  # Most such rows call a politician a fool, which the policy barely minds.
 
 
 def rows_of(recipe: Recipe, data: Path, without: str | None = None) -> list[list[CorpusRow]]:
-    """The human-labelled training rows, the generated training rows, and the held-out rows."""
-    pool, held_out = split(data)
-    human = [row for at, row in enumerate(pool) if at < recipe.rows or row.lang in recipe.whole]
-    return [
-        [row for row in rows if row.lang != without and (row.lang == "en" or not recipe.english_only)]
-        for rows in (human, generate(), held_out)
-    ]
+    """The training rows from `data`, our own training rows, and the held-out rows."""
+    public, held_out = split(data)
+    posts = written_posts()
+    own = [*posts, *variants(posts), *generate()[::2]]  # A template's rows are much alike.
+
+    def is_wanted(row: CorpusRow) -> bool:
+        in_language = row.lang != without and (row.lang == "en" or not recipe.english_only)
+        return in_language and not {*row.known}.isdisjoint(recipe.outputs)
+
+    return [list(filter(is_wanted, rows)) for rows in (public[: recipe.public_rows], own, held_out)]
 
 
 def training_keys(data: Path) -> NDArray[np.uint32]:
@@ -59,42 +70,52 @@ def training_keys(data: Path) -> NDArray[np.uint32]:
 
 def train(recipe: Recipe, data: Sequence[list[CorpusRow]], cache: Path) -> Head:
     """`data` is what `rows_of` gives."""
-    human, generated, held_out = data
-    rows = human + generated
+    public, own, held_out = data
+    rows = public + own
     states = cached_states(recipe.encoder, [row.text for row in rows + held_out], cache)
-    meta = HeadMeta(
-        encoder=recipe.encoder, outputs=recipe.outputs, languages=tuple(sorted({r.lang for r in human}))
-    )
+    languages = tuple(sorted(base_languages(row.lang for row in public)))
+    meta = HeadMeta(encoder=recipe.encoder, outputs=recipe.outputs, languages=languages)
     targets = np.array(
         [[_target_and_weight(row, output) for output in meta.outputs] for row in rows], np.float32
     )
     head = fit(meta, states[: len(rows)], targets[..., 0], targets[..., 1])
-    _calibrate(head, held_out, states[len(rows) :])
-    if not recipe.is_filter:
-        head.tensors["out.bias"][LABELS.index("intolerant")] -= _IDENTITY_PENALTY
+    _calibrate(head, recipe.adjustment, held_out, states[len(rows) :])
     return head
 
 
 def _target_and_weight(row: CorpusRow, output: str) -> tuple[float, float]:
     if output == ENGLISH:
-        return row.lang == "en", 0.3
+        return row.lang == "en", 0 if row.lang == "und" else 0.3
     if output in row.labels:
         return 1, _NEWS_INSULT_WEIGHT if (output, row.source) == ("rude", "civil_comments_spans") else 1
     if output in row.known:
         return 0, 1
-    # Nobody annotated this label. Rare ones are nearly always absent. Common ones come with other abuse.
-    if output in ("self-harm", "graphic-media"):
-        return 0, 0.5
-    if output in ("sexual", "threat"):
-        return 0, 0.1 if row.labels else 0.3
-    return 0, 0 if row.labels else 0.2
+    return 0, _weight_if_unknown(row, output)
 
 
-def _calibrate(head: Head, held_out: Sequence[CorpusRow], states: Sequence[NDArray[np.float16]]) -> None:
-    """Fold Platt scaling on the held-out rows, and then the prior, into the last layers."""
-    count = len(LABELS)
+def _weight_if_unknown(row: CorpusRow, label: str) -> float:
+    """How far a row counts against a label that nobody judged. Kinds of abuse often come together."""
+    if label == "scam" and "spam" in row.labels:
+        return 0.5 if row.source == WRITTEN else 0
+    if label in ("self-harm", "graphic-media", "spam", "scam"):
+        return 0.5
+    if {*row.labels}.isdisjoint(_ABUSE):
+        return 0.3
+    if label == "rude" and {"intolerant", "threat"} & {*row.labels}:
+        return 0
+    if row.source == WRITTEN:
+        return 0.5
+    return 0.1 if label in ("sexual", "threat") else 0
+
+
+def _calibrate(
+    head: Head, adjustment: Adjustment, held_out: Sequence[CorpusRow], states: Sequence[NDArray[np.float16]]
+) -> None:
+    """Fold Platt scaling on the held-out rows, and then the adjustment, into the last layers."""
+    labels = [output for output in head.meta.outputs if output != ENGLISH]
+    count = len(labels)
     scores = [logsumexp(head.logits(each.astype(np.float32))[:count]) for each in states]
-    platt = PlattScaler.fit(scores, [bool(row.labels) for row in held_out])
+    platt = PlattScaler.fit(scores, [not {*row.labels}.isdisjoint(labels) for row in held_out])
     for name in ("out.weight", "out.bias", "votes.weight", "votes.bias"):
-        head.tensors[name][:count] *= platt.slope
-    head.tensors["out.bias"][:count] += platt.offset + np.array([_PRIOR[label] for label in LABELS])
+        head.tensors[name][:count] *= platt.slope * adjustment.slope
+    head.tensors["out.bias"][:count] += platt.offset * adjustment.slope + np.array(adjustment.offsets[:count])

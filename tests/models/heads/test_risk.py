@@ -30,6 +30,20 @@ def test_harmless_text_is_approved(risk_filter, langs):
     assert found.embedding == pytest.approx(embed([HARMLESS])[0])
 
 
+@pytest.mark.parametrize(
+    ("lang", "text"),
+    [
+        ("es", "Hoy he plantado tomates en el balcón."),
+        ("fr", "Le marché ouvre à huit heures demain."),
+        ("ja", "今日は図書館で本を三冊借りました"),
+        ("ko", "오늘은 도서관에서 책을 빌렸어요"),
+    ],
+)
+def test_harmless_text_in_other_trained_languages_is_approved(risk_filter, lang, text):
+    posts = [make_post(text, langs=(lang,)), make_post(text)]
+    assert not any(found.escalate for found in risk_filter.assess(posts))
+
+
 def test_abuse_escalates_wherever_it_is(risk_filter):
     posts = [
         make_post(THREAT),
@@ -44,17 +58,19 @@ def test_abuse_escalates_wherever_it_is(risk_filter):
     [
         {"media": (Media(kind="image"),)},
         {"langs": ("en", "fi")},
-        {"langs": ("en",), "attached": ("おはようございます",)},
+        {"langs": ("en",), "attached": ("Доброе утро",)},
+        {"langs": ("en",), "attached": ("今天天气很好",)},
         {"error": "off schema"},
     ],
-    ids=["media", "language", "script", "unreadable"],
+    ids=["media", "language", "script", "Chinese", "unreadable"],
 )
 def test_what_it_never_learned_escalates(risk_filter, fields):
     assert risk_filter.assess([make_post(HARMLESS, **fields)])[0].escalate
 
 
-def test_an_added_label_escalates_everything():
-    policy = Policy({**load_policy().labels, "snake": LabelPolicy("Snakes.")}, {})
+@pytest.mark.parametrize("name", ["snake", "spam"])
+def test_an_added_label_escalates_everything(name):
+    policy = Policy({**load_policy().labels, name: LabelPolicy("Snakes.")}, {})
     assert RiskFilter(policy).assess([make_post(HARMLESS)])[0].escalate
 
 

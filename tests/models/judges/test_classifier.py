@@ -223,3 +223,23 @@ def test_a_label_with_too_few_examples_is_named_at_the_start(tmp_path):
 
 def test_it_names_what_it_cannot_judge(judge):
     assert judge.blind_to == ["other"]
+
+
+LISTING = (
+    "Torvik Steel Camping Kettle 1.5L Folding Handle Rust Proof 2 Pack Silver#CampingKettle#Torvik#Outdoor"
+)
+PHISHING = "Your account will be closed today. Confirm your password and card number here to keep it."
+
+
+@pytest.mark.parametrize(("text", "label"), [(LISTING, "spam"), (PHISHING, "scam")])
+def test_spam_and_scams_are_flagged(judge, text, label):
+    assert label in labels(rule(judge, text))
+
+
+@pytest.mark.parametrize(
+    "own", [{}, {"spam": LabelPolicy("Recipes for tinned ham.")}], ids=["none", "its own"]
+)
+def test_a_policy_from_before_spam_was_built_in_is_not_judged_by_its_head(own):
+    older = {name: label for name, label in load_policy().labels.items() if name not in ("spam", "scam")}
+    judge = ClassifierJudge(Policy(older | own, {}))
+    assert [rule(judge, text).verdict for text in (LISTING, PHISHING)] == ["approve", "approve"]

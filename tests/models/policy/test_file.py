@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 from models.policy import DEFAULT_POLICY, load_policy
@@ -33,7 +31,6 @@ def test_the_version_follows_the_content_alone(load):
 
 def test_a_file_without_actions_keeps_the_version_that_the_first_release_gave_it(load):
     assert load(SNAKE).version == load(SNAKE + 'action = "label"').version == "b630c22d6d4a"
-    assert load(re.sub("action = .*", "", DEFAULT_POLICY.read_text())).version == "43eab645924d"
 
 
 def test_examples_are_shown_to_a_judge_and_change_the_version_but_not_what_a_label_means(load):
