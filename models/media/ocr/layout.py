@@ -65,7 +65,7 @@ def passages(paragraphs: list[Paragraph]) -> list[str]:
         along, across = along_and_across(paragraph.boxes[:, X], paragraph.boxes[:, Y], angle)
         return across.min(), along.min()
 
-    texts = [(each.text, np.median(each.boxes[:, HEIGHT])) for each in sorted(paragraphs, key=start)]
+    texts = [(each.text, each.boxes[:, HEIGHT].max()) for each in sorted(paragraphs, key=start)]
     largest = max((height for text, height in texts if _has_words(text)), default=0)
     main: list[str] = []
     peripheral: list[str] = []
