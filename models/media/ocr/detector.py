@@ -87,7 +87,7 @@ class LineDetector:
         boxes = turned(np.array(found, np.float32).reshape(-1, 6), 0)
         # A tall box is read downwards, as vertical Japanese is. A short one is taken to be level.
         tall = boxes[:, HEIGHT] > 1.5 * boxes[:, LENGTH]
-        return turned(boxes, boxes[:, ANGLE] + tall * np.float32(np.pi / 2))
+        return turned(boxes, (boxes[:, ANGLE] + tall * np.pi / 2).astype(np.float32))
 
 
 def _outside(known: Boxes, boxes: Boxes) -> Boxes:
