@@ -46,8 +46,9 @@ class Int8VisionTower:
 
 class _Checkpoint:
     def __init__(self, path: Path) -> None:
-        self._file: Any = safe_open(path, "np")
-        self._names = {name.removeprefix("vision_model."): name for name in self._file.keys()}  # noqa: SIM118
+        file: Any = safe_open(path, "np")
+        self._tensor = file.get_tensor
+        self._names = {name.removeprefix("vision_model."): name for name in file.keys()}  # noqa: SIM118
 
     def weight(self, name: str) -> Floats:
         """The pooling head stores its three projections as one tensor, which is split here."""
@@ -55,7 +56,7 @@ class _Checkpoint:
             projection, part = name.split(".")[-2:]
             joined = self.weight(f"head.attention.in_proj_{part}")
             return np.split(joined, 3)["qkv".index(projection[0])]
-        return np.asarray(self._file.get_tensor(self._names[name]), np.float32)
+        return np.asarray(self._tensor(self._names[name]), np.float32)
 
 
 def _patches(graph: OnnxGraph, pixels: str) -> str:

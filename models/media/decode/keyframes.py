@@ -145,7 +145,7 @@ class ChangeDetector:
 def _histogram(signature: MatLike) -> NDArray[np.float64]:
     """The share of cells in each of 4 shades by 16 by 16 colours."""
     counts, _ = np.histogramdd(signature.reshape(3, -1).T, (4, 16, 16), [(0, 256)] * 3)
-    return counts / GRID**2
+    return np.asarray(counts / GRID**2)
 
 
 def _interval_rank(at_s: float) -> float:

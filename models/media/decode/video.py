@@ -10,6 +10,7 @@ from typing import IO, Any, cast
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Stream
 from av.subtitles.subtitle import AssSubtitle
 from av.video.reformatter import VideoReformatter
 from cv2.typing import MatLike
@@ -101,12 +102,13 @@ class Video:
         reached_s = 0.0
         tick_s = [float(stream.time_base or 0) for stream in self._container.streams]
         for packet in self._container.demux():
-            track = packet.stream.index
+            stream = cast(Stream, packet.stream)
+            track = stream.index
             if packet.pts is not None:
                 reached_s = max(reached_s, (packet.pts + (packet.duration or 0)) * tick_s[track])
-            if packet.size and packet.stream.type in ("subtitle", "data"):
+            if packet.size and stream.type in ("subtitle", "data"):
                 at_s = max(0.0, (packet.pts or 0) * tick_s[track] - self._start_s)
-                error = self._read_cue(packet, at_s)
+                error = self._read_cue(stream, packet, at_s)
                 self._decoded.error = self._decoded.error or error
             if track not in tracks:
                 continue
@@ -121,9 +123,8 @@ class Video:
         if reached_s < declared_s - 0.5:
             raise Unreadable(f"cut off after {reached_s:.1f} of {declared_s:.1f} s")
 
-    def _read_cue(self, packet: "av.Packet[Any]", at_s: float) -> str | None:
+    def _read_cue(self, stream: Stream, packet: "av.Packet[Any]", at_s: float) -> str | None:
         """Add a packet's subtitles to the result, or return why they cannot be read."""
-        stream = packet.stream
         if stream.type == "data":
             # FFmpeg presents WebVTT in MP4 as plain data. ISO 14496-30 puts its text in these two boxes.
             return UNSUPPORTED_SUBTITLES if b"vttc" in bytes(packet) and b"payl" in bytes(packet) else None
@@ -143,7 +144,7 @@ class Video:
 class _VideoTrack:
     def __init__(self, stream: av.VideoStream, threads: int) -> None:
         check_size(stream.codec_context.width, stream.codec_context.height, MAX_VIDEO_PIXELS)
-        stream.codec_context.options = DECODING | {"threads": str(threads), "thread_type": "frame+slice"}
+        stream.codec_context.options = {**DECODING, "threads": str(threads), "thread_type": "frame+slice"}
         self._aspect = stream.sample_aspect_ratio or 1
         # A reformatter caches its scaler for one size, so each output size has its own.
         self._sampler, self._converter = VideoReformatter(), VideoReformatter()
@@ -162,7 +163,7 @@ class _VideoTrack:
         plane = self._converter.reformat(frame, *size, "rgb0", interpolation="AREA", threads=1).planes[0]
         picture = Image.frombuffer("RGBX", size, cast(bytes, plane), "raw", "RGBX", plane.line_size, 1)
         if matrix := frame.side_data.get("DISPLAYMATRIX"):
-            a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+            a, b, _, c, d = np.frombuffer(cast(bytes, matrix), np.int32)[:5].tolist()
             if a * d < b * c:  # A negative determinant means that the picture is mirrored.
                 picture = picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
             picture = picture.rotate(frame.rotation, expand=True)
