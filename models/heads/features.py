@@ -21,15 +21,11 @@ class Segment(NamedTuple):
     features: Floats
     scores: Mapping[str, Score]  # From the head's network, before any adapter. A frame has none.
     media: Media | None = None  # The picture or video that a frame is from.
-    peaks: Mapping[str, Score] = {}  # See `ScoredWindow`.
 
 
 class ScoredWindow(NamedTuple):
     window: Window
     scores: Mapping[str, Score]
-    peaks: Mapping[
-        str, Score
-    ] = {}  # The highest score of any few tokens in a row, which filler cannot dilute.
 
 
 class PostFeatures(NamedTuple):
@@ -54,11 +50,11 @@ def featurize(
     return features
 
 
-def text_segment(window: Window, scores: Mapping[str, Score], peaks: Mapping[str, Score] = {}) -> Segment:
+def text_segment(window: Window, scores: Mapping[str, Score]) -> Segment:
     """The features are the mean and maximum of the encoder's states, and the character n-grams."""
     states = window.states
     features = np.concatenate([states.mean(axis=0), states.max(axis=0), char_ngrams(window.text)])
-    return Segment(features, scores, peaks=peaks)
+    return Segment(features, scores)
 
 
 def frame_segments(media: Media, text_embedding: bytes = b"") -> list[tuple[Frame, Segment]]:

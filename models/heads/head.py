@@ -14,12 +14,11 @@ import safetensors.numpy
 
 from models.heads.adapter import AdapterMeta, LinearAdapter, Score
 from models.heads.features import ScoredWindow, Segment
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, Window, load_encoder
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, load_encoder
 from streams.errors import Misconfigured
 from streams.events import Media
 
 _ADAPTER_TENSOR = "lesson.{}"  # Head files store this name.
-_PEAK_TOKENS = 8
 WEIGHTS = Path(__file__).with_name("weights")
 ENCODERS = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By the head's role.
 
@@ -115,14 +114,10 @@ class Head:
 
     def score_windows(self, texts: Sequence[str]) -> list[list[ScoredWindow]]:
         """The windows of each text, with their scores before any adapter."""
-        return [list(map(self._score, own)) for own in load_encoder(self.meta.encoder).encode(texts)]
-
-    def _score(self, window: Window) -> ScoredWindow:
-        end = len(window.states) - 1
-        starts = range(1, max(2, end - _PEAK_TOKENS // 2), _PEAK_TOKENS // 2)
-        spans = [(0, end + 1), *((start, min(start + _PEAK_TOKENS, end + 1)) for start in starts)]
-        logits = self.span_logits(window.states, spans)
-        return ScoredWindow(window, self.by_output(logits[0]), self.by_output(logits[1:].max(axis=0)))
+        return [
+            [ScoredWindow(window, self.by_output(self.logits(window.states))) for window in windows]
+            for windows in load_encoder(self.meta.encoder).encode(texts)
+        ]
 
     def adapt(self, segment: Segment, languages: set[str]) -> dict[str, Score]:
         """Apply the adapters in order, for a post in these languages. A closed gate changes nothing."""

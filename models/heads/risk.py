@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from models.heads.adapter import Score
-from models.heads.features import PostFeatures, Segment, featurize
+from models.heads.adapter import Score, max_scores
+from models.heads.excerpts import dilutable_labels, excerpts, worth_reading
+from models.heads.features import PostFeatures, ScoredWindow, Segment, featurize, text_segment
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
 from models.heads.signals import find_signals
 from models.policy import Policy, added_labels
@@ -13,7 +14,7 @@ from models.text.language import non_latin_scripts, post_languages, scripts_of
 from streams.events import Post
 
 ESCALATE = 0.067  # Set for recall: see docs/quality.md.
-_PEAK_MARGIN = 2.0  # In log-odds. Among a post's many phrases, some seem risky by chance.
+_MIN_EXCERPT_LOGIT = -5.0  # An excerpt that scores lower in its context is not read alone.
 
 Scores = Sequence[Mapping[str, Score]]  # For each of several segments.
 
@@ -37,7 +38,37 @@ class RiskFilter:
         load_encoder(self._head.meta.encoder)  # Now, so that the first batch does not wait for it.
 
     def assess(self, posts: Sequence[Post]) -> list[Assessment]:
-        return list(map(self._assess, posts, featurize(posts, self._head.score_windows, fuse=True)))
+        scored: dict[str, list[ScoredWindow]] = {}
+
+        def score(texts: list[str]) -> list[list[ScoredWindow]]:
+            scored.update(zip(texts, self._head.score_windows(texts), strict=True))
+            return [scored[text] for text in texts]
+
+        found = list(map(self._assess, posts, featurize(posts, score, fuse=True)))
+        suspects = [
+            (at, *suspect)
+            for at, post in enumerate(posts)
+            for passage in (() if found[at].escalate else post.passages())
+            if (suspect := self._suspect_excerpt(passage.text, scored[passage.text], post_languages(post)))
+        ]
+        alone = self._head.score_windows([excerpt for _, excerpt, _ in suspects])
+        for (at, _, labels), windows in zip(suspects, alone, strict=True):
+            if any(_is_risky({label: each.scores[label] for label in labels}) for each in windows):
+                found[at] = found[at]._replace(escalate=True)
+        return found
+
+    def _suspect_excerpt(
+        self, text: str, windows: Sequence[ScoredWindow], languages: set[str]
+    ) -> tuple[str, list[str]] | None:
+        """The sentences that filler may be hiding, and the labels to look for in them."""
+        if not (short := worth_reading(excerpts(self._head, text, windows), windows)):
+            return None
+        whole = max_scores(self._head.adapt(text_segment(*each), languages) for each in windows)
+        labels = [label for label in dilutable_labels(whole) if label in self._labels]
+        logit, best = max(
+            (logsumexp(each.scores[label].logit for label in labels), each.text) for each in short
+        )
+        return (best, labels) if logit > _MIN_EXCERPT_LOGIT else None
 
     def _assess(self, post: Post, features: PostFeatures) -> Assessment:
         languages = post_languages(post)
@@ -60,8 +91,7 @@ class RiskFilter:
             and all(self._supports_label(label, post, frames) for label in self._custom)
         )
         risk = probability(max(logsumexp(each.logit for each in own.values()) for own in windows + frames))
-        peaks = map(_with_peaks, windows, features.windows)
-        risky = any(map(_is_risky, [*peaks, *frames])) or any(
+        risky = any(map(_is_risky, windows + frames)) or any(
             signal.label in self._labels - self._custom for signal in find_signals(post)
         )
         return Assessment(risk, risky or not supported, features.embedding)
@@ -83,14 +113,6 @@ class RiskFilter:
             return post_languages(post) <= {name for each in adapters for name in each.languages}
         only_pictures = bool(frames) and all(passage.kind == "caption" for passage in post.passages())
         return only_pictures and all(label in scores for scores in frames)
-
-
-def _with_peaks(scores: Mapping[str, Score], window: Segment) -> dict[str, Score]:
-    """A few risky words raise a window's score, unless an adapter was taught about such windows."""
-    return {
-        label: score if score.adapter else Score(max(score.logit, window.peaks[label].logit - _PEAK_MARGIN))
-        for label, score in scores.items()
-    }
 
 
 def _is_risky(scores: Mapping[str, Score]) -> bool:

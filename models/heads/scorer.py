@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from models.heads.adapter import Score, max_scores
-from models.heads.excerpts import Excerpt, excerpts
+from models.heads.examples import embed_texts, pool_states
+from models.heads.excerpts import Excerpt, dilutable_labels, excerpts, worth_reading
 from models.heads.features import ScoredWindow, frame_segments, text_segment
 from models.heads.head import Head, checked, logsumexp
 from models.text.encoder import Floats, Window, load_encoder
@@ -18,11 +19,9 @@ from streams.events import Frame, Media
 ENGLISH = "english"  # The multilingual head's last output, which says whether the text is English.
 _ENGLISH_WEIGHT = 0.5
 _MIN_ENSEMBLE_LOGIT = -2.0  # Below this the English head seldom changes a verdict, and it doubles the cost.
-# An excerpt is read again by itself only within these limits.
-_MIN_EXCERPT_LOGIT = -2.0  # In its context.
-_MIN_TOKENS = 3
-_MAX_SHARE = 0.85  # Of the text's tokens.
-_EXCERPT_MARGIN = 0.7  # In log-odds. Some harmless sentences seem abusive when they are read alone.
+_MIN_EXCERPT_LOGIT = -2.0  # An excerpt that scores lower in its context is not read alone.
+_MIN_ALONE_LOGIT = -1.5  # One that scores lower alone changes no verdict.
+_CONTEXT_MARGIN = 0.7  # In log-odds. Among a text's sentences, some score high by chance.
 
 
 class Scores(NamedTuple):
@@ -40,7 +39,7 @@ class Scores(NamedTuple):
         if label not in self.deciding:
             return self.by_label[label]
         whole = max(each.scores[label].logit for each in self.windows)
-        return Score(max(whole, self.deciding[label].scores[label].logit - _EXCERPT_MARGIN))
+        return Score(max(whole, self.deciding[label].scores[label].logit - _CONTEXT_MARGIN))
 
 
 class Scorer:
@@ -60,18 +59,26 @@ class Scorer:
             Scores(
                 self._adapted(windows, own),
                 {},
-                excerpts(self.head, text, [each.window for each in windows]),
+                excerpts(self.head, text, windows),
                 windows,
                 own,
             )
             for text, windows, own in zip(texts, self.score_windows(texts), languages, strict=True)
         ]
-        suspects = [(scores, excerpt) for scores in found for excerpt in _suspect_excerpts(scores)]
-        alone = self.score_windows([excerpt.text for _, excerpt in suspects])
-        for (scores, excerpt), windows in zip(suspects, alone, strict=True):
+        suspects = [
+            (text, scores, excerpt)
+            for text, scores in zip(texts, found, strict=True)
+            for excerpt in _suspect_excerpts(scores)
+        ]
+        alone = self.score_windows([excerpt.text for _, _, excerpt in suspects])
+        for (text, scores, excerpt), windows in zip(suspects, alone, strict=True):
             adapted = self._adapted(windows, scores.languages)
-            for label in _dilutable_labels(scores):
-                score = adapted[label]._replace(logit=adapted[label].logit - _EXCERPT_MARGIN)
+            labels = [
+                each for each in dilutable_labels(scores.by_label) if adapted[each].logit > _MIN_ALONE_LOGIT
+            ]
+            margin = _margin(windows[0].window, text.replace(excerpt.text, " ")) if labels else 0
+            for label in labels:
+                score = adapted[label]._replace(logit=adapted[label].logit - margin)
                 if score.logit > scores.by_label[label].logit:
                     scores.by_label[label], scores.deciding[label] = score, excerpt
         return found
@@ -126,17 +133,17 @@ class Scorer:
         return text.strip()[:MAX_CHARACTERS], scores.windows[0].window.states
 
 
-def _dilutable_labels(scores: Scores) -> list[str]:
-    """Spam is a trait of the whole post. And where an adapter was taught about such posts, it decides."""
-    return [label for label, score in scores.by_label.items() if label != "spam" and not score.adapter]
+def _margin(excerpt: Window, rest: str) -> float:
+    """The log-odds that an excerpt loses. Text on the same subject may excuse it, but filler is unrelated."""
+    similarity = pool_states(excerpt.states) @ embed_texts([rest[: 2 * MAX_CHARACTERS]])[0]
+    return float(np.clip(4 * similarity - 0.3, 0, 1.5))
 
 
 def _suspect_excerpts(scores: Scores) -> list[Excerpt]:
     """Each label's highest excerpt, if that is suspect and much of the text is left out of it."""
-    tokens = sum(len(each.window.starts) for each in scores.windows)
-    short = [each for each in scores.excerpts if _MIN_TOKENS <= len(each.states) <= _MAX_SHARE * tokens]
+    short = worth_reading(scores.excerpts, scores.windows)
     found = {}
-    for label in _dilutable_labels(scores) if short else ():
+    for label in dilutable_labels(scores.by_label) if short else ():
         best = max(short, key=lambda each: each.scores[label].logit)
         if best.scores[label].logit > max(_MIN_EXCERPT_LOGIT, scores.by_label[label].logit):
             found[best.text] = best
