@@ -110,7 +110,7 @@ def test_commands_print_what_the_released_code_printed(released):
 def test_status_shows_the_backlog_the_dead_letter_the_hold_and_the_shed_load(released):
     status = released.json("status")
     lag = {pool["name"]: pool["lag"] for pool in status["pools"] if pool["lag"]}
-    assert lag == dict.fromkeys(READERS.keys() - {"labeler"}, 1) | {"ledger": 7}
+    assert lag == dict.fromkeys(READERS, 1) | {"ledger": 7, "labeler": 2}
     assert (status["dead_letters"], status["held_labels"], status["shed"]) == (1, ["gambling"], ["rag"])
 
 
@@ -170,7 +170,7 @@ def test_the_reviewer_logs_in_and_sees_the_queue_the_appeal_and_the_picture(rele
 
 
 def test_every_waiting_post_is_decided_with_the_stored_heads(drained):
-    assert not any(drained.lag().values())
+    assert {name for name, lag in drained.lag().items() if lag} <= {"labeler"}  # `run` starts no labeler.
     filter_name = drained.released_outputs["heads show"]["filter"]["name"]
     for topic in ("posts", "escalations", "verdicts"):
         decision = drained.json("explain", uri(f"on-{topic}"))["decision"]
