@@ -275,6 +275,7 @@ class Claim(Event, frozen=True, kw_only=True):
     head_revision: int = 0  # Set by a trend head.
     ruled_at_ms: int = 0  # Set for a person's ruling, in Unix milliseconds.
     reporters: int = 0  # Set for users' reports: how many accounts made them.
+    ends_strikes: tuple[str, ...] = ()  # Set for a ruling on an account: the labels whose strikes it ends.
 
     @property
     def order(self) -> int:

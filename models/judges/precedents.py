@@ -35,7 +35,7 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
     # The default is for precedents from the first release, which recorded no encoder. Never change it.
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2@e8f8c211:12"
     source: str = ""  # Set if another labeler gave the label. It then says nothing of other labels.
-    policy: str = ""  # The version of the policy that our own moderator ruled under, if it is known.
+    policy: str = ""  # The `Policy.version_for` our own moderator's ruling, if it is known.
     only_words: bool = False  # Whether the ruling is known to rest on `text` alone.
     had_media: bool = False
     posted_at: float = 0
@@ -58,8 +58,9 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def is_only_words(post: Post) -> bool:
-    """Whether nothing but its own text can bear on a post's ruling."""
-    return not (post.media or post.links or post.parent or post.parent_text or post.quote or post.errors())
+    """Whether nothing but its own text can bear on a post's ruling. A profile's may rest on whose it is."""
+    context = post.parent or post.parent_text or post.quote or post.is_profile
+    return not (context or post.media or post.links or post.errors())
 
 
 class Neighbour(NamedTuple):

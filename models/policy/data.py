@@ -1,6 +1,6 @@
 """The policy as data: what is labelled, why, and what happens to a post that earns a label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePath
 from typing import Annotated, Literal, NamedTuple
@@ -114,6 +114,11 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
     @cached_property
     def _trusted(self) -> frozenset[str]:
         return frozenset(self.trusted)
+
+    def version_for(self, labels: Iterable[str]) -> str:
+        """The version of the part that a person's ruling with these labels rests on. That leaves out the
+        lists, unless they are all that says what one of the labels is for."""
+        return self.version if any(label in self.exact_only for label in labels) else self.for_models.version
 
     def action(self, label: str) -> Action:
         return self.actions.get(label, "label")

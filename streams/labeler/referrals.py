@@ -12,7 +12,7 @@ from streams.labeler.state_store import LOCK, State
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case
 from streams.ledger.groups import group_kind
-from streams.ledger.review_queue import ReviewQueue, awaiting
+from streams.ledger.review_queue import ReviewQueue, awaiting, group_of
 from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import referrals
 from streams.times import DAY_S
@@ -37,7 +37,7 @@ def refer(database: Database, decisions: Sequence[Decision], severities: Mapping
         if (post := posts.get(uri)) or cases[uri].is_account:
             at, replayed = (post.seen_at, post.replayed) if post else (cases[uri].history[-1].at, False)
             rank = URGENT if review.urgent else _rank(review, severities) + REPLAY_PENALTY * replayed
-            rows[_key(cases[uri], review)] = {"at": at, "rank": rank, "sent_at": None}
+            rows[_key(cases[uri])] = {"at": at, "rank": rank, "sent_at": None}
     with database.write([LOCK]) as connection:
         sent = {
             (row.uri, row.cid) for row in select_among(connection, _c.uri, dict(rows.keys())) if row.sent_at
@@ -61,14 +61,14 @@ def next_referral(database: Database, daily_limit: int, now: float) -> Case | No
             break
         uris = ReviewQueue(database).members(row.uri, MEMBERS_TRIED) if group_kind(row.uri) else [row.uri]
         for case in Archive(database).walk(uris):
-            if (review := _for_a_moderator(case)) and _key(case, review) == (row.uri, row.cid):
+            if _for_a_moderator(case) and _key(case) == (row.uri, row.cid):
                 return case
         database.delete(referrals, _c.uri == row.uri, _c.cid == row.cid)
     return None
 
 
 def mark_referred(database: Database, case: Case, now: float) -> None:
-    uri, version = _key(case, awaiting(case))
+    uri, version = _key(case)
     with database.write([LOCK]) as connection:
         connection.execute(referrals.update().where(_c.uri == uri, _c.cid == version).values(sent_at=now))
 
@@ -94,11 +94,11 @@ def _for_a_moderator(case: Case) -> Decision | None:
     return review if review and (review.urgent or review.cause not in ("unreadable", "reported")) else None
 
 
-def _key(case: Case, review: Decision | None) -> tuple[str, str]:
+def _key(case: Case) -> tuple[str, str]:
     """Each group, and each version of a post, is reported once. Profiles are edited often and accounts have
     no versions, so those are reported again only after a ruling."""
-    if review and review.group and not review.urgent:
-        return review.group, ""
+    if group := group_of(case):
+        return group, ""
     if subject_name(case.uri, case.cid) == "post":
         return case.uri, case.decided_cid
     return case.uri, str(max((claim.order for claim in case.claims if claim.source == "human"), default=0))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from streams.atproto.record_types import parse_uri
 from streams.atproto.syntax import TID, is_account, tid, time_of
-from streams.events import Claim, Decision, Delete, Edit, Post, StageName, Verdict, digest
+from streams.events import Claim, Decision, Delete, Edit, Justification, Post, StageName, Verdict, digest
 from streams.ledger.drafts import draft_of, edited_after, findings, merge, merge_versions
 from streams.revs import is_local
 
@@ -28,6 +28,7 @@ class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True):
     draft: Decision
     posted_at: float = 0.0  # Set for a network post.
     content: str = ""  # Set for a profile: a digest of the parts that are judged.
+    ends_strikes: tuple[str, ...] = ()
 
     @property
     def cid(self) -> str:
@@ -65,6 +66,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     ever_labelled: bool = False
     history: tuple[Step, ...] = ()
     carried: dict[str, str] = {}  # The CID of each standing label that is on another than the decision's.
+    suspended: tuple[StoredClaim, ...] = ()  # Rulings on a deleted account. They apply again if it returns.
 
     @property
     def is_account(self) -> bool:
@@ -129,12 +131,24 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
             case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
         for each in [event, *_rule_claims(event)]:
             draft = draft_of(each, by_machine=by_machine)
-            claim = StoredClaim(post.rev, each.source, each.order, draft, _posted_at(post), _content(post))
+            content = _content(case, post)
+            claim = StoredClaim(
+                post.rev, each.source, each.order, draft, _posted_at(post), content, each.ends_strikes
+            )
             if _key(claim) not in map(_key, case.claims):
                 case = replace(case, claims=(*case.claims, claim))
     if case.is_account:
-        return replace(case, claims=_latest_on_account(case))
+        return _pruned_account(case)
     return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
+
+
+def undo_deletion(case: Case, rev: str) -> Case:
+    """The account is back, so what only its deletion at `rev` had removed can be decided again."""
+    if not rev or case.deleted_rev != rev:
+        return case
+    if case.is_account:
+        return _pruned_account(replace(case, deleted_rev=""))
+    return replace(case, deleted_rev="", rev="", cid="") if case.deleted else replace(case, deleted_rev="")
 
 
 def decide(case: Case) -> Decision | None:
@@ -160,6 +174,7 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     rulings = [claim for claim in claims if claim.source == "human"]
     ruled = {_ruled_version(case, claim) for claim in rulings}
     settled = max((rev for rev, _ in ruled), default="")
+    claims = [_carried_report(case, c) if c.source == REPORTS and c.rev > settled else c for c in claims]
     versions = {(case.rev, case.cid), *ruled, *(c.version for c in claims if c.source != "human")}
     in_force = {}
     for rev, cid in sorted(versions, reverse=True):
@@ -173,8 +188,8 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
             best = max(machines, key=_authority)
             # A post that is judged again without a match no longer has the match of an earlier attempt.
             matches = [claim.draft for claim in own if claim.source == RULE and claim.order >= best.order]
-            trends = {claim.source: claim.draft for claim in own if claim.source not in (*MACHINES, RULE)}
-            in_force[rev, cid] = [*matches[-1:], best.draft, *map(trends.__getitem__, sorted(trends))]
+            others = {claim.source: claim.draft for claim in own if claim.source not in (*MACHINES, RULE)}
+            in_force[rev, cid] = [*matches[-1:], best.draft, *map(others.__getitem__, sorted(others))]
             if contents and rulings and standing(rulings[-1].draft):
                 in_force[rev, cid].append(edited_after(rulings[-1].draft, best.draft))
     return in_force
@@ -207,12 +222,30 @@ def _rule_claims(claim: Claim) -> list[Claim]:
     return [Claim(post=post, source=RULE, ruling=match.ruling, policy=match.policy)]
 
 
-def _latest_on_account(case: Case) -> tuple[StoredClaim, ...]:
-    """Every ruling and each other source's latest claim since the account was deleted, the oldest first."""
-    claims = [claim for claim in case.claims if claim.rev > case.deleted_rev and not claim.cid]
-    claims.sort(key=lambda claim: (claim.rev, claim.order, claim.source))
+def _carried_report(case: Case, report: StoredClaim) -> StoredClaim:
+    """Reports of a replaced version move to the newest, or any edit would take a profile out of the queue."""
+    if case.counts(*report.version):
+        return report
+    return replace(report, rev=case.rev, draft=replace(report.draft, cid=case.cid))
+
+
+def _pruned_account(case: Case) -> Case:
+    """Keep every ruling and each other source's latest claim, the oldest first.
+
+    A deletion erases earlier claims. But an owner who runs their own PDS can delete the account and return,
+    so earlier rulings are suspended, without their reasons. `forget`, whose rev is local, erases those too.
+    """
+    unique = {_key(claim): claim for claim in (*case.suspended, *case.claims) if not claim.cid}
+    claims = sorted(unique.values(), key=lambda claim: (claim.rev, claim.order, claim.source))
     latest = {claim.source: claim for claim in claims}
-    return tuple(claim for claim in claims if claim.source == "human" or claim is latest[claim.source])
+    claims = [claim for claim in claims if claim.source == "human" or claim is latest[claim.source]]
+    why = Justification(summary="A moderator ruled on this account before it was deleted.")
+    suspended = tuple(
+        replace(claim, draft=replace(claim.draft, justification=why))
+        for claim in claims
+        if claim.source == "human" and claim.rev <= case.deleted_rev and not is_local(case.deleted_rev)
+    )
+    return replace(case, claims=tuple(c for c in claims if c.rev > case.deleted_rev), suspended=suspended)
 
 
 def _in_force_on_account(case: Case) -> dict[Version, list[Decision]]:
@@ -234,10 +267,12 @@ def _posted_at(post: Post) -> float:
     return min(post.seen_at, time_of(record.rkey)) if late and TID.fullmatch(record.rkey) else post.seen_at
 
 
-def _content(post: Post) -> str:
+def _content(case: Case, post: Post) -> str:
     """Pinning a post changes a profile's CID, and that must not undo a ruling on its words and pictures."""
-    if not (post.embedding and post.is_profile):
+    if not post.is_profile:
         return ""
+    if not post.embedding:  # The claim lacks the content, as a ruling does once the archive has expired.
+        return max((claim.content for claim in case.claims if claim.cid == post.cid), default="")
     return digest(post.text, post.attached, post.links, [media.cid or media.sha256 for media in post.media])
 
 
@@ -274,9 +309,11 @@ def _may_matter(case: Case, claim: StoredClaim) -> bool:
         latest = tid(claim.order / 1000) if claim.rev == EARLIEST_REV else claim.rev
         return latest > case.deleted_rev
     if claim.source == REPORTS:  # Each sums up the reports so far, so a case keeps only the last.
-        others = (each for each in case.claims if each.source == REPORTS and each.version == claim.version)
-        if claim.order < max(each.order for each in others):
-            return False
+        reports = [each for each in case.claims if each.source == REPORTS]
+        if _outlasts_edits(case.uri, claim.rev):
+            reports = [each for each in reports if each.version == claim.version]
+        last = max(reports, key=lambda each: (each.version, each.order))
+        return claim is last and claim.rev > case.deleted_rev
     return case.counts(*claim.version)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
+from streams.atproto.syntax import did_of, tid
 from streams.events import Post, digest
 from streams.ledger import blob_uses
 from streams.ledger.accounts import load_accounts
@@ -28,10 +29,17 @@ def erase(connection: sa.Connection, uris: list[str]) -> list[Message]:
     return _erase_counts(connection, uris)
 
 
-def erase_reporters(connection: sa.Connection, dids: list[str]) -> None:
-    """Delete the reports and appeals of deleted accounts, with any words about the accounts themselves."""
-    delete_among(connection, reports.c.reporter, dids)
-    for these in among(reports.c.uri, dids):
+def erase_reports(connection: sa.Connection, did: str, rev: str) -> None:
+    """Delete a deleted account's reports and appeals, and what others wrote about it or its records.
+
+    Reports after `rev` are kept, since an account that `forget` erased may still be in use.
+    """
+    # Reports outlast the cases of their posts. Unlike a prefix, this range uses the index in any collation.
+    about = (reports.c.uri == did) | reports.c.uri.between(f"at://{did}/", f"at://{did}/z")
+    found = connection.execute(reports.select().where((reports.c.reporter == did) | about))
+    earlier = [report for report in found if tid(report.at) <= rev]
+    delete_among(connection, reports.c.id, [report.id for report in earlier if report.reporter == did])
+    for these in among(reports.c.id, [report.id for report in earlier if did_of(report.uri) == did]):
         connection.execute(reports.update().where(these).values(reason=""))
 
 

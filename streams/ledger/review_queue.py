@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from streams.events import Decision, GroupKind
 from streams.ledger import review_marks
-from streams.ledger.case import REPORTS, Case, drafts_in_force
+from streams.ledger.case import REPORTS, Case, drafts_in_force, standing
 from streams.ledger.drafts import merge, open_reviews
 from streams.ledger.groups import group_kind
 from streams.storage import schema
@@ -52,8 +52,7 @@ def update(
     left = []
     for case in changed:
         if decision := awaiting(case):
-            # An urgent post must not be settled unseen, by a ruling on its group.
-            group, reporters = None if decision.urgent else decision.group, _reporters(case)
+            group, reporters = group_of(case), _reporters(case)
             rank = (URGENT if decision.urgent else 0) - _priority(decision.score or 0, reporters)
             times = {"at": case.history[-1].at, "expires_at": until}
             row = {"cid": case.decided_cid, "kind": _kind(decision), "rank": rank, "group_id": group, **times}
@@ -161,6 +160,12 @@ def awaiting(case: Case | None) -> Decision | None:
     return next(iter(open_reviews(list(map(merge, drafts_in_force(case).values())))), None)
 
 
+def group_of(case: Case) -> str | None:
+    """The group that a post waits with. A ruling on a group must not settle an urgent or labelled post."""
+    review = awaiting(case)
+    return review.group if review and not (review.urgent or standing(case.decision)) else None
+
+
 def _is_only_dropped(decision: Decision) -> bool:
     """An overload drops several posts a second. They would bury those against which there is something."""
     return not decision.labels and {each.text for each in decision.justification.evidence} == {DROPPED}
@@ -169,8 +174,9 @@ def _is_only_dropped(decision: Decision) -> bool:
 def _reporters(case: Case) -> int:
     """How many accounts have made the reports that no ruling has settled."""
     claims = [claim for claim in case.claims if claim.source == REPORTS]
-    in_force = [draft for drafts in drafts_in_force(case).values() for draft in drafts] if claims else []
-    return max((claim.order for claim in claims if claim.draft in in_force), default=0)
+    versions = drafts_in_force(case).values() if claims else ()
+    in_force = [draft.justification for drafts in versions for draft in drafts]
+    return max((claim.order for claim in claims if claim.draft.justification in in_force), default=0)
 
 
 def _priority(score: float, reporters: int) -> float:

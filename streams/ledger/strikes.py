@@ -14,9 +14,8 @@ from msgspec.structs import replace
 from streams.events import Claim, Evidence, Justification, Ruling, ScoredLabel
 from streams.ledger.accounts import account_subject
 from streams.ledger.case import Case, apply_event, drafts_in_force, standing
-from streams.ledger.queries import ruled_at
 from streams.revs import local_rev
-from streams.storage.database import among, delete_among, upsert
+from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import label_outbox, strikes
 from streams.times import DAY_S, timestamp, to_the_second
 
@@ -25,9 +24,9 @@ RENEWALS = 30  # Further strikes prolong a label at most this often in its term,
 STRIKES_SHOWN = 10
 
 _c = strikes.c
-# The ledger goes on applying a label that the operator took back in the labeler, but it is no strike.
-_TAKEN_BACK = sa.exists().where(
-    label_outbox.c.uri == _c.uri, label_outbox.c.withheld.in_(["retracted", "discarded"])
+# The ledger goes on applying a label that the operator took back or kept private, but it is no strike.
+_WITHHELD = sa.exists().where(
+    label_outbox.c.uri == _c.uri, label_outbox.c.withheld.in_(["retracted", "discarded", "trial"])
 )
 
 
@@ -57,7 +56,7 @@ class Strike(NamedTuple):
     did: str
 
 
-_STRIKES = sa.select(*(_c[name] for name in Strike._fields)).where(~_TAKEN_BACK)
+_STRIKES = sa.select(*(_c[name] for name in Strike._fields)).where(~_WITHHELD)
 
 
 def strikes_of(case: Case | None) -> set[Strike]:
@@ -105,9 +104,19 @@ def load_strikes(
 
 
 def unanswered(account: Case, against: Iterable[Strike]) -> list[Strike]:
-    """A person's ruling on an account ends all earlier strikes. Give the others, the oldest first."""
-    since = ruled_at(account, "")
-    return sorted(strike for strike in against if strike.at > since)
+    """The strikes that no ruling on the account has ended, the oldest first."""
+    ended_at = {val: claim.order / 1000 for claim in account.claims for val in claim.ends_strikes}
+    return sorted(strike for strike in against if strike.at > ended_at.get(strike.val, 0))
+
+
+def labels_in_question(database: Database, account: Case, policy: StrikePolicy, now: float) -> set[str]:
+    """The labels that the account has, is suspected of or has earned. Any ruling on it decides these."""
+    with database.read() as connection:
+        against = load_strikes(connection, policy, now, [account.uri]).get(account.uri, ())
+    found = [
+        label for drafts in drafts_in_force(account).values() for each in drafts for label in each.labels
+    ]
+    return {label.val for label in (*found, *(label for label, _ in earned(account, against, policy, now)))}
 
 
 def earned(

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 import structlog
-from msgspec.structs import replace
 
 from streams.bus import Bus
 from streams.errors import Unavailable
@@ -15,7 +14,7 @@ from streams.ledger import account_checks, blob_uses, groups, retention, review_
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
 from streams.ledger.captions import posts_to_caption
-from streams.ledger.case import MACHINES, Case, apply_event
+from streams.ledger.case import MACHINES, Case, apply_event, undo_deletion
 from streams.ledger.revisions import reconcile
 from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
@@ -96,9 +95,9 @@ class LedgerWriter:
             deleted = [case.uri for case in changed if case.deleted]
             deleted += [event.uri for event in events if isinstance(event, Delete) and event.uri not in after]
             published += [(min(dids), erasure) for erasure in retention.erase(connection, deleted)]
-            retention.erase_reporters(
-                connection, [did for did, each in accounts.items() if each.deleted_up_to]
-            )
+            for did, account in accounts.items():
+                if account.deleted_up_to:
+                    retention.erase_reports(connection, did, account.deleted_up_to)
 
             if rows := [{"did": did, "written_at": now, **message._asdict()} for did, message in published]:
                 connection.execute(outbox.insert(), rows)
@@ -177,7 +176,7 @@ def _apply_all(
     after = dict(before)
     for uri, case in before.items():
         if case.did in changed and not changed[case.did].deleted_up_to:
-            after[uri] = _undo_deletion(case, changed[case.did].rev)
+            after[uri] = undo_deletion(case, changed[case.did].rev)
     ignored = _outside_the_sample(connection, [event for _, event in about_posts], before)
     for subject, event in about_posts:
         if subject.uri not in ignored:
@@ -206,13 +205,6 @@ def _count_strikes(
         case = after.get(did) or before.setdefault(did, Case(did, did))
         after[did] = strikes.recount(case, against.get(did, ()), policy, now) if policy else case
     return dids
-
-
-def _undo_deletion(case: Case, rev: str) -> Case:
-    """The account is back, so a post that only its deletion at `rev` had removed can be judged again."""
-    if not rev or case.deleted_rev != rev:
-        return case
-    return replace(case, deleted_rev="", rev="", cid="") if case.deleted else replace(case, deleted_rev="")
 
 
 def _outside_the_sample(

@@ -12,7 +12,7 @@ from streams.atproto.record_types import parse_uri, subject_name
 from streams.atproto.syntax import is_account
 from streams.errors import Misconfigured
 from streams.events import Claim, Decision, Justification, Media, Post, Ruling, ScoredLabel
-from streams.ledger import blob_uses
+from streams.ledger import blob_uses, strikes
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive, load_cases
 from streams.ledger.case import EARLIEST_REV, Case, expiry, standing
@@ -42,6 +42,7 @@ def rule(
     at: float | None = None,
     teach: bool = True,
     expiries: Mapping[str, str | None] | None = None,
+    left_to_strikes: Collection[str] = (),
 ) -> Message:
     """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
 
@@ -49,7 +50,8 @@ def rule(
     with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason
     quotes is cited. The `reviewer` is named in the decision's `models`, which no labeler publishes.
 
-    `expiries` says when an account's labels expire, where the person chose that.
+    `expiries` says when an account's labels expire, where the person chose that. The labels that are
+    `left_to_strikes` were not ruled on, so they stand for as long as the account's strikes earn them.
     """
     now = registry.snapshot()
     case, archived = Archive(database).case(uri), Archive(database).post(uri)
@@ -59,10 +61,13 @@ def rule(
         raise Misconfigured(f"the policy and the heads have no label {min(unknown)!r}")
     cid = cid or (case.cid if case else "")
     at = at or next_ruling_time(case, cid)
-    exp = dict(expiries or {})
+    exp, ended = dict(expiries or {}), set[str]()
     if is_account(uri, cid):
-        post = account_subject(uri, at)
-        exp = _default_expiries(registry.policies.of_the_workers() or now.policy, decision, at) | exp
+        post, policy = account_subject(uri, at), registry.policies.of_the_workers() or now.policy
+        exp = _default_expiries(policy, decision, at) | exp
+        # Only the strikes for the labels that are decided end, so the dismissal of a report ends none.
+        decided = strikes.labels_in_question(database, case or Case(uri, uri), policy, at)
+        ended = decided.union(labels).difference(left_to_strikes)
     elif any(exp.values()):
         raise Misconfigured("only an account's label can expire")
     elif not cid:
@@ -70,16 +75,8 @@ def rule(
     else:
         post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
         post = replace(post, rev=case.rev_of(cid) if case else post.rev)
-    # If part of the post was unreadable, the label may be for that part, so its words make no precedent.
-    # Likewise, it may be for another version that was flagged.
-    drafts = [claim.draft for claim in case.claims] if case else []
-    teach = teach and not (labels and any(each.cid != cid and each.verdict != "approve" for each in drafts))
-    # An urgent post is approved because it should get no label, and not because it is harmless.
-    teach = teach and not (not labels and any(each.urgent for each in drafts))
-    # A post of a group may be labelled for how often or where it was posted, and not for its words.
-    teach = teach and not any(each.group for each in drafts)
-    if teach and post.embedding and post.passages() and not (labels and post.errors()):
-        store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version)])
+    if teach and post.embedding and post.passages() and _rests_on_content(post, case, labels):
+        store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version_for(labels))])
         erase_if_deleted(database, post)
     else:
         withdraw_precedents(VersionedKV(database), uri, labels)
@@ -101,6 +98,7 @@ def rule(
             policy=now.policy.version,
             models=models,
             ruled_at_ms=round(at * 1000),
+            ends_strikes=tuple(sorted(ended)),
         )
     )
 
@@ -141,6 +139,18 @@ def erase_if_deleted(database: Database, post: Post, folder: str | None = None) 
         if case and case.deleted:
             kv.erase_made_from(connection, [post.uri])
             blob_uses.keep(connection, {(folder, post.uri): 0} if folder else {})
+
+
+def _rests_on_content(post: Post, case: Case | None, labels: Collection[str]) -> bool:
+    """Whether a ruling says anything about other posts with the content that was read in this one."""
+    drafts = [claim.draft for claim in case.claims] if case else []
+    if any(each.group for each in drafts):  # The ruling may be about how often or where it was posted.
+        return False
+    if not labels:  # An urgent post is approved because it should get no label, not because it is harmless.
+        return not any(each.urgent for each in drafts)
+    # A label may be for a part that could not be read, or for another version that was flagged.
+    others = (each for each in drafts if each.cid != post.cid)
+    return not post.errors() and all(each.verdict == "approve" for each in others)
 
 
 def _default_expiries(policy: Policy, decision: Decision | None, at: float) -> dict[str, str | None]:

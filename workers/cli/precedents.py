@@ -50,7 +50,7 @@ def add(
     policy = resources.policy
     partial = {row.uri for row in rows if given is None and row.known and policy.labels.keys() - row.known}
     precedents = [
-        Precedent.of(post, labels or (), "" if post.uri in partial else policy.version)
+        Precedent.of(post, labels or (), "" if post.uri in partial else policy.version_for(labels or ()))
         for post, labels in cases
         if post.passages()
     ]

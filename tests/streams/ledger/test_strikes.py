@@ -13,6 +13,7 @@ from streams.atproto.record_types import POSTS
 from streams.atproto.syntax import tid
 from streams.events import PROFILES, Account, Delete, ScoredLabel
 from streams.labeler import referrals, state_store
+from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import Retraction, State
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
@@ -56,7 +57,8 @@ def ruling(subject, *labels, at=None, exp=None):
     claim = make_claim(subject, *labels, source="human")
     scored = tuple(ScoredLabel(val=val, score=1, exp=exp) for val in labels)
     at_ms = round((at or subject.seen_at) * 1000)
-    return replace(claim, ruling=replace(claim.ruling, labels=scored), ruled_at_ms=at_ms)
+    ended = () if subject.cid else tuple(POLICY.strikes)
+    return replace(claim, ruling=replace(claim.ruling, labels=scored), ruled_at_ms=at_ms, ends_strikes=ended)
 
 
 def on_accounts(messages):
@@ -268,6 +270,15 @@ def test_the_breaker_holds_an_accounts_label_and_discarded_labels_are_no_strikes
     assert bench.published(*rude(6, 5, 4)) == []
     assert bench.reconciler.release([], time.time(), discard=True) == {"rude": 4}
     assert bench.published(check=True) == bench.published(*rude(2, 1)) == []
+    assert bench.published(*rude(0)) == [timestamp(ago(-30))]
+
+
+def test_labels_that_stay_private_after_a_trial_are_no_strikes(ledger):
+    ledger.enter(*rude(5, 4, 3))
+    LabelReconciler(ledger.database).apply(labels_in(ledger.messages), time.time())
+    bench = AccountBench(ledger)
+    bench.published(*rude(2))
+    assert on_accounts(ledger.messages) == {} and bench.published(*rude(1)) == []
     assert bench.published(*rude(0)) == [timestamp(ago(-30))]
 
 

@@ -1,14 +1,19 @@
 """Accounts, profiles and several versions of a post, in the ledger and its review queue."""
 
+import itertools
 import time
+from functools import reduce
 
 import pytest
 from msgspec.structs import replace
 
-from streams.events import PROFILES, Account, Evidence, Label
+from streams.atproto.syntax import tid
+from streams.events import PROFILES, Account, Delete, Evidence, Label
+from streams.labeler.reports import Report, file_report, reports_on
 from streams.ledger import review_marks
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
+from streams.ledger.case import Case, apply_event, decide
 from streams.ledger.review_queue import ReviewQueue
 from streams.ledger.writer import LedgerWriter
 from streams.revs import local_rev
@@ -71,6 +76,53 @@ def test_a_ruling_on_an_account_settles_only_what_came_before_it(ledger):
 
     ledger.enter(Account(did=DID, rev=local_rev(), active=False, status="deleted"))
     assert (ledger.waiting(), fold(ledger.labels), ledger.archive.case(DID).claims) == ([], set(), ())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_persons_label_comes_back_with_a_deleted_account_unless_it_was_forgotten(ledger, order):
+    now = time.time()
+    label = ruling(replace(account_subject(DID, now - 9), text="their own words"), "spam")
+
+    def status(at, active):
+        return Account(did=DID, rev=tid(now + at), active=active, status=None if active else "deleted")
+
+    ledger.enter(*[label, status(-8, False)][::order], label)
+    assert not fold(ledger.labels) and "their own words" not in repr(ledger.archive.case(DID))
+    ledger.enter(status(-7, True), label, status(-8, False))
+    assert fold(ledger.labels) == {(DID, None, "spam")}
+
+    ledger.enter(status(-6, False), Delete(uri=DID, did=DID, rev=local_rev()), status(9, True))
+    assert (fold(ledger.labels), ledger.archive.case(DID).suspended) == (set(), ())
+
+
+def test_a_deletion_erases_what_reporters_wrote_of_posts_that_the_ledger_no_longer_has(ledger, database):
+    uris = [f"at://{did}/app.bsky.feed.post/old" for did in (DID, f"{DID}a")]
+    for uri in uris:
+        file_report(database, Report(uri, "cid", "did:plc:other", time.time() - 9, False, "A quote."), uri)
+    ledger.enter(Account(did=DID, rev=tid(time.time()), active=False, status="deleted"))
+    assert [each.reason for uri in uris for each in reports_on(database, uri)] == ["", "A quote."]
+
+
+def test_a_label_that_was_lifted_after_the_archive_expired_does_not_return_with_a_pinned_post(ledger):
+    labelled, pinned, pinned_again = (profile("doubtful", rev) for rev in "345")
+    ledger.enter(suspicion(labelled, "rude"), ruling(labelled, "rude"), suspicion(pinned, "rude"))
+    ledger.enter(ruling(replace(pinned, text="", embedding=b"", seen_at=time.time() + 1)))
+    ledger.enter(suspicion(pinned_again, "rude"))
+    assert (ledger.waiting(), fold(ledger.labels)) == ([], set())
+
+
+def test_reports_follow_a_profile_through_its_edits_until_a_ruling_in_any_order():
+    first, second, third = (profile(f"version {rev}", rev) for rev in "345")
+    reports = [replace(suspicion(first, source="reports"), reporters=count) for count in (1, 6)]
+    events = [make_claim(first), make_claim(third), *reports]
+
+    def outcomes(*more):
+        orders = itertools.permutations([*events, *more])
+        decisions = (decide(reduce(apply_event, order, Case(PROFILE, DID))) for order in orders)
+        return {(each.verdict, each.cid) for each in decisions}
+
+    assert outcomes() == {("review", third.cid)}
+    assert outcomes(ruling(first)) == outcomes(ruling(second)) == {("approve", third.cid)}
 
 
 def test_only_a_profiles_newest_version_counts_and_a_ruling_lasts_while_its_content_does(ledger):

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from models.policy import parse_policy
 from streams.errors import Misconfigured
 from streams.events import PROFILES
-from streams.labeler.reports import Report, file_report
+from streams.labeler.reports import Report, file_report, open_appeals
 from streams.ledger.case import expiry, standing
 from streams.times import DAY_S, timestamp
 from streams.topics import VERDICTS
 from tests.chaos.stand_ins import ABUSE, StandIns
-from tests.labeling import labels_in, network_post
+from tests.labeling import flag, labels_in, network_post
 from tests.servers import AUTHOR
 from tests.streams.ledger.test_strikes import STRIKES, post, rude
 from tests.support import make_claim, make_resources
@@ -69,6 +69,22 @@ def test_explain_shows_an_accounts_strikes_flagged_posts_and_rulings(resources):
     rule(resources, AUTHOR)
     found = explain(resources)
     assert (found.claims[-1].source, found.decision.labels, found.account.strikes[0].has) == ("human", (), 0)
+
+
+def test_a_ruling_ends_the_strikes_only_for_the_labels_that_it_decides(resources):
+    enter(resources, *rude(2, 3), make_claim(post("threat", 0.5), "threat"))
+    rule(resources, AUTHOR)
+    rule(resources, AUTHOR, "threat", days=1)
+    assert [each.has for each in explain(resources).account.strikes] == [2, 0]
+    enter(resources, *rude(1))
+    assert standing(explain(resources).decision).keys() == {"rude", "threat"}
+    assert not standing(rule(resources, AUTHOR))
+    assert [each.has for each in explain(resources).account.strikes] == [0, 0]
+
+
+def test_clearing_an_account_ends_strikes_that_the_ledger_has_yet_to_count(resources):
+    flag(resources.database, [each.post for each in rude(1, 2, 3)], "rude")  # Under a policy without strikes.
+    assert not standing(rule(resources, AUTHOR))
 
 
 def test_upholding_a_label_does_not_prolong_it_and_a_new_one_lasts_as_long_as_the_person_says(resources):
@@ -135,3 +151,17 @@ async def test_forgetting_an_account_erases_its_own_case_and_its_posts(resources
     assert (done.posts, done.labels_withdrawn) == (3, 4)
     assert (found.deleted, found.claims, found.account.newest_flagged) == (True, (), [])
     assert standing(rule(resources, AUTHOR, "rude"))
+
+
+async def test_a_forgotten_account_that_posts_again_keeps_its_later_reports_and_appeals(resources):
+    def file(token, uri, reporter, appeal):
+        file_report(resources.database, Report(uri, "", reporter, time.time(), appeal, token), token)
+
+    file("earlier appeal", AUTHOR, AUTHOR, True)
+    file("earlier report", AUTHOR, "did:plc:other", False)
+    await forget_subject(resources, AUTHOR)
+    file("later appeal", AUTHOR, AUTHOR, True)
+    file("later report", AUTHOR, "did:plc:other", False)
+    enter(resources, make_claim(post("new", -1)))
+    assert [each.reason for each in open_appeals(resources.database)] == ["later appeal"]
+    assert [each["reason"] for each in explain(resources).reports] == ["later report", ""]

@@ -151,6 +151,15 @@ def test_a_group_labels_nothing_and_hides_no_label_or_urgent_post(local):
     assert (urgent.uri, set(ReviewQueue(local).members(group.uri))) == (posts[1].uri, uris(posts[2:]))
 
 
+def test_a_post_whose_edit_is_labelled_is_left_out_of_its_group(local):
+    edited, *others = posts = copies(10)
+    flag(local, posts)
+    enter(local, *detect(local, posts))
+    flag(local, [replace(edited, rev="3bbbbbbbbbbbb", cid="edited")], "threat")
+    (group,) = (each for each in ReviewQueue(local).waiting("", 9) if each.kind == "repeats")
+    assert set(ReviewQueue(local).members(group.uri)) == uris(others)
+
+
 @given(
     st.lists(st.tuples(st.integers(0, 2500), st.integers(0, 25), st.integers(0, 4)), min_size=10, max_size=60)
 )

@@ -2,22 +2,26 @@
 
 import dataclasses
 import itertools
+import json
 from functools import partial, reduce
 
 import pytest
 from msgspec.structs import replace
 
-from models.policy import parse_policy
+from models.policy import parse_policy, read_policy
 from streams.events import Delete, Media
 from streams.labeler.state_store import Retraction
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case, apply_event, decide, standing
 from streams.ledger.queries import backers
-from streams.topics import POSTS, VERDICTS, Routed
+from streams.topics import LABELS, POSTS, VERDICTS, Routed
 from tests.chaos.stand_ins import ABUSE, StandIns
 from tests.labeling import enter, labels_in, network_post
-from tests.support import make_claim, make_post, make_resources
+from tests.servers import AUTHOR
+from tests.support import make_claim, make_post, make_resources, read_events
 from workers.pools import build_stage
+from workers.pools.ingest.reader import Ingest
+from workers.pools.pipeline import Pipeline
 from workers.runtime.failures import unjudged
 from workers.runtime.runner import InMemoryRunner
 
@@ -93,3 +97,36 @@ def test_a_match_is_published_retracted_by_its_policy_and_erased_with_its_post(c
     assert [(label.val, label.neg) for label in labels_in(withdrawn)] == [("banned", True)]
     case = Archive(database).case(post.uri)
     assert not standing(case.decision) and "zorblax" not in repr((case, Archive(database).post(post.uri)))
+
+
+@pytest.mark.parametrize(
+    ("on_each_bus", "database"), [("embedded", "sqlite"), ("kafka", "postgres")], indirect=True
+)
+async def test_an_applied_list_labels_posts_and_their_strikes_an_account(on_each_bus, database, tmp_path):
+    url = database.engine.url
+    settings = {"database": url.render_as_string(False)} if url.host or url.query else {}
+    resources = make_resources(StandIns, profile="cpu", **on_each_bus, **settings)
+    (policy := tmp_path / "policy.toml").write_text(
+        f"{EXTENDED}strikes = {{ posts = 2, days = 1, label_days = 1 }}"
+    )
+    resources.registry.policies.apply(read_policy(policy))
+    texts = [
+        (AUTHOR, "get z0rblax"),
+        (AUTHOR, "zorblax\0 here"),
+        (AUTHOR, "hello"),
+        ("did:plc:member", "zorblax"),
+    ]
+    rows = [
+        {"id": f"at://{did}/app.bsky.feed.post/{n}", "author": did, "text": text}
+        for n, (did, text) in enumerate(texts)
+    ]
+    (file := tmp_path / "posts.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    pipeline = Pipeline(resources, Ingest(resources, [str(file)]))
+    await pipeline.run()
+
+    assert [each.verdict for each in pipeline.decisions()] == ["violation", "violation", "approve", "review"]
+    async with resources.open_bus() as bus:
+        labels = await read_events(bus, LABELS, 3)
+    assert {(each.uri, each.val) for each in labels} == {
+        (uri, "banned") for uri in (rows[0]["id"], rows[1]["id"], AUTHOR)
+    }

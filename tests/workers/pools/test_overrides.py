@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from models.judges.precedents import Precedent
-from streams.events import Media
+from models.policy import read_policy
+from streams.events import PROFILES, Media
 from streams.topics import POSTS, VERDICTS, Routed
 from tests.support import make_claim, make_post, make_resources
 from workers.admin.review import rule
@@ -71,6 +72,29 @@ def test_an_approval_clears_a_copy_and_keeps_the_label_off_a_paraphrase(site):
     ruling = site.claim(JOKE_AGAIN).ruling
     assert (ruling.stage, ruling.justification.evidence[-1].kind) == ("rag", "precedent")
     assert ruling.justification.summary.endswith("A moderator approved nearly the same words.")
+
+
+def test_a_ruling_outlasts_an_edit_of_the_lists_unless_only_they_define_its_label(site, tmp_path):
+    def apply(word):
+        listed = f'[labels.banned]\ndefinition = "Names a banned thing."\nwords = ["{word}"]'
+        (file := tmp_path / "policy.toml").write_text(f'extends = "default"\n{listed}')
+        site.resources.registry.policies.apply(read_policy(file))
+
+    apply("garden")
+    site.moderate(JOKE)
+    banned = site.claim(VEILED, uri="listed")
+    build_stage(site.resources, "ledger")([banned])
+    rule(site.resources.database, site.resources.registry, "listed", ["banned"])
+    assert site.verdict(VEILED) == ("violation", "banned")
+    apply("zorblax")
+    assert (site.verdict(JOKE), site.verdict(VEILED)) == (("approve",), ("review", "banned"))
+
+
+def test_a_ruling_on_a_profile_labels_no_post_with_its_words(site):
+    uri = f"at://did:plc:author/{PROFILES}/self"
+    build_stage(site.resources, "ledger")([site.claim(VEILED, uri=uri)])
+    rule(site.resources.database, site.resources.registry, uri, ["threat"])
+    assert site.verdict(VEILED) == SUSPECTED
 
 
 def test_an_approval_clears_nothing_that_the_person_did_not_see(site):

@@ -18,7 +18,7 @@ from streams.labeler.log import LabelLog
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
 from streams.ledger.archive import Archive
-from streams.ledger.review_queue import ReviewQueue
+from streams.ledger.review_queue import ReviewQueue, group_of
 from workers.services.labeler.account import LabelerAccount
 
 log = structlog.get_logger()
@@ -53,7 +53,7 @@ class Ozone:
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
         id = digest(decision.uri, decision.cid or decision.id)
-        if group := decision.group:  # Ozone has no groups, so the report of one post lists the others.
+        if group := group_of(case):  # Ozone has no groups, so the report of one post lists the others.
             members = ReviewQueue(self.account.database).members(group, MEMBERS_LISTED)
             event["comment"] += "".join(f"\n{uri}" for uri in members if uri != decision.uri)
             id = digest(id, group)

@@ -15,9 +15,13 @@ from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.referrals import refer
 from streams.labeler.reports import open_appeals, reports_on
+from streams.ledger.accounts import account_subject
+from streams.ledger.review_queue import ReviewQueue
 from streams.times import timestamp
 from tests.groups import copies
 from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
+from tests.servers import AUTHOR
+from tests.streams.ledger.test_strikes import STRIKES, Ledger, rude, ruling
 from tests.support import make_claim, make_resources, teach_from
 from tests.vectors import Traffic
 from workers.admin.review import rule
@@ -26,7 +30,7 @@ from workers.registry.precedents import PRECEDENTS
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.declaration import effective_values, merged
 from workers.services.labeler.moderators import Moderators
-from workers.services.labeler.ozone import EVENT, Ozone
+from workers.services.labeler.ozone import ACCOUNT, EVENT, Ozone
 
 POST = network_post("a", embedding=b"\0\x3c")
 
@@ -120,7 +124,7 @@ def test_acts_add_up_although_the_ledger_has_read_none_of_them(resources, remote
     [
         ("review", [("Acknowledge",)], [[]], True),
         ("review", [("Takedown",), ("Acknowledge",)], [], False),
-        ("review", [("Label", ["spam"]), ("Acknowledge",)], [], False),
+        ("review", [("Label", ["misleading"]), ("Acknowledge",)], [], False),
         ("violation", [("Acknowledge",)], [], False),
         ("violation", [("ResolveAppeal",)], [["rude"]], True),
         ("violation", [("Label", ["!hide"], ["rude"])], [[]], False),
@@ -245,3 +249,20 @@ def test_a_group_is_one_report_that_lists_its_posts(resources, remote, ozone):
             ozone.refer(200)
     (report,) = remote.events
     assert report["subject"]["uri"] == posts[0].uri and posts[5].uri in report["event"]["comment"]
+
+
+def test_closing_a_report_of_an_account_leaves_its_label_to_its_strikes(tmp_path, remote, ozone):
+    (policy := tmp_path / "policy.toml").write_text(STRIKES)
+    resources, struck = make_resources(state=tmp_path, policy=policy), rude(3, 2, 1)
+    ledger, database = Ledger(resources.database), resources.database
+    LabelReconciler(database).start_publishing(LABELER, 0)
+    labelled = ledger.enter(*struck)
+    ledger.enter(make_claim(account_subject(AUTHOR, time.time()), verdict="review", source="reports"))
+    assert labelled and ReviewQueue(database).waiting("", 9)
+
+    time.sleep(0.002)  # Ozone gives times to the millisecond.
+    closed = {"event": {"$type": EVENT + "Acknowledge"}, "subject": {"$type": ACCOUNT, "did": AUTHOR}}
+    remote.call("", closed, LABELER)
+    claims = decoded(Moderators(ozone, partial(rule, database, resources.registry)).rulings())
+    assert (ledger.enter(*claims), ReviewQueue(database).waiting("", 9)) == (labelled, [])
+    assert ledger.enter(ruling(struck[0].post)) == {}

@@ -114,11 +114,16 @@ def test_an_account_returns_after_a_ruling_only_for_new_reporters(desk):
     assert (desk.queue(), summary) == ([AUTHOR], "Reported by 1 account for spam (1).")
 
 
-def test_a_profile_can_be_reported(desk):
+def test_a_reported_profile_keeps_its_place_in_the_queue_when_it_is_edited(desk):
     profile = replace(POST, uri=f"at://{AUTHOR}/app.bsky.actor.profile/self")
     flag(desk.database, [profile])
-    desk.report(profile.uri, profile.cid, "a")
-    assert desk.queue() == [profile.uri]
+    enter(desk.database, doubt(POST, "rude", score=0.99))
+    desk.report(profile.uri, profile.cid, *"abc")
+    assert desk.queue() == [profile.uri, POST.uri]
+    flag(desk.database, [replace(profile, cid=network_post("b").cid, rev="3bbbbbbbbbbbb")])
+    assert desk.queue() == [profile.uri, POST.uri]
+    desk.rule(profile.uri)
+    assert desk.queue() == [POST.uri]
 
 
 def test_a_delete_erases_what_reporters_wrote_and_a_deleted_reporter_leaves_no_trace(desk):
