@@ -103,7 +103,8 @@ def adds_no_risk(post: Post, match: Neighbour, filter_head: Head) -> bool:
 def _is_same_case(post: Post, precedent: Precedent, policy: Policy) -> bool:
     """Whether the person would have had the very same case before them, under the same policy."""
     same = post.words().casefold().split() == precedent.text.casefold().split()
-    return same and precedent.only_words and is_only_words(post) and precedent.policy == policy.version
+    same_policy = precedent.policy == policy.version_for(precedent.labels)
+    return same and same_policy and precedent.only_words and is_only_words(post)
 
 
 def _applies(precedent: Precedent, post: Post, policy: Policy) -> bool:

@@ -80,14 +80,14 @@ def test_a_ruling_outlasts_an_edit_of_the_lists_unless_only_they_define_its_labe
         (file := tmp_path / "policy.toml").write_text(f'extends = "default"\n{listed}')
         site.resources.registry.policies.apply(read_policy(file))
 
-    apply("garden")
-    site.moderate(JOKE)
-    banned = site.claim(VEILED, uri="listed")
-    build_stage(site.resources, "ledger")([banned])
-    rule(site.resources.database, site.resources.registry, "listed", ["banned"])
-    assert site.verdict(VEILED) == ("violation", "banned")
+    advert = "Fresh zorblax for sale at the market"
     apply("zorblax")
-    assert (site.verdict(JOKE), site.verdict(VEILED)) == (("approve",), ("review", "banned"))
+    site.moderate(VEILED, "threat")
+    build_stage(site.resources, "ledger")([site.claim(advert, uri="listed")])
+    rule(site.resources.database, site.resources.registry, "listed", ["banned"])
+    assert site.verdict(advert) == ("violation", "banned")
+    apply("quorvex")
+    assert (site.verdict(VEILED), site.verdict(advert)) == (LABELLED, ("review", "banned"))
 
 
 def test_a_ruling_on_a_profile_labels_no_post_with_its_words(site):
