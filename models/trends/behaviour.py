@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from streams.events import GroupKind, Post, digest
 
-SUSPECT = 0.067  # The filter's score from which a reply is suspect.
+# The filter's score from which a reply is suspect. It is low, since a pile-on is made of mild jeers too.
+SUSPECT = 0.02
 SHORT_BYTES = 20  # People do repeat a short text, such as their thanks, so it takes more copies.
 MAX_LINKS = 10
 

@@ -35,7 +35,7 @@ INSULT = "Shut up, you stupid worthless idiot"
 OTHER_INSULT = "What a pathetic loser you are, you disgusting moron"
 CALM = "Lovely walk by the river this morning"
 ADVERT = "Handmade candles at the market this weekend, come and see"
-JEERS = ("delete your account", "you should be ashamed of yourself", "what a clown", "just shut up")
+JEERS = ("shut up", "log off loser", "just shut up", "you disgust me")
 EVENT = "tools.ozone.moderation.defs#modEvent"
 PASSWORD = "hunter2"  # Also that of the package's own moderator.
 
