@@ -88,6 +88,11 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
         return ruled or bool(standing(self.decision))
 
     @property
+    def in_group(self) -> bool:
+        """If so, a ruling may be about how often or where it was posted, and teaches nothing of its words."""
+        return any(claim.draft.group for claim in self.claims)
+
+    @property
     def decided_cid(self) -> str:
         """The version that the decision is about or, without a decision, the newest."""
         return (self.decision.cid or "") if self.decision else self.cid

@@ -143,9 +143,9 @@ def erase_if_deleted(database: Database, post: Post, folder: str | None = None) 
 
 def _rests_on_content(post: Post, case: Case | None, labels: Collection[str]) -> bool:
     """Whether a ruling says anything about other posts with the content that was read in this one."""
-    drafts = [claim.draft for claim in case.claims] if case else []
-    if any(each.group for each in drafts):  # The ruling may be about how often or where it was posted.
+    if case and case.in_group:
         return False
+    drafts = [claim.draft for claim in case.claims] if case else []
     if not labels:  # An urgent post is approved because it should get no label, not because it is harmless.
         return not any(each.urgent for each in drafts)
     # A label may be for a part that could not be read, or for another version that was flagged.

@@ -126,6 +126,8 @@ def _judged(database: Database, policy: Policy, since: float) -> Iterator[tuple[
             if not (case and case.is_current(post.rev, post.cid) and _is_usable(post)):
                 continue
             human, verdict = verdict_of(case, "human"), verdict_of(case, "actor")
+            if human and case.in_group:
+                continue
             latest = human or verdict or case.decision
             labels = unchanged(latest.policy if latest else policy.version)
             # A person may want no label on an urgent post although the danger is real.

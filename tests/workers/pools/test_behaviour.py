@@ -19,9 +19,10 @@ from streams.storage.database import Database
 from streams.storage.schema import activity
 from streams.trends.activity import KEPT_S, NEIGHBOURS, expire_activity
 from tests.groups import ADVERT, copies, pile_on
-from tests.labeling import enter, flag
+from tests.labeling import enter, flag, network_post
 from tests.reviewing import doubt
 from tests.support import make_claim
+from workers.offline.training_rows import from_ledger
 from workers.pools.trend.behaviour import BehaviourDetector
 
 POLICY = load_policy()
@@ -158,6 +159,14 @@ def test_a_post_whose_edit_is_labelled_is_left_out_of_its_group(local):
     flag(local, [replace(edited, rev="3bbbbbbbbbbbb", cid="edited")], "threat")
     (group,) = (each for each in ReviewQueue(local).waiting("", 9) if each.kind == "repeats")
     assert set(ReviewQueue(local).members(group.uri)) == uris(others)
+
+
+def test_a_ruling_on_a_post_of_a_group_is_no_training_example(local):
+    posts, alone = copies(10), network_post("alone")
+    flag(local, [*posts, alone], source="filter")
+    enter(local, *detect(local, posts))
+    flag(local, [*posts, alone], "spam", source="human")
+    assert [row.post.uri for row in from_ledger(local, POLICY, 0)] == [alone.uri]
 
 
 @given(

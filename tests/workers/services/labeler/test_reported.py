@@ -25,7 +25,7 @@ from workers.services.labeler.reported import ReportForwarder
 POST = network_post("a")
 
 
-class Desk:
+class Site:
     """Stands in for the bus, and for the network, which has only `POST`."""
 
     def __init__(self, resources):
@@ -57,83 +57,83 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(make_resources(state=tmp_path))
+def site(tmp_path):
+    return Site(make_resources(state=tmp_path))
 
 
-def test_six_reports_put_an_approved_post_at_the_top_once_and_explain_shows_them(desk):
+def test_six_reports_put_an_approved_post_at_the_top_once_and_explain_shows_them(site):
     likely, unlikely = network_post("likely"), network_post("unlikely")
-    flag(desk.database, [POST])
-    enter(desk.database, doubt(likely, "rude", score=0.99), doubt(unlikely, "rude", score=0.4))
-    desk.report(POST.uri, POST.cid, *"aaaaaa")
-    assert desk.queue() == [likely.uri, POST.uri, unlikely.uri]
+    flag(site.database, [POST])
+    enter(site.database, doubt(likely, "rude", score=0.99), doubt(unlikely, "rude", score=0.4))
+    site.report(POST.uri, POST.cid, *"aaaaaa")
+    assert site.queue() == [likely.uri, POST.uri, unlikely.uri]
     for reporter in "bcdef":
-        desk.report(POST.uri, POST.cid, reporter, reason_type="misleading-scam")
-    assert desk.queue() == [POST.uri, likely.uri, unlikely.uri]
-    assert sum(each.topic == POSTS.name for each in desk.sent) == 1
+        site.report(POST.uri, POST.cid, reporter, reason_type="misleading-scam")
+    assert site.queue() == [POST.uri, likely.uri, unlikely.uri]
+    assert sum(each.topic == POSTS.name for each in site.sent) == 1
 
-    found = explain_subject(desk.database, None, POST.uri)
+    found = explain_subject(site.database, None, POST.uri)
     assert (found.decision.verdict, found.decision.cause, found.decision.labels) == ("review", "reported", ())
     assert found.decision.justification.summary == "Reported by 6 accounts for misleading-scam (5), spam (1)."
     assert [each["reason"] for each in found.reports] == ["It is phishing."] * 11
     assert len(found.claims) == 2
 
 
-def test_a_ruling_holds_against_reports_until_an_edit(desk):
-    flag(desk.database, [POST])
-    desk.report(POST.uri, POST.cid, "a")
-    desk.rule(POST.uri)
-    desk.report(POST.uri, POST.cid, *"abcdef")
-    assert desk.queue() == []
+def test_a_ruling_holds_against_reports_until_an_edit(site):
+    flag(site.database, [POST])
+    site.report(POST.uri, POST.cid, "a")
+    site.rule(POST.uri)
+    site.report(POST.uri, POST.cid, *"abcdef")
+    assert site.queue() == []
     edit = replace(network_post("b"), uri=POST.uri, rev="3bbbbbbbbbbbb")
-    enter(desk.database, Edit(uri=edit.uri, did=edit.did, rev=edit.rev, cid=edit.cid))
-    flag(desk.database, [edit])
-    assert desk.queue() == []
-    desk.report(edit.uri, edit.cid, "a")
-    assert desk.queue() == [POST.uri]
+    enter(site.database, Edit(uri=edit.uri, did=edit.did, rev=edit.rev, cid=edit.cid))
+    flag(site.database, [edit])
+    assert site.queue() == []
+    site.report(edit.uri, edit.cid, "a")
+    assert site.queue() == [POST.uri]
 
 
-def test_a_post_that_was_never_seen_is_judged_and_then_queued_unless_it_is_labelled(desk):
-    desk.report(network_post("absent").uri, POST.cid, "a")
-    desk.report(POST.uri, POST.cid, "a")
-    (fetched,) = decoded(each for each in desk.sent if each.topic == POSTS.name)
-    flag(desk.database, [fetched])
-    assert desk.queue() == [POST.uri]
-    flag(desk.database, [replace(fetched, attempt=2)], "threat")
-    assert desk.queue() == []
+def test_a_post_that_was_never_seen_is_judged_and_then_queued_unless_it_is_labelled(site):
+    site.report(network_post("absent").uri, POST.cid, "a")
+    site.report(POST.uri, POST.cid, "a")
+    (fetched,) = decoded(each for each in site.sent if each.topic == POSTS.name)
+    flag(site.database, [fetched])
+    assert site.queue() == [POST.uri]
+    flag(site.database, [replace(fetched, attempt=2)], "threat")
+    assert site.queue() == []
 
 
-def test_an_account_returns_after_a_ruling_only_for_new_reporters(desk):
-    desk.report(AUTHOR, "", *"ab")
-    assert desk.queue() == [AUTHOR]
-    desk.rule(AUTHOR)
-    desk.report(AUTHOR, "", *"ab")
-    assert desk.queue() == []
-    desk.report(AUTHOR, "", "c")
-    summary = desk.resources.archive.case(AUTHOR).decision.justification.summary
-    assert (desk.queue(), summary) == ([AUTHOR], "Reported by 1 account for spam (1).")
+def test_an_account_returns_after_a_ruling_only_for_new_reporters(site):
+    site.report(AUTHOR, "", *"ab")
+    assert site.queue() == [AUTHOR]
+    site.rule(AUTHOR)
+    site.report(AUTHOR, "", *"ab")
+    assert site.queue() == []
+    site.report(AUTHOR, "", "c")
+    summary = site.resources.archive.case(AUTHOR).decision.justification.summary
+    assert (site.queue(), summary) == ([AUTHOR], "Reported by 1 account for spam (1).")
 
 
-def test_a_reported_profile_keeps_its_place_in_the_queue_when_it_is_edited(desk):
+def test_a_reported_profile_keeps_its_place_in_the_queue_when_it_is_edited(site):
     profile = replace(POST, uri=f"at://{AUTHOR}/app.bsky.actor.profile/self")
-    flag(desk.database, [profile])
-    enter(desk.database, doubt(POST, "rude", score=0.99))
-    desk.report(profile.uri, profile.cid, *"abc")
-    assert desk.queue() == [profile.uri, POST.uri]
-    flag(desk.database, [replace(profile, cid=network_post("b").cid, rev="3bbbbbbbbbbbb")])
-    assert desk.queue() == [profile.uri, POST.uri]
-    desk.rule(profile.uri)
-    assert desk.queue() == [POST.uri]
+    flag(site.database, [profile])
+    enter(site.database, doubt(POST, "rude", score=0.99))
+    site.report(profile.uri, profile.cid, *"abc")
+    assert site.queue() == [profile.uri, POST.uri]
+    flag(site.database, [replace(profile, cid=network_post("b").cid, rev="3bbbbbbbbbbbb")])
+    assert site.queue() == [profile.uri, POST.uri]
+    site.rule(profile.uri)
+    assert site.queue() == [POST.uri]
 
 
-def test_a_delete_erases_what_reporters_wrote_and_a_deleted_reporter_leaves_no_trace(desk):
-    flag(desk.database, [POST])
-    desk.report(POST.uri, POST.cid, *"ab")
-    enter(desk.database, Account(did="did:plc:a", rev="3zzzzzzzzzzzz", active=False, status="deleted"))
-    assert [each.reporter for each in reports_on(desk.database, POST.uri)] == ["did:plc:b"]
-    enter(desk.database, Delete(uri=POST.uri, did=POST.did, rev="3zzzzzzzzzzzz"))
-    desk.report(POST.uri, POST.cid, "c")
-    assert (desk.queue(), reports_on(desk.database, POST.uri)[-1].reason) == ([], "")
+def test_a_delete_erases_what_reporters_wrote_and_a_deleted_reporter_leaves_no_trace(site):
+    flag(site.database, [POST])
+    site.report(POST.uri, POST.cid, *"ab")
+    enter(site.database, Account(did="did:plc:a", rev="3zzzzzzzzzzzz", active=False, status="deleted"))
+    assert [each.reporter for each in reports_on(site.database, POST.uri)] == ["did:plc:b"]
+    enter(site.database, Delete(uri=POST.uri, did=POST.did, rev="3zzzzzzzzzzzz"))
+    site.report(POST.uri, POST.cid, "c")
+    assert (site.queue(), reports_on(site.database, POST.uri)[-1].reason) == ([], "")
 
 
 def test_the_reasons_are_those_of_the_lexicon(shared):
