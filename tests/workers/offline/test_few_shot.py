@@ -286,7 +286,7 @@ def test_a_sketch_that_arrives_after_its_posts_delete_is_not_kept(on_each_databa
 
 
 def test_promote_tells_of_matches_that_are_not_decided_yet(site):
-    site.teach()
+    site.teach(label="giveaway", name="scam")  # The policy has no such label.
     unread, waiting, gone = (site.post("scam") for _ in range(3))
     site.enter([*site.passed_on([unread, waiting, gone], VERDICTS)[1:], delete(gone)])
     shown = site.command("promote", "scam")
