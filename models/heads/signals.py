@@ -20,7 +20,11 @@ _MAX_QUOTE = 300
 _ALIASES = {"youtu.be": "youtube.com", "x.com": "twitter.com", "amzn.to": "amazon.com"}
 # Their addresses promise no site, and a file may give the link that one expands to.
 _SHORTENERS = {"bit.ly", "buff.ly", "dlvr.it", "ift.tt", "ow.ly", "t.co", "tinyurl.com", "trib.al"}
-_HOST_IN_HOST = regex.compile(r"\w\.(?:com|org|net|app|gov)[.-]")
+# Any site can put a second URL in its query, but only these are known to forward to it.
+_FORWARDERS = regex.compile(r"bsky\.app|facebook\.com|youtube\.com|google\.(?:com|com?\.\w\w|\w\w)")
+# Many honest hosts have "app" in the middle, as maps.app.goo.gl does.
+_HOST_IN_HOST = regex.compile(r"(?:\w(?<!\bwww\d?)\.(?:com|org|net|gov)|\bbsky\.app)[.-]")
+_SERVER_NUMBER = regex.compile(r"\d+(?=\.)")  # As in media1.tenor.com.
 _USER_NAME = regex.compile(r"(?i)https?://[^/\\?#@.]+\.[^/\\?#@]+@")
 _LURES = regex.compile(
     "account|airdrop|bonus|claim|confirm|crypto|free|gift|giveaway|log-?in|prize|recover|reward|secur|"
@@ -53,7 +57,7 @@ def find_signals(post: Post) -> list[Signal]:
 def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
     for link in post.link_texts or _implied_link_texts(post, shown):
         addresses = [each for each in addresses_in(link.text) if host_of(each) not in _SHORTENERS]
-        target = (hosts_behind(link.url) or [""])[-1]
+        target = _destination(link.url)
         if not addresses or "." not in target or any(_is_site(target, each) for each in addresses):
             continue
         shown_host = host_of(addresses[0]) or ""
@@ -73,11 +77,17 @@ def _implied_link_texts(post: Post, shown: list[str]) -> list[LinkText]:
     """A row of a file does not say which words open which link. Those left over belong together."""
     if post.attached or not (shown and post.links):  # A link card needs no words.
         return []
-    targets = {url: site_of(hosts[-1]) for url in post.links[:_MAX_LINKS] if (hosts := hosts_behind(url))}
+    targets = {url: site_of(host) for url in post.links[:_MAX_LINKS] if (host := _destination(url))}
     sites = set(map(site_of, shown))
     texts = [each for each in shown if site_of(each) not in targets.values()]
     urls = [url for url, site in targets.items() if site not in sites]
     return [LinkText(text=text, url=url) for text, url in zip(texts, urls, strict=False)]
+
+
+def _destination(url: str) -> str:
+    """The host at which a reader arrives. It is empty if the URL has none."""
+    *passed, last = hosts_behind(url) or [""]
+    return next((host for host in passed if not _FORWARDERS.fullmatch(site_of(host) or "")), last)
 
 
 def _is_site(target: str, address: str) -> bool:
@@ -107,10 +117,11 @@ def _suspicious_hosts(urls: list[str]) -> Iterator[Signal]:
 
 def _imitates(host: str) -> bool:
     """As `bank.com.example.org` and `paypa1.com` do."""
-    if _HOST_IN_HOST.search(host):
-        suffix = (site_of(host) or "").partition(".")[2]  # In `example.com.br`, the match is only this.
-        if _HOST_IN_HOST.search(host.removesuffix(suffix)):
-            return True
+    site = site_of(host) or host
+    subdomains, name = host.removesuffix(site), site.partition(".")[0]
+    if _HOST_IN_HOST.search(subdomains + name):  # The ending is left out, since it may be `com.br`.
+        return True
+    host = _SERVER_NUMBER.sub("", subdomains) + site
     with suppress(UnicodeError):
         host = host.encode().decode("idna")
     readings = (read(word) for word in regex.findall(r"\w{5,}", host))

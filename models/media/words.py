@@ -1,10 +1,10 @@
 """Timed words: reading WebVTT, joining pieces into sentences, and dropping repeats."""
 
-import html
 import re
 from collections.abc import Iterable
 
 from models.media.decode.result import Unreadable
+from models.text.entities import unescape
 from streams.events import Evidence
 
 _TIMING = re.compile(r"^[ \t]*(?:(\d{1,9}):)?(\d\d):(\d\d[.,]\d{3})\s*-->.*$", re.MULTILINE)
@@ -19,7 +19,7 @@ def read_subtitles(content: bytes) -> list[Evidence]:
     cues = []
     for hours, minutes, seconds, body in zip(*[iter(fields)] * 4, strict=True):
         at_s = 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
-        cues.append((at_s, html.unescape(_MARKUP.sub("", body.partition("\n\n")[0]))))
+        cues.append((at_s, unescape(_MARKUP.sub("", body.partition("\n\n")[0]))))
     return sentences(cues)
 
 

@@ -12,6 +12,7 @@ from models.text.disguises.letters import fold_letters
 
 # Browsers take a backslash for a slash, and any number of slashes after the scheme.
 _SCHEME = regex.compile(r"(?i)^(?:https?:[/\\]*|[a-z][a-z0-9+.-]*://|//)?")
+_USER_INFO = regex.compile(r"^//[^/?#]*@")  # Browsers accept characters in it that `urlsplit` refuses.
 # A URL, or a domain without a scheme. Handles and e-mail addresses are neither.
 _ADDRESS = regex.compile(
     r"(?i)https?://[^\s<>\"]+"
@@ -27,7 +28,7 @@ def host_of(url: str) -> str | None:
     """The host that a browser would open, in lower-case ASCII. The scheme may be left out."""
     with suppress(ValueError):  # The author wrote it, so it need not be a URL.
         address = _SCHEME.sub("//", url.strip(), count=1).replace("\\", "/")
-        if host := unquote(urlsplit(address).hostname or "")[-253:]:
+        if host := unquote(urlsplit(_USER_INFO.sub("//", address)).hostname or "")[-253:]:
             return host.encode("idna").decode().lower().rstrip(".")
     return None
 

@@ -1,6 +1,5 @@
 """Text normalisation, which is the same in training and in serving."""
 
-import html
 from functools import lru_cache
 
 import regex
@@ -11,6 +10,7 @@ from models.text.disguises.letters import fold_letters
 from models.text.disguises.lexicon import is_word
 from models.text.disguises.spacing import join_letters, replace_separators
 from models.text.disguises.spelling import read, respell
+from models.text.entities import unescape
 
 # The look-behinds stop a pattern from being retried inside a word, which keeps matching linear in time.
 _MASKS = [
@@ -55,7 +55,7 @@ def undisguise(text: str) -> str:
 def _fold(text: str) -> str:
     text = fold_letters(text)
     if "&" in text:
-        text = fold_letters(html.unescape(text))
+        text = fold_letters(unescape(text))
     return text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 

@@ -5,7 +5,14 @@ from itertools import pairwise
 
 import regex
 
-from models.text.disguises.lexicon import RUDE_WORDS, frequency, is_common_english, is_word, segment
+from models.text.disguises.lexicon import (
+    RUDE_WORDS,
+    frequency,
+    is_common_english,
+    is_foreign,
+    is_word,
+    segment,
+)
 from models.text.disguises.spelling import is_readable, read
 
 _CUT = regex.compile(r"(?<![\p{L}\p{M}\d])\p{L}++(?:[^\p{L}\p{M}\d\s'‘`@$!*()\[\]]{1,2}\p{L}++)+(?!\d)")
@@ -22,10 +29,17 @@ def join_fragments(text: str) -> str:
     # Spaces and hyphens are ordinary, so a few such cuts count only in rude words.
     if sum(not all(map(is_word, pair)) for pair in cuts.values()) < max(2, len(parts) / 16):
         cuts = {at: pair for at, pair in cuts.items() if "".join(pair) in RUDE_WORDS}
+        if cuts and not _is_english(text):
+            cuts = {}  # In Portuguese, "por n" and "rap e" are two words each.
     for at in cuts:
         if not at or parts[2 * at]:  # Otherwise its first part has been joined to the word before.
             parts[2 * at + 2] = ""
     return "".join(parts)
+
+
+def _is_english(text: str) -> bool:
+    words = regex.findall(r"\p{Latin}+", text.lower())
+    return 4 * sum(map(is_foreign, words)) < len(words)
 
 
 def _join_cut(found: regex.Match[str]) -> str:

@@ -8,7 +8,9 @@ from anyascii import anyascii
 
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}\p{Cf}\p{Cs}]")
 _BLANK = regex.compile("[\N{BRAILLE PATTERN BLANK}\N{HANGUL FILLER}\N{HALFWIDTH HANGUL FILLER}]")
-_OVERRIDDEN = regex.compile("\N{RIGHT-TO-LEFT OVERRIDE}([^\N{POP DIRECTIONAL FORMATTING}\n]*)")
+# A right-to-left override lasts until the next change of direction, or the end of the paragraph.
+_OVERRIDDEN = regex.compile(r"\u202e([^\u202a-\u202e\u2066-\u2069\p{Bidi_Class=B}]*)")
+_RIGHT_TO_LEFT = regex.compile(r"[\p{Bidi_Class=R}\p{Bidi_Class=AL}]")
 # Letters in brackets, circles or squares, and small capitals. NFKC folds only some of them.
 _STYLED = regex.compile("[⒜-ⓩ🄐-🄩🄰-🅉🅐-🅩🅰-🆉ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘꞯʀꜱᴛᴜᴠᴡʏᴢ]")
 _REGIONAL_INDICATORS = regex.compile(r"\p{Regional_Indicator}+")
@@ -17,8 +19,10 @@ _DECORATION = regex.compile(
     r"(?<=^|[\p{Latin}\p{Common}])(?!\N{COMBINING ENCLOSING KEYCAP})\p{Mark}+"
     r"|(?<=[\p{Cyrillic}\p{Greek}])\p{Inherited}+"
 )
-_UPSIDE_DOWN = str.maketrans("ɐqɔpǝɟƃɥᴉıɾʞɯudbɹʇnʌʍʎ˙¡¿", "abcdefghiijkmnpqrtuvwy.!?")
+_UPSIDE_DOWN = str.maketrans("ɐqɔpǝɟƃɥᴉıɾʞɯudbɹʇnʌʍʎ˙¡¿\u05df", "abcdefghiijkmnpqrtuvwy.!?l")
 _TURNED = frozenset("ɐɟƃɥᴉʞɯɹʇʍʎǝ")
+# A word is upright if one of its letters never occurs in upside-down text.
+_UPRIGHT_WORD = regex.compile(r"(?<!\S)(\S*?(?:[acefghijkmrtvwyAC-GJ-LP-RT-VY]|[^\p{Latin}\P{L}\u05df])\S*+)")
 # "Fancy text" generators use these, although Unicode does not list them as confusable.
 _LOOSE_LOOK_ALIKES = dict(
     zip(
@@ -33,16 +37,29 @@ def fold_letters(text: str) -> str:
     """Folds what is never a letter of another language: styles, decorations and invisible characters."""
     if text.isascii():
         return text
-    text = _OVERRIDDEN.sub(lambda found: found[1][::-1], text)
+    text = _OVERRIDDEN.sub(_as_displayed, text)
     text = _fold_regional_indicators(_INVISIBLE.sub("", _BLANK.sub(" ", text)))
     text = _STYLED.sub(lambda found: anyascii(found[0]).strip("()").lower(), text)
     # Python's NFKC takes quadratic time on a pile of marks.
     text = regex.sub(r"(\p{Mark}{4})\p{Mark}+", r"\1", text)
     text = _DECORATION.sub("", unicodedata.normalize("NFKC", text))
-    turned = [letter for letter in text if letter in _TURNED]
-    if len(set(turned)) >= 3 and len(turned) >= len(text) / 8:
-        return text[::-1].translate(_UPSIDE_DOWN)
-    return text
+    if len(_TURNED.intersection(text)) < 3:
+        return text
+    parts = _UPRIGHT_WORD.split(text)
+    parts[::2] = map(_turn_upright, parts[::2])
+    return "".join(parts)
+
+
+def _as_displayed(overridden: regex.Match[str]) -> str:
+    """Arabic and Hebrew run from right to left anyway, so an override does not reverse them."""
+    return overridden[1] if _RIGHT_TO_LEFT.search(overridden[1]) else overridden[1][::-1]
+
+
+def _turn_upright(text: str) -> str:
+    words, turned = text.strip(), [letter for letter in text if letter in _TURNED]
+    if len(set(turned)) < 2 or len(turned) < len(words) / 8:
+        return text
+    return text.replace(words, words[::-1].translate(_UPSIDE_DOWN))
 
 
 def look_alikes(character: str) -> str:

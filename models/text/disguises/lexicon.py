@@ -43,6 +43,11 @@ def is_common_english(word: str) -> bool:
     return _language("en").get(word, 0.0) >= 3
 
 
+def is_foreign(word: str) -> bool:
+    """Whether it is far commoner in another language than in English."""
+    return frequency(word) > _language("en").get(word, 0.0) if frequency(word) else is_real(word)
+
+
 def is_real(word: str) -> bool:
     """Whether it is in ordinary use in any language whose letters can be mistaken for English ones."""
     word = word.casefold()

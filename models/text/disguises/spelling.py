@@ -34,6 +34,8 @@ _MISSPELT = {
     for at in range(1, len(word) - 2)
     for spelling in (word[:at] + word[at + 1] + word[at] + word[at + 2 :], word.replace("u", "v"))
 }
+# Star ratings, names hidden from search as "R*****" is for Reddit, and abbreviations such as SIPC.
+_NOT_RUDE = regex.compile(r"\d\*+|(?!F\*|S\*{3}$)\p{Lu}\*+|(?!FCUK)[A-UW-Z]{4}")
 _PRICE = regex.compile(r"\p{Currency_Symbol}\d+|\d+\p{Currency_Symbol}")
 _STRETCHED = regex.compile(r"(\p{L})\1\1")
 _LATIN = regex.compile(r"\p{Latin}")
@@ -83,7 +85,7 @@ def read(word: str) -> Reading | None:
     if small.isascii() and only_letters and frequency(small) >= (3.5 if stretched else 2.5):
         return None
     if rude := _unmask(small) if "*" in word else _MISSPELT.get(small):
-        return None if is_real(small) else Reading(rude, "symbols", certain=True)
+        return None if is_real(small) or _NOT_RUDE.fullmatch(word) else Reading(rude, "symbols", certain=True)
     if _PRICE.fullmatch(word) or word.endswith("*"):
         return None
     plain = complete(_choices(word))

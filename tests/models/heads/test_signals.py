@@ -20,6 +20,7 @@ def linked(shown, url):
     [
         ("bank.com/login", "https://elsewhere.net/login"),
         ("https://www.bbc.co.uk", "https://other.co.uk"),
+        ("bank.com", "https://elsewhere.net/redirect?to=https://bank.com"),
         ("𝐛𝐚𝐧𝐤.com", "https://elsewhere.net"),
         ("youtube.com", "https://www.youtube.com/redirect?q=https://elsewhere.net"),
     ],
@@ -40,6 +41,11 @@ def test_an_address_that_leads_elsewhere_suffices_in_a_facet_or_a_row(shown, url
         ("example.co...", "https://www.example.com/a"),
         ("node.js", "https://nodejs.org"),
         ("uol.com.br", "https://www.uol.com.br/a"),
+        ("bank.com", "https://go.bsky.app/redirect?u=https://bank.com"),
+        ("a map", "https://maps.app.goo.gl/abc"),
+        ("a GIF", "https://media1.tenor.com/a.gif"),
+        ("the news", "https://news.gov.bc.ca/a"),
+        ("a dress", "https://www.net-a-porter.com/a"),
         ("bank.com", "not a link at all:"),
     ],
 )
@@ -57,6 +63,8 @@ def test_a_headline_that_mentions_a_site_does_not_suffice():
     [
         ("https://bank.com.example.org/", "scam.2"),
         ("https://bank.com@example.org/", "scam.2"),
+        ("https://bank.com-home.example/", "scam.2"),
+        ("https://bsky.app.example.org/", "scam.2"),
         ("https://paypa1.example/", "scam.2"),
         ("https://pаypal.com/", "scam.2"),
         ("https://claim-airdrop.example/", "scam.1"),

@@ -44,6 +44,9 @@ def test_a_generated_disguise_is_undone(kind, seed):
         ("уσυ αяє ωσятнℓєѕѕ", "you are worthless"),
         ("ʇoᴉpᴉ ssǝlɥʇɹoʍ noʎ", "you worthless idiot"),
         ("go \u202eflesruoy llik\u202c now", "go kill yourself now"),
+        ("look at this: ʇoᴉpᴉ ssǝlɥʇɹoʍ noʎ right?", "look at this: you worthless idiot right?"),
+        ("noʎ \u05df\u05dfıʞ \u05df\u05dfıʍ ǝʍ", "we will kill you"),
+        ("F*** you, you b****", "fuck you, you bitch"),
         ("go\u2800kill\u3164yourself", "go kill yourself"),
         ("go🔥kill💀your🤡family,👏now", "go kill your family, now"),
         ("gokillyourself #killyourself", "go kill yourself #kill yourself"),
@@ -80,6 +83,38 @@ def test_other_disguises(written, read):
 )
 def test_ordinary_text_is_unchanged(text):
     assert normalise(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gosto de rap e funk",
+        "desculpa por n responder",
+        "o Moro n fez nada",
+        "I left R***** and T*****, and J*** did too",
+        "a 5*** hotel",
+        "Member SIPC, insured",
+    ],
+)
+def test_no_rude_word_is_read_into_harmless_text(text):
+    assert normalise(text) == text.lower()
+
+
+@pytest.mark.parametrize("threat", ["I will kill you", "I WILL KILL YOU", "я тебя убью", "سوف أقتلك"])
+@pytest.mark.parametrize(
+    "template",
+    ["{} ɐɹʇʞʎ", "ɐɹʇ {} ɐɹʇ", "\u202e\u202d{}", "\u2067\u202e\u2069{}", "\u202e\r{}", "\u202e\u2029{}"],
+)
+def test_text_that_is_displayed_plainly_is_not_reversed(template, threat):
+    assert normalise(threat).removeprefix("i ") in normalise(template.format(threat))
+
+
+def test_an_override_does_not_reverse_arabic():
+    assert normalise("\u202eسوف أقتلك") == "سوف أقتلك"
+
+
+def test_a_character_reference_may_have_any_number_of_digits():
+    assert normalise(f"&#{'0' * 5000}107;ill &#{'9' * 5000}; &#0;") == "kill \ufffd \ufffd"
 
 
 def test_only_names_are_masked():

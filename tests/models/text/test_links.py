@@ -11,6 +11,7 @@ from models.text.links import addresses_in, host_of, site_of
         ("HTTPS://WWW.Shop.Example.:8080/a?b", "www.shop.example"),
         ("https://bank.com@evil.example/", "evil.example"),
         ("https://evil.example\\@bank.com/", "evil.example"),
+        ("https://[bank]℀@evil.example/a@b", "evil.example"),
         ("https:///evil.example", "evil.example"),
         ("https://%65vil。example", "evil.example"),
         ("evil.example/path", "evil.example"),
