@@ -1,4 +1,4 @@
-"""Break a cluster on purpose. Exits 0 only if the checker finds nothing. See docs/reliability.md."""
+"""Break a cluster on purpose. Exits 0 only if the checker finds nothing. See docs/architecture.md."""
 
 import argparse
 import asyncio

@@ -146,7 +146,7 @@ def test_every_metric_and_label_that_is_named_exists():
 
 def test_each_alert_has_a_test_and_an_entry_in_the_runbook():
     names = [alert["alert"] for alert in ALERTS]
-    assert re.findall(r"^### (Skysieve\w+)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE) == names
+    assert re.findall(r"`(Skysieve\w+)`", (ROOT / "docs/runbook.md").read_text()) == names
     tested = re.findall(r'alertname="(\w+)"', (DEPLOY / "monitoring/alerts.test.yaml").read_text())
     assert set(tested) == set(names)
 
