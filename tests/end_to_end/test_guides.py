@@ -22,7 +22,7 @@ from tests.support import ROOT
 
 
 def script_of(name):
-    """A page's code blocks as one shell script. A block that follows "Save this as `FILE`" is written there."""
+    """A page's code blocks as one shell script. A block after "Save this as `FILE`" is written there."""
     page, steps = (ROOT / f"docs/{name}.md").read_text(), []
     block = r"^(?:Save this as `(\S+)`[^\n]*\n\n)?```([^\n]*)\n(.*?)^```"
     for file, language, code in re.findall(block, page, re.MULTILINE | re.DOTALL):
@@ -43,7 +43,7 @@ def relay():
 
 @pytest.fixture
 def follow(tmp_path, relay):
-    """Run pages' commands in `tmp_path`, and give what they printed. What they start runs on until the end."""
+    """Run pages' commands in `tmp_path`, and give what they printed. Background commands run until exit."""
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     printed, finished = tmp_path / "printed", tmp_path / "finished"
 
