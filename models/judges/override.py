@@ -15,7 +15,7 @@ from models.text.normalise import normalise
 from models.text.sentences import sentences
 from streams.events import Justification, Post, Ruling
 
-# These three were chosen with `python -m benchmarks.overrides`: see docs/quality.md.
+# These three were chosen with `python -m benchmarks.overrides`: see docs/judges.md.
 NEARLY_SAME = 0.87  # A cosine.
 MAX_EXTRA_WORDS = 3
 MAX_EXTRA_RISK = 0.2
