@@ -95,7 +95,7 @@ def test_every_make_target_and_benchmark_exists():
     assert (
         {"demo"} < set(re.findall(r"\bmake ([\w-]+)(?= *(?:$|[#&A-Z]))", code, re.MULTILINE)) <= set(targets)
     )
-    paths = [ROOT / module.replace(".", "/") for module in re.findall(r"python -m (\w+\.[\w.]+)", code)]
+    paths = [ROOT / module.replace(".", "/") for module in re.findall(r"python -m (\w+\.[a-z][\w.]+)", code)]
     assert paths
     assert [path for path in paths if not (path.is_dir() or path.with_suffix(".py").exists())] == []
 
