@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
+from threading import RLock
 
 from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils.sha import git_hash
@@ -17,6 +18,7 @@ REMEDY = (
     "Check the name and the network. For a machine that has none, run the same command once on one that has,"
     " copy ~/.cache/huggingface from there, and set HF_HUB_OFFLINE=1."
 )
+_ONE_AT_A_TIME = RLock()
 
 
 @contextmanager
@@ -41,6 +43,17 @@ def loading(name: str, revision: str | None = None) -> Iterator[None]:
         if damaged := next((file for file in files if not _parses(file)), None):
             raise Misconfigured(f"model file {damaged} is damaged: {cause}. Replace it.") from error
         raise Misconfigured(f"model {name}: {cause}." + ("" if is_folder else f" {REMEDY}")) from error
+
+
+@contextmanager
+def loading_weights(name: str) -> Iterator[None]:
+    """Like `loading`, for a model that Transformers builds.
+
+    Transformers turns weight tying off for the whole process meanwhile. If two threads overlapped, it could
+    stay off, and later models would get a random output layer.
+    """
+    with loading(name), _ONE_AT_A_TIME:
+        yield
 
 
 def _reach(name: str, revision: str | None) -> None:

@@ -25,7 +25,7 @@ from models.engine.engine import Engine
 from models.engine.memory import reserve_memory
 from models.engine.optimizations import applicable
 from models.engine.padded import PaddedRunner
-from models.hub import loading
+from models.hub import loading_weights
 from streams.errors import Misconfigured
 
 log = structlog.get_logger()
@@ -43,7 +43,7 @@ def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
 
 def read_model(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """Return a model and its processor. A LoRA adapter is merged into its base model."""
-    with loading(name):
+    with loading_weights(name):
         if (Path(name) / "adapter_config.json").exists():
             return _read_adapted(name, dtype)
         sees = AutoConfig.from_pretrained(name).model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES

@@ -8,7 +8,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from models.device import in_batches, place_media_model
-from models.hub import loading
+from models.hub import loading_weights
 from models.parallel import parallel_map
 from models.policy import Classifier, Policy
 from streams.errors import Misconfigured
@@ -20,7 +20,7 @@ class ImageClassifier:
     """One model, which scores all the policy's `uses` of it in one pass."""
 
     def __init__(self, name: str, uses: Sequence[Classifier]) -> None:
-        with loading(name):
+        with loading_weights(name):
             self._processor = AutoImageProcessor.from_pretrained(name)
             model, report = AutoModelForImageClassification.from_pretrained(
                 name, dtype=torch.float32, output_loading_info=True

@@ -44,8 +44,9 @@ class FrameEmbedder:
         with suppress(Exception):  # The file is missing, or fails its checksum in one of many ways.
             return np.asarray(np.load(path)["vectors"])
         vectors = self._embed_texts(texts)
-        self._cache.mkdir(parents=True, exist_ok=True)
-        np.savez(path, vectors=vectors)
+        with suppress(OSError):  # With a read-only cache, they are computed at every start.
+            self._cache.mkdir(parents=True, exist_ok=True)
+            np.savez(path, vectors=vectors)
         return vectors
 
     def _embed_texts(self, texts: Sequence[str]) -> Vectors:

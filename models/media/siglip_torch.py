@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from transformers import AutoTokenizer, SiglipTextModel, SiglipVisionModel
 
 from models.device import in_batches, place_media_model
-from models.hub import loading
+from models.hub import loading_weights
 from models.text.encoder import Floats
 
 BATCH = 32
@@ -17,7 +17,7 @@ BATCH = 32
 
 class GpuVisionTower:
     def __init__(self, name: str) -> None:
-        with loading(name):
+        with loading_weights(name):
             model = SiglipVisionModel.from_pretrained(name, dtype=torch.float16)
         self.model = place_media_model(name, model)
         self.side, self.width = cast(int, model.config.image_size), model.config.hidden_size
@@ -33,7 +33,7 @@ class GpuVisionTower:
 
 @torch.inference_mode()
 def embed_texts(name: str, texts: Sequence[str]) -> Floats:
-    with loading(name):
+    with loading_weights(name):
         tokenizer, tower = AutoTokenizer.from_pretrained(name), SiglipTextModel.from_pretrained(name)
     # The model was trained on lower case, always padded to 64 tokens.
     tokens = tokenizer(

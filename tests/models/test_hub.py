@@ -1,13 +1,14 @@
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor, wait
 from hashlib import sha256
 
 import pytest
 from huggingface_hub import constants
 from huggingface_hub.utils.sha import git_hash
 
-from models.hub import loading
+from models.hub import loading, loading_weights
 from models.text.encoder import EncoderSpec, load_encoder
 from streams.errors import Misconfigured, Unavailable
 from tests.models.damage import DAMAGE, truncate, zero
@@ -19,6 +20,19 @@ def test_with_no_network_and_no_cache_the_message_says_what_to_do_before_any_loa
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", closed + "/{repo_id}/{revision}/{filename}")
     with pytest.raises(Misconfigured, match=r"cannot be downloaded.*HF_HUB_OFFLINE=1"), loading("no/model"):
         pytest.fail("the loader was reached")
+
+
+def test_two_threads_never_load_weights_at_once(tmp_path):
+    def load_another():
+        with loading_weights(str(tmp_path)):
+            return "loaded"
+
+    with ThreadPoolExecutor(1) as thread:
+        with loading_weights(str(tmp_path)):
+            assert load_another() == "loaded"  # An adapter loads its base model like this.
+            other = thread.submit(load_another)
+            assert not wait([other], timeout=0.2).done
+        assert other.result() == "loaded"
 
 
 REVISION = "a" * 40

@@ -7,13 +7,13 @@ from transformers import WhisperForConditionalGeneration
 from transformers.modeling_outputs import BaseModelOutput
 
 from models.device import place_media_model
-from models.hub import loading
+from models.hub import loading_weights
 from models.media.speech.whisper import NO_SPEECH_RATIO, Window
 
 
 class GpuWhisper:
     def __init__(self, name: str) -> None:
-        with loading(name):
+        with loading_weights(name):
             model = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float16)
         self.model: Any = place_media_model(name, model)  # Its generation config is untyped.
 

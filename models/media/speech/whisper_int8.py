@@ -8,9 +8,10 @@ import ctranslate2
 import numpy as np
 from filelock import FileLock
 
-from models.hub import loading
+from models.hub import loading, loading_weights
 from models.media.speech.whisper import NO_SPEECH_RATIO, Window
 from models.parallel import cores, parallel_map
+from streams.errors import Misconfigured
 from streams.events import digest
 
 FRAMES_PER_S = 100
@@ -56,9 +57,17 @@ class Int8Whisper:
 def _converted(name: str, cache: Path) -> Path:
     """Return the folder of the model in CTranslate2's format. The first call makes it, in a few seconds."""
     folder = cache / f"whisper-{digest(name, ctranslate2.__version__)}"
-    if not folder.exists():
-        with loading(name), FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=cache) as scratch:
-            if not folder.exists():
-                converter = ctranslate2.converters.TransformersConverter(name)
-                Path(converter.convert(f"{scratch}/model", quantization="int8")).rename(folder)
+    if folder.exists():
+        return folder
+    try:
+        with FileLock(folder.with_suffix(".lock")), TemporaryDirectory(dir=cache) as scratch:
+            if not folder.exists():  # Another process may have made it meanwhile.
+                with loading_weights(name):
+                    converter = ctranslate2.converters.TransformersConverter(name)
+                    Path(converter.convert(f"{scratch}/model", quantization="int8")).rename(folder)
+    except OSError as error:
+        raise Misconfigured(
+            f"the speech model cannot be stored in {cache}: {error.strerror}."
+            " Set XDG_CACHE_HOME to a folder that can be written."
+        ) from error
     return folder

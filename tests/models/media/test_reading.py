@@ -19,6 +19,7 @@ from models.media.model_names import model_names
 from models.media.ocr.reader import UNREAD_TEXT, TextReader
 from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
+from streams.errors import Misconfigured
 from streams.events import Frame, Media
 from tests.media import THREAT, Describer, card, encoded, printed, scenery, spoken
 from tests.services import require
@@ -147,6 +148,26 @@ def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):
     for damaged in (file.read_bytes().replace(vectors.tobytes(), bytes(256)), file.read_bytes()[:99], b""):
         file.write_bytes(damaged)
         assert (embedder.embed_texts(["a photo"]) == vectors).all()
+
+
+@pytest.fixture
+def unwritable(tmp_path):
+    """Permissions would not stop root, but a file in the way does."""
+    (tmp_path / "file").touch()
+    return tmp_path / "file" / "cache"
+
+
+def test_prompt_embeddings_need_no_writable_cache(unwritable):
+    embedder, vectors = FrameEmbedder("model", unwritable), np.ones((1, 64), np.float32)
+    embedder._embed_texts = lambda _: vectors
+    assert (embedder.embed_texts(["a photo"]) == vectors).all()
+
+
+def test_a_speech_model_that_cannot_be_stored_says_what_to_set(unwritable, tmp_path):
+    from models.media.speech.whisper_int8 import Int8Whisper
+
+    with pytest.raises(Misconfigured, match="XDG_CACHE_HOME"):
+        Int8Whisper(str(tmp_path), unwritable)
 
 
 def test_labels_about_words_are_not_screened_for():
