@@ -39,8 +39,8 @@ class Recipe(NamedTuple):
 _ABUSE = LABELS[:-2]
 _NEWS_INSULT_WEIGHT = 0.3  # Many such rows only call a politician foolish, which the policy barely minds.
 # These were set on the tuning half of the real posts: see docs/quality.md.
-_FILTER = Adjustment(1.7, (-2.0, -1.3, -1.5, -1.3, -1.2, -1.1, -4.5, -2.4))
-_ACTOR = Adjustment(1.3, (-1.4, -0.55, -1.0, -1.0, -0.3, -0.7, -3.0, -1.3))
+_FILTER = Adjustment(1.7, (-1.8, -1.05, -1.2, -1.05, -0.95, -0.9, -4.5, -2.3))
+_ACTOR = Adjustment(1.5, (-1.6, -0.75, -1.2, -1.2, -0.3, -0.8, -3.8, -1.75))
 RECIPES = {
     "filter": Recipe(MINILM, LABELS, _FILTER),
     "multilingual": Recipe(MPNET, (*LABELS, ENGLISH), _ACTOR),

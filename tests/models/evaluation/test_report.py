@@ -14,7 +14,7 @@ from models.evaluation.report import EvalReport
 from tests.models.evaluation.builders import POLICY, outcome, report_of, result_of
 from workers.cli.evaluate import print_report
 
-LABELS = st.sampled_from(["", "rude", "threat", "rude threat", "spam"])
+LABELS = st.sampled_from(["", "rude", "threat", "rude threat", "snake"])
 OUTCOMES = st.builds(
     outcome,
     LABELS,
@@ -96,10 +96,10 @@ def test_an_unanswered_post_is_wrong_whatever_its_truth(how):
 
 
 def test_a_label_that_the_policy_lacks_is_named_and_not_scored():
-    report = report_of([outcome("spam"), outcome("spam rude", "violation", "rude"), outcome()])
+    report = report_of([outcome("snake"), outcome("snake rude", "violation", "rude"), outcome()])
     (result,) = report.results
     assert (result.overall.positives, result.overall.known, result.labels["rude"].known) == (1, 2, 3)
-    assert "spam (2)" in " ".join(tables.notes(report))
+    assert "snake (2)" in " ".join(tables.notes(report))
 
 
 def test_an_unlabelled_set_gives_flag_rates_alone():

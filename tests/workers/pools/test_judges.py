@@ -396,4 +396,4 @@ def test_shieldstral_is_asked_once_about_each_label(build):
     judge = build(model, judge="shieldstral", policy=policy)
     rulings = judge.judge([Item(make_post(text)) for text in ("nice day", "a cobra, dimwit")])
     assert [sorted(labels(ruling)) for ruling in rulings] == [[], ["rude", "snake"]]
-    assert (len(model.chosen), model.generated) == (3 * 11, [])
+    assert (len(model.chosen), model.generated) == (3 * 13, [])

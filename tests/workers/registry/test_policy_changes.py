@@ -26,7 +26,7 @@ from workers.runtime.stage import Stage
 
 BUILT_IN = DEFAULT_POLICY.read_text()
 SNAKE = '\n[labels.snake]\ndefinition = "Talks about snakes."\n'
-NO_THREAT = BUILT_IN[: BUILT_IN.index("[labels.threat]")] + BUILT_IN[BUILT_IN.index("[labels.other]") :]
+NO_THREAT = BUILT_IN[: BUILT_IN.index("[labels.threat]")] + BUILT_IN[BUILT_IN.index("[labels.spam]") :]
 TEXTS = [
     "What a lovely morning for a walk.",
     "I know where you live and I am going to kill you.",
