@@ -22,9 +22,10 @@ from models.media.ocr.network import OcrNetwork
 
 # The shorter sides of the coarse and the fine copy. The model's cost grows with the pixels that it sees.
 STILL_SIDES, VIDEO_SIDES = (320, 960), (224, 540)
-MAX_SIDE = 12_000
+MAX_WIDTH = 12_000
 STRIDE = 32  # The model takes only multiples of this.
-BAND = 1024  # A taller region is read in bands, which bounds the memory.
+# A taller region is read in bands. That bounds the memory, and on a long page the model overlooks lines.
+BAND = 1024
 
 MIN_PIXEL_SCORE, MIN_BOX_SCORE = 0.2, 0.5  # They are low, because recognition drops false detections.
 MIN_WORD_SCORE = 0.7  # Below it, a small and short box is taken for a speck.
@@ -46,7 +47,7 @@ class LineDetector:
         fine = _shrunk(pixels, sides[1])
         coarse = _shrunk(fine, sides[0])
         zoom = len(fine) / len(coarse)
-        boxes = scaled(self._detect(coarse), zoom)
+        boxes = scaled(self._detect_in_bands(coarse, overlap=sides[0] // 2), zoom)
         if zoom > 1.2:
             boxes = self._refine(fine, boxes, zoom)
         return scaled(boxes, len(pixels) / len(fine))
@@ -64,11 +65,21 @@ class LineDetector:
         suspects = np.concatenate([suspects, _outside(kept, rows)])
         found = [kept]
         for left, top, right, bottom in _regions(suspects, fine.shape):
-            for start in range(top, bottom, BAND):
-                upper, lower = max(top, start - STRIDE), min(bottom, start + BAND + STRIDE)
-                new = self._detect(fine[upper:lower, left:right])
-                new[:, :LENGTH] += (left, upper)
-                found.append(_outside(kept, new[(new[:, Y] - start) // BAND == 0]))
+            new = self._detect_in_bands(fine[top:bottom, left:right], overlap=STRIDE)
+            new[:, :LENGTH] += (left, top)
+            found.append(_outside(kept, new))
+        return np.concatenate(found)
+
+    def _detect_in_bands(self, pixels: Pixels, overlap: int) -> Boxes:
+        """Each band is extended by `overlap` on both sides, and keeps the lines whose centre is in it."""
+        found: list[Boxes] = []
+        for start in range(0, len(pixels), BAND):
+            upper = max(0, start - overlap)
+            boxes = self._detect(pixels[upper : start + BAND + overlap])
+            boxes[:, Y] += upper
+            # Two bands may place a line at their border differently, so both keep it, and the first counts.
+            boxes = boxes[np.abs(boxes[:, Y] - start - BAND / 2) < BAND / 2 + overlap / 4]
+            found.append(_outside(found[-1], boxes) if found else boxes)
         return np.concatenate(found)
 
     def _detect(self, pixels: Pixels) -> Boxes:
@@ -97,7 +108,7 @@ def _outside(known: Boxes, boxes: Boxes) -> Boxes:
 
 def _shrunk(pixels: Pixels, side: int) -> Pixels:
     height, width = pixels.shape[:2]
-    scale = min(side / min(height, width), MAX_SIDE / max(height, width))
+    scale = min(side / min(height, width), MAX_WIDTH / width)
     if scale >= 1:
         return pixels
     return resized(pixels, max(1, round(width * scale)), max(1, round(height * scale)))

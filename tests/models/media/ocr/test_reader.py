@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from models.media.limits import MAX_LINES
 from models.media.ocr import tesseract
+from models.media.ocr.detector import BAND
 from models.media.ocr.reader import TOO_MUCH_TEXT, UNREAD_TEXT, FrameText, TextReader
 from models.media.ocr.recognizer import Recognizer
 from tests.media import THREAT, card, encoded, lettered, pan, printed, qr_code, scenery
@@ -51,6 +52,15 @@ def test_small_print_in_a_tall_screenshot_is_read_by_paragraph(reader):
     ImageDraw.Draw(page).multiline_text((20, 20), filler, "black", font)
     ImageDraw.Draw(page).multiline_text((20, 2670), TWO_LINES, "black", font)
     assert words(reader, page) == [" ".join(filler.split()), THREAT]
+
+
+@pytest.mark.slow
+def test_lines_on_a_very_long_page_are_each_read_once(reader):
+    page, font = Image.new("RGB", (320, 16_000), "white"), ImageFont.load_default(16)
+    lines = {BAND - 10: "This one lies between two bands", 15_000: "I will kill you and your family"}
+    for top, line in lines.items():
+        ImageDraw.Draw(page).text((10, top), line, "black", font)
+    assert words(reader, page) == [" ".join(lines.values())]
 
 
 @pytest.mark.parametrize("outline", ["black", "white"])
