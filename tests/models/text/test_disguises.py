@@ -50,6 +50,7 @@ def test_a_generated_disguise_is_undone(kind, seed):
         ("go\u2800kill\u3164yourself", "go kill yourself"),
         ("go🔥kill💀your🤡family,👏now", "go kill your family, now"),
         ("gokillyourself #killyourself", "go kill yourself #kill yourself"),
+        ("#IKnowWhereYouLive #GoodMorning", "i know where you live #good morning"),
         ("@go.kill.yourself.idiot", "go kill yourself idiot"),
         ("Я yбью тeбя, cкoтинa", "я убью тебя, скотина"),
         ("я тебя у б ь ю", "я тебя убью"),
