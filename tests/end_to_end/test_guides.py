@@ -98,7 +98,7 @@ def test_moderating_a_community(follow, relay, tmp_path):
 
 
 def test_running_the_network_on_kafka(follow, relay, kafka, tmp_path):
-    posts = {relay.post(ABUSE) for _ in range(400)}  # The guide judges a twentieth of them.
+    posts = {relay.post(ABUSE) for _ in range(400)}  # The guide judges 4% of them.
     with follow("network", broker=kafka, SKYSIEVE_KAFKA_PREFIX="guide."):
         decision = wait_until(lambda: read_lines(tmp_path / "decisions.jsonl"))[0]
         assert decision["uri"] in posts
