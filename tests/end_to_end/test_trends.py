@@ -18,7 +18,7 @@ def test_a_campaign_is_found_taught_swept_promoted_and_retired(tmp_path):
     def flagged():
         decisions = read_lines(tmp_path / "out.jsonl")
         return {
-            d["uri"]: d["verdict"] for d in decisions if "scam" in {label["val"] for label in d["labels"]}
+            d["uri"]: d["verdict"] for d in decisions if "fraud" in {label["val"] for label in d["labels"]}
         }
 
     calm = [{"id": f"calm-{n}", "text": CALM[n % 5]} for n in range(8 * len(SCAMS))]
@@ -32,11 +32,11 @@ def test_a_campaign_is_found_taught_swept_promoted_and_retired(tmp_path):
     assert not flagged()
 
     examples = write_lines(tmp_path / "examples.jsonl", [{"text": text} for text in SCAMS[:10]])
-    matched = skysieve("trend", "teach", "scam", examples)["lately"]["matched"]
+    matched = skysieve("trend", "teach", "fraud", examples)["lately"]["matched"]
     assert matched >= 0.9 * len(SCAMS)
-    assert skysieve("trend", "sweep", "scam")["matched"] == matched
-    assert skysieve("trend", "promote", "scam")["labelled"] == matched
+    assert skysieve("trend", "sweep", "fraud")["matched"] == matched
+    assert skysieve("trend", "promote", "fraud")["labelled"] == matched
     skysieve(*run)
     assert len(flagged()) == matched
     assert flagged().items() <= {row["id"]: "violation" for row in scams}.items()
-    assert skysieve("trend", "retire", "scam")["withdrawn"] == matched
+    assert skysieve("trend", "retire", "fraud")["withdrawn"] == matched
