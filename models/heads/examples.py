@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from models.policy import Examples
 from models.text.encoder import MPNET, Floats, load_encoder
-from models.text.sentences import sentences
+from models.text.sentences import MAX_CHARACTERS, sentences
 from streams.events import Evidence
 
 MIN_EXAMPLES = 5  # And as many counterexamples. With three, the definition alone did as well.
@@ -16,7 +16,6 @@ MIN_EXAMPLES = 5  # And as many counterexamples. With three, the definition alon
 MIN_SCORE = 0.45
 _PENALTY = 0.5
 _WIDTH = 768  # Of the encoder's last layer.
-_MAX_QUOTE = 300
 
 
 def are_enough(given: Examples) -> bool:
@@ -43,7 +42,7 @@ class ExampleMatcher:
             scores = vectors @ weights
             if scores.max() >= MIN_SCORE:
                 best = parts[scores.argmax()]
-                yield name, min(1.0, float(scores.max())), replace(best, text=best.text[:_MAX_QUOTE])
+                yield name, min(1.0, float(scores.max())), replace(best, text=best.text[:MAX_CHARACTERS])
 
 
 def _fit(given: Examples) -> Floats:

@@ -11,11 +11,11 @@ import regex
 
 from models.text.disguises.spelling import read
 from models.text.links import addresses_in, host_of, hosts_behind, site_of
+from models.text.sentences import MAX_CHARACTERS
 from streams.events import Evidence, LinkText, Post
 
 MANY_TAGS = 12
 _MAX_LINKS = 300
-_MAX_QUOTE = 300
 # A site's other domains.
 _ALIASES = {"youtu.be": "youtube.com", "x.com": "twitter.com", "amzn.to": "amazon.com"}
 # Their addresses promise no site, and a file may give the link that one expands to.
@@ -65,7 +65,7 @@ def _misleading_links(post: Post, shown: list[str]) -> Iterator[Signal]:
             shown_host.removeprefix("www.")
         ):
             continue  # Some apps cut even the host short.
-        evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:_MAX_QUOTE])
+        evidence = Evidence(kind="link", text=f"{link.text} → {link.url}"[:MAX_CHARACTERS])
         # A headline may mention one site and link to another, but an address should be what it seems.
         is_address = 2 * len(addresses[0]) > len(link.text)
         yield Signal(
@@ -104,7 +104,7 @@ def _is_site(target: str, address: str) -> bool:
 def _suspicious_hosts(urls: list[str]) -> Iterator[Signal]:
     for url in urls:
         for host in hosts_behind(url):
-            evidence = Evidence(kind="link", text=url[:_MAX_QUOTE])
+            evidence = Evidence(kind="link", text=url[:MAX_CHARACTERS])
             if _USER_NAME.match(url) or _imitates(host):
                 yield Signal(
                     "scam", "scam.2", 3, f"A link to {host} seems to pose as another site.", evidence
@@ -130,7 +130,7 @@ def _imitates(host: str) -> bool:
 
 def _stuffed_tags(post: Post) -> Iterator[Signal]:
     """People introduce themselves with many hashtags, so their number says little. Bots leave out spaces."""
-    evidence = Evidence(kind="text", text=post.text[max(post.text.find("#"), 0) :][:_MAX_QUOTE])
+    evidence = Evidence(kind="text", text=post.text[max(post.text.find("#"), 0) :][:MAX_CHARACTERS])
     if len(_JOINED_TAG.findall(post.text)) > 1:
         yield Signal("spam", "spam.3", 1.5, "Its hashtags are run together.", evidence)
     elif (count := max(len(_TAG.findall(post.text)), len(post.tags))) >= MANY_TAGS:

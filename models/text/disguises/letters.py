@@ -52,7 +52,8 @@ def fold_letters(text: str) -> str:
 
 def _as_displayed(overridden: regex.Match[str]) -> str:
     """Arabic and Hebrew run from right to left anyway, so an override does not reverse them."""
-    return overridden[1] if _RIGHT_TO_LEFT.search(overridden[1]) else overridden[1][::-1]
+    text: str = overridden[1]
+    return text if _RIGHT_TO_LEFT.search(text) else text[::-1]
 
 
 def _turn_upright(text: str) -> str:
