@@ -49,7 +49,7 @@ LOOKALIKES = (
     "a photo of red fruit",
     "a photo of a toy",
 )
-MARGIN = 0.005
+MARGIN = 0.01
 MIN_SIMILARITY = 0.11  # A cosine that harmless photos seldom reach, and true matches seldom miss.
 LOGIT_SCALE = 100  # About the model's own.
 
