@@ -202,6 +202,9 @@ def load_settings(config: Path | None = None, **options: Any) -> Settings:
         name = variable.removeprefix(PREFIX).lower()
         if variable.startswith(PREFIX) and name not in {*Settings.model_fields, "config"}:
             raise Misconfigured(f"{variable} is not a setting; docs/settings.md lists them")
+        if variable.startswith(PREFIX) and name == "members" and not os.environ[variable].strip():
+            # This is what a missing or empty file of members gives.
+            raise Misconfigured(f"{variable} is empty; unset it if you mean to judge the whole network")
     given = {name: value for name, value in options.items() if value is not None}
     try:
         return Settings(**{**file, **EnvSettingsSource(Settings)(), **given})

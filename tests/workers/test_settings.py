@@ -49,3 +49,10 @@ def test_a_malformed_address_is_named(tmp_path, setting, value):
 def test_a_choice_may_be_in_any_letter_case():
     settings = load_settings(judge="Lite", profile="CPU ", detail="Full")
     assert (settings.judge, settings.profile, settings.detail) == ("lite", "cpu", "full")
+
+
+@pytest.mark.parametrize("value", ["", "\n"])
+def test_an_empty_list_of_members_does_not_mean_the_whole_network(monkeypatch, value):
+    monkeypatch.setenv("SKYSIEVE_MEMBERS", value)
+    with pytest.raises(Misconfigured, match="SKYSIEVE_MEMBERS is empty"):
+        load_settings()
