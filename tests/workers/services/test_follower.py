@@ -94,7 +94,7 @@ async def test_only_a_signed_live_label_of_ours_on_the_archived_version_is_learn
     await site.hear(
         site.frame(1, "a", "rude", cid=network_post("a").cid),
         site.frame(2, "b", "rude", FORGER),
-        site.frame(3, "c", "spam"),
+        site.frame(3, "c", "misleading"),
         site.frame(4, "d", "rude", cid=network_post("other").cid),
         site.frame(5, "e", "rude", exp=timestamp(time.time() - 1)),
         site.frame(6, "f", "rude", src="did:plc:another"),
