@@ -1,7 +1,8 @@
 """Questions about a case, for the labeler, the console and training."""
 
 from streams.events import Decision
-from streams.ledger.case import Case, drafts_in_force, standing
+from streams.ledger.case import Case, standing
+from streams.ledger.deciding import drafts_in_force
 
 
 def withdrawn_since(case: Case | None, revision: int, cid: str | None, val: str) -> bool:

@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from streams.events import Decision, GroupKind
 from streams.ledger import review_marks
-from streams.ledger.case import REPORTS, Case, drafts_in_force, standing
+from streams.ledger.case import REPORTS, Case, standing
+from streams.ledger.deciding import drafts_in_force
 from streams.ledger.drafts import merge, open_reviews
 from streams.ledger.groups import group_kind
 from streams.storage import schema

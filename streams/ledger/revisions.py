@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from streams.atproto.record_types import parse_uri
 from streams.events import Decision, Label, digest
-from streams.ledger.case import Case, Step, decide, expiry, standing
+from streams.ledger.case import Case, Step, expiry, standing
+from streams.ledger.deciding import decide
 from streams.ledger.drafts import without_expired
 from streams.revs import is_local
 from streams.times import timestamp

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from streams.events import Claim, Evidence, Justification, Ruling, ScoredLabel
 from streams.ledger.accounts import account_subject
-from streams.ledger.case import Case, apply_event, drafts_in_force, standing
+from streams.ledger.case import Case, standing
+from streams.ledger.deciding import drafts_in_force
+from streams.ledger.updates import apply_event
 from streams.revs import local_rev
 from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import label_outbox, strikes

@@ -14,8 +14,9 @@ from streams.ledger import account_checks, blob_uses, groups, retention, review_
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
 from streams.ledger.captions import posts_to_caption
-from streams.ledger.case import MACHINES, Case, apply_event, undo_deletion
+from streams.ledger.case import MACHINES, Case
 from streams.ledger.revisions import reconcile
+from streams.ledger.updates import apply_event, undo_deletion
 from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
 from streams.storage.database import Database, delete_among, select_among, upsert

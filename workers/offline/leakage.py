@@ -9,7 +9,8 @@ from models.evaluation.outcomes import is_flagged
 from models.evaluation.statistics import Estimate, exact_share
 from streams.events import Post
 from streams.ledger.archive import Archive
-from streams.ledger.case import Case, decide, standing
+from streams.ledger.case import Case, standing
+from streams.ledger.deciding import decide
 from streams.ledger.queries import approved_by_filter, verdict_of
 from streams.ledger.scan import newest
 from streams.storage.database import Database

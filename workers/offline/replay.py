@@ -12,9 +12,11 @@ from platformdirs import user_cache_path
 
 from models.media.vectors import frame_vectors
 from streams.events import Claim, Media, Post
-from streams.ledger.case import MACHINES, RULE, Case, apply_event, decide
+from streams.ledger.case import MACHINES, RULE, Case
+from streams.ledger.deciding import decide
 from streams.ledger.scan import newest
 from streams.ledger.strikes import Strike, strikes_of
+from streams.ledger.updates import apply_event
 from streams.topics import MEDIA_ESCALATIONS, POSTS, VERDICTS, Routed
 from workers.admin.account import AccountChange, account_changes
 from workers.pools import build_stage

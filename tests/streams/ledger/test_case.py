@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from streams.events import Decision, Delete, Edit, Evidence, Label, Media
-from streams.ledger.case import EARLIEST_REV, VERSIONS_KEPT, Case, apply_event
+from streams.ledger.case import EARLIEST_REV, Case
 from streams.ledger.revisions import reconcile
+from streams.ledger.updates import VERSIONS_KEPT, apply_event
 from streams.revs import local_rev
 from tests.support import fold, make_claim, make_post
 

@@ -13,8 +13,10 @@ from streams.labeler.reports import Report, file_report, reports_on
 from streams.ledger import review_marks
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
-from streams.ledger.case import Case, apply_event, decide
+from streams.ledger.case import Case
+from streams.ledger.deciding import decide
 from streams.ledger.review_queue import ReviewQueue
+from streams.ledger.updates import apply_event
 from streams.ledger.writer import LedgerWriter
 from streams.revs import local_rev
 from streams.times import DAY_S

@@ -7,7 +7,9 @@ import stat
 import pytest
 
 from streams.errors import Misconfigured, Unavailable
-from streams.ledger.case import Case, apply_event, decide
+from streams.ledger.case import Case
+from streams.ledger.deciding import decide
+from streams.ledger.updates import apply_event
 from tests.processes import QuickSkysieve, read_lines
 from tests.servers import Relay
 from tests.support import make_claim, make_post

@@ -12,8 +12,10 @@ from models.policy import parse_policy, read_policy
 from streams.events import Delete, Media
 from streams.labeler.state_store import Retraction
 from streams.ledger.archive import Archive
-from streams.ledger.case import Case, apply_event, decide, standing
+from streams.ledger.case import Case, standing
+from streams.ledger.deciding import decide
 from streams.ledger.queries import backers
+from streams.ledger.updates import apply_event
 from streams.topics import LABELS, POSTS, VERDICTS, Routed
 from tests.chaos.stand_ins import ABUSE, StandIns
 from tests.labeling import enter, labels_in, network_post

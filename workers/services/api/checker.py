@@ -17,8 +17,9 @@ from msgspec.structs import replace
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Claim, Decision, Media, Post, digest
 from streams.ledger import blob_uses
-from streams.ledger.case import Case, apply_event
+from streams.ledger.case import Case
 from streams.ledger.revisions import reconcile
+from streams.ledger.updates import apply_event
 from streams.revs import local_rev
 from streams.topics import EMBEDDINGS, VERDICTS, Routed, first_topic
 from workers.pools import build_stage

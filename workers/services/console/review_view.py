@@ -13,7 +13,8 @@ from streams.atproto.syntax import is_account
 from streams.errors import Unavailable
 from streams.events import PROFILES, Decision, Evidence, Media, Post
 from streams.labeler.reports import reports_on
-from streams.ledger.case import Case, Step, decide, standing
+from streams.ledger.case import Case, Step, standing
+from streams.ledger.deciding import decide
 from streams.ledger.review_marks import Mark, marks_on
 from streams.ledger.review_queue import ReviewQueue
 from workers.admin.account import AccountSummary, summarise_account

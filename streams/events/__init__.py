@@ -1,0 +1,70 @@
+"""Every event that travels on a topic, and the parts they are made of."""
+
+from streams.events.base import Event, Part, digest
+from streams.events.decisions import Claim, Decision, Label, MediaSummary
+from streams.events.lifecycle import Account, Delete, Edit, Lifecycle
+from streams.events.posts import (
+    MAX_MEDIA,
+    MAX_MEDIA_BYTES,
+    PROFILES,
+    CardRecord,
+    DeadLetter,
+    Frame,
+    LinkText,
+    Media,
+    Post,
+    Upload,
+)
+from streams.events.rulings import (
+    EVIDENCE_KINDS,
+    Cause,
+    Evidence,
+    EvidenceKind,
+    ExactMatch,
+    GroupKind,
+    Justification,
+    Ruling,
+    ScoredLabel,
+    StageName,
+    Verdict,
+)
+from streams.events.trends import Count, Medium, PostVectors, Trend
+
+__all__ = [
+    "EVIDENCE_KINDS",
+    "MAX_MEDIA",
+    "MAX_MEDIA_BYTES",
+    "PROFILES",
+    "Account",
+    "CardRecord",
+    "Cause",
+    "Claim",
+    "Count",
+    "DeadLetter",
+    "Decision",
+    "Delete",
+    "Edit",
+    "Event",
+    "Evidence",
+    "EvidenceKind",
+    "ExactMatch",
+    "Frame",
+    "GroupKind",
+    "Justification",
+    "Label",
+    "Lifecycle",
+    "LinkText",
+    "Media",
+    "MediaSummary",
+    "Medium",
+    "Part",
+    "Post",
+    "PostVectors",
+    "Ruling",
+    "ScoredLabel",
+    "StageName",
+    "Trend",
+    "Upload",
+    "Verdict",
+    "digest",
+]

@@ -1,0 +1,125 @@
+"""Applying events to a case, as pure functions. Any order or repetition of them gives the same claims."""
+
+from msgspec.structs import replace
+
+from streams.atproto.record_types import parse_uri
+from streams.atproto.syntax import TID, tid, time_of
+from streams.events import Claim, Delete, Edit, Justification, Post, digest
+from streams.ledger.case import EARLIEST_REV, MACHINES, REPORTS, RULE, Case, StoredClaim, outlasts_edits
+from streams.ledger.drafts import draft_of, findings
+from streams.revs import is_local
+
+VERSIONS_KEPT = 16
+
+
+def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
+    if isinstance(event, Delete):
+        case = replace(case, deleted_rev=max(case.deleted_rev, event.rev))
+    elif isinstance(event, Edit):
+        case = _advance(case, event.rev, event.cid)
+    else:
+        post, by_machine = event.post, event.source in MACHINES
+        case = _advance(case, post.rev, post.cid)
+        if by_machine and case.counts(post.rev, post.cid) and (post.rev == case.rev or not case.origin):
+            case = replace(case, did=post.did, origin=post.origin, fingerprint=post.fingerprint)
+        for each in [event, *_rule_claims(event)]:
+            draft = draft_of(each, by_machine=by_machine)
+            content = _content(case, post)
+            claim = StoredClaim(
+                post.rev, each.source, each.order, draft, _posted_at(post), content, each.ends_strikes
+            )
+            if claim.key() not in map(StoredClaim.key, case.claims):
+                case = replace(case, claims=(*case.claims, claim))
+    if case.is_account:
+        return _pruned_account(case)
+    return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
+
+
+def undo_deletion(case: Case, rev: str) -> Case:
+    """The account is back, so what only its deletion at `rev` had removed can be decided again."""
+    if not rev or case.deleted_rev != rev:
+        return case
+    if case.is_account:
+        return _pruned_account(replace(case, deleted_rev=""))
+    return replace(case, deleted_rev="", rev="", cid="") if case.deleted else replace(case, deleted_rev="")
+
+
+def _rule_claims(claim: Claim) -> list[Claim]:
+    """An exact match arrives with the pipeline's claim, so the post is never approved in the meantime."""
+    if not (claim.source in MACHINES and (match := claim.post.matched)):
+        return []
+    post = replace(claim.post, models={})  # No model had a part in it, so no model's retraction covers it.
+    return [Claim(post=post, source=RULE, ruling=match.ruling, policy=match.policy)]
+
+
+def _pruned_account(case: Case) -> Case:
+    """Keep every ruling and each other source's latest claim, the oldest first.
+
+    A deletion erases earlier claims. But an owner who runs their own PDS can delete the account and return,
+    so earlier rulings are suspended, without their reasons. `forget`, whose rev is local, erases those too.
+    """
+    unique = {claim.key(): claim for claim in (*case.suspended, *case.claims) if not claim.cid}
+    claims = sorted(unique.values(), key=lambda claim: (claim.rev, claim.order, claim.source))
+    latest = {claim.source: claim for claim in claims}
+    claims = [claim for claim in claims if claim.source == "human" or claim is latest[claim.source]]
+    why = Justification(summary="A moderator ruled on this account before it was deleted.")
+    suspended = tuple(
+        replace(claim, draft=replace(claim.draft, justification=why))
+        for claim in claims
+        if claim.source == "human" and claim.rev <= case.deleted_rev and not is_local(case.deleted_rev)
+    )
+    return replace(case, claims=tuple(c for c in claims if c.rev > case.deleted_rev), suspended=suspended)
+
+
+def _posted_at(post: Post) -> float:
+    """A post is dated by its arrival. One that was sent again, fetched or read from a file may be years old,
+    so it is dated by its record key."""
+    if not (record := parse_uri(post.uri)) or record.type.name != "post":
+        return 0.0
+    late = post.replayed or post.rev == EARLIEST_REV or is_local(post.rev)
+    return min(post.seen_at, time_of(record.rkey)) if late and TID.fullmatch(record.rkey) else post.seen_at
+
+
+def _content(case: Case, post: Post) -> str:
+    """Pinning a post changes a profile's CID, and that must not undo a ruling on its words and pictures."""
+    if not post.is_profile:
+        return ""
+    if not post.embedding:  # The claim lacks the content, as a ruling does once the archive has expired.
+        return max((claim.content for claim in case.claims if claim.cid == post.cid), default="")
+    return digest(post.text, post.attached, post.links, [media.cid or media.sha256 for media in post.media])
+
+
+def _advance(case: Case, rev: str, cid: str) -> Case:
+    return replace(case, rev=rev, cid=cid) if (rev, cid) > (case.rev, case.cid) else case
+
+
+def _may_matter(case: Case, claim: StoredClaim) -> bool:
+    if claim.source == "human":  # An edit may bring back the very text that a person ruled on.
+        # A version whose rev is unknown may be as new as the ruling, whose `order` is its time.
+        latest = tid(claim.order / 1000) if claim.rev == EARLIEST_REV else claim.rev
+        return latest > case.deleted_rev
+    if claim.source == REPORTS:  # Each sums up the reports so far, so a case keeps only the last.
+        reports = [each for each in case.claims if each.source == REPORTS]
+        if outlasts_edits(case.uri, claim.rev):
+            reports = [each for each in reports if each.version == claim.version]
+        last = max(reports, key=lambda each: (each.version, each.order))
+        return claim is last and claim.rev > case.deleted_rev
+    return case.counts(*claim.version)
+
+
+def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
+    """Keep the original, the newest versions and, for each finding, the newest version that has it.
+
+    So an author can neither grow a case without limit, nor push a label out of it with many edits.
+    """
+    versions = sorted({claim.version for claim in claims})
+    if len(versions) <= VERSIONS_KEPT:
+        return tuple(claims)
+    latest = {(claim.version, claim.source): claim for claim in sorted(claims, key=StoredClaim.key)}
+    newest = {
+        (source, finding): version
+        for (version, source), claim in sorted(latest.items())
+        for finding in findings(claim.draft)
+    }
+    kept = {versions[0], *versions[-VERSIONS_KEPT:], *newest.values()}
+    return tuple(claim for claim in claims if claim.source == "human" or claim.version in kept)
