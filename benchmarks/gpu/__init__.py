@@ -1,1 +1,1 @@
-"""`make gpu`: every check and figure that needs a GPU. docs/engine.md describes the stages."""
+"""`make gpu`: every check and figure that needs a GPU. `__main__.py` describes the stages."""

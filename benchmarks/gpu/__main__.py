@@ -3,7 +3,21 @@
     python -m benchmarks.gpu [STAGE or STAGE/STEP ...]
 
 Each stage ends within 9 minutes. Each step is a process of its own with a deadline, so a failure costs only
-that step's figures. Nothing is downloaded unless --model is given.
+that step's figures. The weights are random, at the real sizes, so nothing is downloaded unless --model is
+given. It exits 1 if a step fails.
+
+agreement
+    Compares every path of the engine with the stock model, and fails if an optimization was dropped.
+engine, 32b, stock
+    Count verdicts and captions a second, from 8B, from 32B, and through stock generate(). The policy has
+    4,096 tokens, a post 78 on average, and a caption 200.
+run-low, run-high
+    Run every pool for 45 s, at 11, 22, 45 and 90 posts a second. Of every 45 posts, 6 have photos and 1 a
+    30 s video, and the judge reads all. A rate is held if every post is judged, no backlog grows, and text
+    takes under 2 s at the 99th percentile. With random weights, answers are scripted after the work is done.
+
+Only the run stages need skysieve installed. The others need torch 2.11, torchvision, transformers 5.17,
+structlog, pytest and num2words.
 """
 
 import argparse
