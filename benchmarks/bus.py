@@ -8,6 +8,7 @@ decodes and encodes each event, and notes each batch beforehand in case it crash
 """
 
 import asyncio
+import gc
 import os
 import random
 import statistics
@@ -21,6 +22,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from streams.events import Post
 from streams.topics import ESCALATIONS, POSTS
+from workers.cli import GC_THRESHOLD
 from workers.resources import Resources
 from workers.runtime.loop import Worker
 from workers.runtime.shutdown import Stop
@@ -111,4 +113,5 @@ async def main(brokers):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(GC_THRESHOLD)  # As the command does.
     asyncio.run(main(sys.argv[1] if len(sys.argv) > 1 else "localhost:9092"))

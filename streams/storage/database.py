@@ -3,16 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects import sqlite
 
 from streams.errors import Misconfigured, Unavailable
 from streams.storage.compression import CorruptRecord
 from streams.storage.schema import locks as lock_rows
 from streams.storage.schema import metadata
 from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
+
+if TYPE_CHECKING:
+    from sqlalchemy.dialects import postgresql
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 MAX_PARAMETERS = 5000
@@ -164,9 +167,13 @@ def lock(connection: sa.Connection, names: Iterable[str]) -> None:
         delete_among(connection, lock_rows.c.name, held.all())
 
 
-def insert_into(connection: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
+def insert_into(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | postgresql.Insert":
     """An INSERT that supports ON CONFLICT in the connection's dialect."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    if connection.dialect.name == "sqlite":
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql  # Slow to import.
+
+    return postgresql.insert(table)
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:

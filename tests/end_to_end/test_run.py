@@ -120,7 +120,7 @@ def test_production_frames_give_the_posts_of_the_answer_key(run, shared):
     assert {d["verdict"] for d in run.decisions() if d["media"]} <= {"review", "violation"}
 
 
-def test_a_text_run_loads_no_vision_library_and_help_loads_no_library(tmp_path):
+def test_text_loads_no_vision_library_an_unchanged_file_no_model_and_help_no_library(tmp_path):
     def imported(*arguments):
         command = [sys.executable, "-X", "importtime", "-m", "workers", *map(str, arguments)]
         lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
@@ -129,7 +129,8 @@ def test_a_text_run_loads_no_vision_library_and_help_loads_no_library(tmp_path):
     posts = write_lines(tmp_path / "posts.jsonl", [{"text": THREAT}])
     text_run = imported("run", posts, "--state", tmp_path / "state")
     assert "sqlalchemy" in text_run
-    assert not text_run & {"av", "torchvision", "transformers", "rapidocr", "cv2"}
+    assert not text_run & {"av", "torchvision", "transformers", "rapidocr", "cv2", "aiohttp"}
+    assert "onnxruntime" in text_run - imported("run", posts, "--state", tmp_path / "state")
     assert not imported("run", "--help") & {"sqlalchemy", "pydantic_settings", "numpy", "aiohttp"}
 
 

@@ -1,5 +1,7 @@
 """The `skysieve` command."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -29,6 +31,8 @@ from workers.cli import (
 
 if TYPE_CHECKING:
     from workers.resources.models import Models
+
+GC_THRESHOLD = 50_000  # At Python's default of 700, the collector scans each import and batch many times.
 
 app = typer.Typer(
     help="Moderate Bluesky: every frame is looked at, and every label says why.",
@@ -81,6 +85,8 @@ def main(models: "type[Models] | None" = None) -> None:
     """
     from streams.errors import DeviceLost, Misconfigured, Unavailable
 
+    gc.set_threshold(GC_THRESHOLD)
+    atexit.register(gc.freeze)  # Otherwise Python scans every object several times more as it exits.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A post may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]

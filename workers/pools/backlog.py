@@ -17,7 +17,6 @@ from streams.ledger.review_queue import DROPPED
 from streams.storage.database import Database
 from streams.storage.health import add_daily_loss
 from streams.topics import BACKLOG, MEDIA, POSTS, Routed
-from workers.pools.caption import posts_per_batch
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime import metrics
@@ -100,6 +99,8 @@ async def deletes_for(bus: Bus, account: Account) -> list[Delete]:
 
 def media_window(resources: Resources) -> int:
     """Return how many of the network's posts may be in the media pools: a few of the captioner's batches."""
+    from workers.pools.caption import posts_per_batch  # It imports libraries that text does without.
+
     if resources.settings.kafka:
         return CLUSTER_WINDOW
     return 4 * posts_per_batch(resources.models.profile)

@@ -20,7 +20,7 @@ from workers.runtime.loop import Worker
 from workers.runtime.shutdown import Stop
 
 POOLS = ["ingest", *(name for name in READERS if name not in LANES)]
-LOOK_EVERY_S = 0.1
+LOOK_EVERY_S = 0.05
 FEW_POSTS = 16
 
 Observer = Callable[[Sequence[Message]], None]
@@ -48,9 +48,11 @@ class Pipeline:
             await asyncio.to_thread(self._resources.keep_policy)
             monitor = stack.enter_context(self._resources.monitor())
             bus = await stack.enter_async_context(self._resources.open_bus())
-            workers = _workers(await self._readers(bus), self._resources, bus, self.stop, observe)
+            readers, live = await self._readers(bus), bool(self.ingest.origins)
+            # A file's rows already arrive in batches, so waiting for more would only delay the last ones.
+            workers = _workers(readers, self._resources, bus, self.stop, observe, linger=live)
             monitor.stats = [self.ingest.stats, *(worker.stats for worker in workers)]
-            jobs = [worker.run(lazy=worker.name in MEDIA_POOLS) for worker in workers]
+            jobs = [worker.run(lazy=self._loads_on_demand(worker.name)) for worker in workers]
             await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
 
     def decisions(self) -> Iterator[Decision]:
@@ -59,6 +61,11 @@ class Pipeline:
         for case in archive.walk(list(revs)):
             if case.decision and case.rev >= revs[case.uri]:
                 yield case.decision
+
+    def _loads_on_demand(self, reader: str) -> bool:
+        """A run on files may need no model at all. But a generative judge is checked before any work."""
+        for_files = ("backlog", "risk", *(() if self._resources.models.actor_sees else ("actor",)))
+        return reader in MEDIA_POOLS or (reader in for_files and not self.ingest.origins)
 
     async def _readers(self, bus: Bus) -> list[str]:
         """A run on files leaves a live run's backlog, unless it is very short, for the next live run."""
@@ -121,6 +128,8 @@ def _workers(
     bus: Bus,
     stop: Stop,
     observe: Observer = lambda outputs: None,
+    *,
+    linger: bool = True,
 ) -> list[Worker]:
     lock = asyncio.Lock()
     return [
@@ -132,6 +141,7 @@ def _workers(
             stop,
             isolation_lock=lock,
             observe=observe,
+            linger=linger,
         )
         for name in readers
     ]

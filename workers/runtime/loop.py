@@ -5,7 +5,6 @@ A batch is processed off the event loop, its outputs are acknowledged, and only 
 
 import asyncio
 import errno
-import gc
 import math
 import os
 import sys
@@ -35,7 +34,6 @@ CRASHES_ALONE = 3
 MAINTAIN_EVERY_S = 60
 FLUSH_EVERY_S = 0.05  # While a stage is still working, what it has yielded is sent this often.
 HELD_BACK_S = 0.25
-GC_THRESHOLD = 50_000  # At Python's default of 700, the collector scans every batch many times.
 GIL_SWITCH_S = 0.0003  # A stage waits this long for the GIL after every call to its database.
 OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
@@ -78,12 +76,16 @@ class Worker:
         isolation_lock: asyncio.Lock | None = None,
         observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
         topics: Sequence[Topic] = (),
+        linger: bool = True,
     ) -> None:
-        """Workers in one process share `isolation_lock`, so that a crash is blamed on only one event."""
+        """Workers in one process share `isolation_lock`, so that a crash is blamed on only one event.
+
+        Without `linger`, a worker takes the events that are there, and never waits to fill a batch.
+        """
         self.name, self.stats = name, PoolStats(name)
         self._build, self._snapshot = build, snapshot
         self._bus, self._stop, self._observe = bus, stop, observe
-        self._topics = topics or READERS[name]
+        self._topics, self._linger = topics or READERS[name], linger
         self._isolation_lock = isolation_lock or asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, name, lower_priority if name in MEDIA_POOLS else None)
         self._failure_rate = FailureRate()
@@ -91,7 +93,6 @@ class Worker:
 
     async def run(self, *, lazy: bool = False) -> None:
         """Work until stopped. Models load before joining the group or, if `lazy`, with the first event."""
-        gc.set_threshold(GC_THRESHOLD)
         sys.setswitchinterval(GIL_SWITCH_S)
         try:
             if not lazy:
@@ -131,8 +132,9 @@ class Worker:
                 await self._bus.send(outputs)
                 self._observe(outputs)
                 await self._off_loop(self._stage.delivered)
+        wait_s = self._stage.wait_s if self._linger else 0
         with suppress(Revoked):
-            async with subscription.batch(self._stage.batch_size, self._stage.wait_s) as records:
+            async with subscription.batch(self._stage.batch_size, wait_s) as records:
                 if not records or await self._stop.sleep(_delay_left_s(records)):
                     return
                 await self._off_loop(self._load)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
 
-from models.evaluation.statistics import Estimate, curve, gwet_ac1, ranking, ratio, share
+from models.evaluation.statistics import Estimate, curve, exact_share, gwet_ac1, ranking, ratio, share
 
 # Few distinct scores, so that there are many ties.
 ROWS = st.lists(st.tuples(st.booleans(), st.integers(0, 6)), min_size=2, max_size=40).filter(
@@ -81,3 +81,9 @@ def test_gwet_ac1_gives_the_published_example():
     found = gwet_ac1(first, second, categories=3)
     assert found.value == pytest.approx(0.8493305)
     assert (found.low, found.high) == pytest.approx((0.764, 0.935), abs=0.015)
+
+
+@pytest.mark.parametrize(("hits", "among"), [(0, 1), (1, 1), (0, 50), (2, 100), (99, 100), (31, 4000)])
+def test_the_exact_interval_agrees_with_scipy(hits, among):
+    found = exact_share(hits, among)
+    assert (found.low, found.high) == pytest.approx(stats.binomtest(hits, among).proportion_ci())

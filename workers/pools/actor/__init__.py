@@ -5,19 +5,20 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import partial
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from models.judges.base import Item, Judge, Ruled, TwoStepJudge
 from models.judges.override import find_rulings, override
 from models.judges.precedents import Precedents
 from models.judges.ruling import apply_actions, leave_to_people
-from streams.atproto.client import NetworkClient
 from streams.events import Claim, Post
 from streams.topics import VERDICTS, Routed
-from workers.pools.actor.context import ContextLoader
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage
+
+if TYPE_CHECKING:
+    from workers.pools.actor.context import ContextLoader
 
 BATCH_SIZE = 128
 # The text and vision lanes share their judge, and a plug-in judge need not be safe for two threads.
@@ -31,7 +32,7 @@ class ActorStage(Stage[Post]):
         self,
         judge: Callable[[Snapshot], Judge],
         precedents: Precedents,
-        context: ContextLoader | None = None,
+        context: "ContextLoader | None" = None,
         batch_size: int = BATCH_SIZE,
     ) -> None:
         self._judge, self._precedents, self._context = judge, precedents, context
@@ -86,6 +87,9 @@ class ActorStage(Stage[Post]):
 def build(resources: Resources, batch_size: int = BATCH_SIZE) -> ActorStage:
     models, settings, context = resources.models, resources.settings, None
     if models.actor_sees:
+        from streams.atproto.client import NetworkClient  # Slow to import, and the classifier needs neither.
+        from workers.pools.actor.context import ContextLoader
+
         client = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = ContextLoader(resources.archive, resources.blobs, client)
     precedents = resources.registry.precedents()
