@@ -1,1 +1,1 @@
-"""Exact rules: the words, patterns, domains and pictures that a policy lists. No model has a part in them."""
+"""The rules that need no judge: a policy's lists, and the thresholds of its image classifiers."""

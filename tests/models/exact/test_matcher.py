@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.exact.matcher import MAX_QUOTE, ExactMatcher
+from models.exact.matcher import ExactMatcher
 from models.exact.pictures import SAME, SIMILAR, HashIndex
+from models.exact.text import MAX_QUOTE
 from models.policy import parse_policy
 from streams.events import Evidence, Frame, Media
 from tests.support import make_post
