@@ -1,12 +1,12 @@
 """RAG without a generative model: very similar precedents decide what the classifier is unsure of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from msgspec.structs import replace
 
 from models.heads.head import Head
-from models.judges.base import Item, Judge
+from models.judges.base import Item, Judge, Ruled
 from models.judges.override import adds_no_risk
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
 from models.judges.ruling import Finding, build_ruling, is_urgent
@@ -21,6 +21,10 @@ class PrecedentVote:
         self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
         self._judge, self._precedents, self._policy = judge, precedents, policy
         self._filter_head = filter_head
+
+    def judge_in_steps(self, items: Sequence[Item]) -> tuple[Ruled, Callable[[], Ruled]]:
+        """There is no second step. Having this method lets a short request run beside a long one."""
+        return list(zip(items, self.judge(items), strict=True)), list
 
     def judge(self, items: Sequence[Item]) -> list[Ruling]:
         rulings = self._judge.judge(items)

@@ -2,15 +2,18 @@
 
 import asyncio
 import io
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from threading import Event
 
 import pytest
 
+from models.judges.base import NoJudge
 from models.judges.generative import GenerativeJudge
 from models.judges.lite import Lite
 from models.judges.precedents import Precedents
 from models.judges.startup_check import CheckResult
+from models.judges.vote import PrecedentVote
 from streams.atproto.http import TryLater
 from streams.errors import Unavailable
 from streams.events import Frame, Media
@@ -134,3 +137,25 @@ def test_an_outage_while_reasons_are_written_fails_the_batch(act, slow):
     slow.model.generate = generate
     with pytest.raises(Unavailable):
         list(act(make_post("dimwit"), make_post("hi")))
+
+
+def test_the_classifier_judges_a_short_request_while_it_is_busy_with_a_long_one(tmp_path):
+    now, gate = make_resources(state=tmp_path).snapshot(), Gate()
+
+    class Classifier(NoJudge):
+        def judge(self, items):
+            if items[0].post.text == "long":
+                gate.block()
+            return super().judge(items)
+
+    judge = PrecedentVote(Classifier(), Precedents(), now.policy, filter_head=None)
+
+    def act(text):
+        return list(ActorStage(lambda now: judge, Precedents())([make_post(text)], now))
+
+    with ThreadPoolExecutor(1) as thread:
+        long = thread.submit(act, "long")
+        assert gate.reached.wait(STUCK_S)
+        assert act("short")
+        gate.set()
+        assert long.result()
