@@ -104,7 +104,7 @@ def _parts_at_fault(chunks: Sequence[Chunk], reader: Reader, threshold: float) -
     scores = iter(reader.score([part for parts in isolated for part in parts]))
     found = []
     for chunk, parts in zip(chunks, isolated, strict=True):
-        guilty = [(odds, part) for part in parts if (odds := next(scores)) is not None and odds >= threshold]
-        worst = max(guilty, key=lambda pair: pair[0])[1] if guilty else chunk
+        high = [(odds, part) for part in parts if (odds := next(scores)) is not None and odds >= threshold]
+        worst = max(high, key=lambda pair: pair[0])[1] if high else chunk
         found.append((*(span.evidence() for span in worst.spans), *(p.evidence for p in worst.pictures)))
     return found

@@ -23,9 +23,9 @@ class BehaviourPattern:
     kind: GroupKind
     label: str  # The pattern is not looked for if this label's action is `off`.
     window_s: int
-    least: int  # Suspect posts in a window or, for a pile-on, their distinct authors.
-    what: str
-    share: float = 0  # The least part of the window's posts, or authors, that is suspect.
+    least: int  # The fewest suspect posts in a window or, for a pile-on, the fewest authors of them.
+    what: str  # The template of the summary.
+    share: float = 0  # At least this share of the window's posts, or authors, must be suspect.
 
     @property
     def summary(self) -> str:

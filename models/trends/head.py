@@ -67,7 +67,7 @@ class TrendHead(msgspec.Struct, frozen=True, kw_only=True, dict=True):
     name: str
     label: str
     status: Literal["trial", "promoted", "retired"]
-    revision: int  # Rises with each change, and is the `attempt` of its claims.
+    revision: int  # Rises with each change, and orders its claims.
     space: Space
     quality: HeadQuality
     weights: bytes

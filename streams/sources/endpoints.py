@@ -30,7 +30,7 @@ JETSTREAM_V1 = StreamProtocol(
 JETSTREAM_V2 = StreamProtocol(
     "/xrpc/network.bsky.jetstream.subscribeEvents", StreamFrame.read_jetstream_v2, "collections", 10**15
 )
-DIALECTS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
+PROTOCOLS = (RELAY, JETSTREAM_V1, JETSTREAM_V2)
 
 
 def resolve_source(spec: str) -> str | None:
@@ -46,15 +46,15 @@ def resolve_source(spec: str) -> str | None:
     except ValueError:
         raise Misconfigured("a source's URL has a malformed host, port or cursor") from None
     url = url.with_path(url.path.rstrip("/") or RELAY.path, keep_query=True)
-    dialect_of(str(url))
+    protocol_of(str(url))
     return str(url)
 
 
-def dialect_of(url: str) -> StreamProtocol:
-    for dialect in DIALECTS:
-        if URL(url).path.endswith(dialect.path):
-            return dialect
-    paths = ", ".join(dialect.path for dialect in DIALECTS)
+def protocol_of(url: str) -> StreamProtocol:
+    for protocol in PROTOCOLS:
+        if URL(url).path.endswith(protocol.path):
+            return protocol
+    paths = ", ".join(protocol.path for protocol in PROTOCOLS)
     raise Misconfigured(f"{cursor_key(url)}: the path must end in one of {paths}")
 
 
@@ -66,6 +66,6 @@ def cursor_key(url: str) -> str:
 def dial_url(url: str, cursor: int | None) -> URL:
     """Ask for uncompressed messages from `cursor` on. The URL's own cursor applies if `cursor` is None."""
     plain = URL(url).without_query_params("compress", "zstdDictionary", "requireHello")
-    if (param := dialect_of(url).filter_param) and param not in plain.query:
+    if (param := protocol_of(url).filter_param) and param not in plain.query:
         plain = plain.update_query({param: list(RECORD_TYPES)})
     return plain if cursor is None else plain.update_query(cursor=cursor)

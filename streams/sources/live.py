@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, retry_if_not_result, wait_random_exponential
 
 from streams.atproto.frames import MAX_OPS, SourceEvent, StreamFrame
 from streams.events import DeadLetter, Delete, Edit, Post
-from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, dialect_of
+from streams.sources.endpoints import JETSTREAM_V2, cursor_key, dial_url, protocol_of
 from streams.sources.scope import Scope
 
 BATCH_EVENTS = 500
@@ -53,7 +53,7 @@ class LiveSource:
     lost: Callable[[int | None], None] = lambda events: None
 
     def __post_init__(self) -> None:
-        self._dialect, self._origin = dialect_of(self.url), cursor_key(self.url)
+        self._protocol, self._origin = protocol_of(self.url), cursor_key(self.url)
         self._cursor_refused = False
         self._recent = FIFOCache[object, None](RECENT_EVENTS)
         self._commit_sizes = LRUCache[tuple[str, str], int](RECENT_COMMITS)  # In posts, by DID and rev.
@@ -97,10 +97,10 @@ class LiveSource:
             return None
 
     async def _read(self, saved: int | None, waiting: _Queue) -> None:
-        cursor = saved and max(saved - self._dialect.rewind, 1)
+        cursor = saved and max(saved - self._protocol.rewind, 1)
         if self._cursor_refused:
             log.warning("cursor_refused", source=self._origin, cursor=saved, resuming="from the oldest event")
-            cursor, self._cursor_refused = self._dialect.oldest, False
+            cursor, self._cursor_refused = self._protocol.oldest, False
         address = dial_url(self.url, cursor)
         try:
             async with self._session.ws_connect(
@@ -111,7 +111,7 @@ class LiveSource:
         except aiohttp.WSServerHandshakeError as error:
             reason = f"HTTP {error.status}"
             self._cursor_refused = (
-                error.status == 400 and self._dialect is JETSTREAM_V2 and "cursor" in address.query
+                error.status == 400 and self._protocol is JETSTREAM_V2 and "cursor" in address.query
             )
         except Exception as error:  # Whatever it was, the answer is to dial again.
             reason = f"{type(error).__name__}: {error}".replace(str(address), self._origin)
@@ -125,7 +125,7 @@ class LiveSource:
             if message.type is aiohttp.WSMsgType.ERROR:
                 return str(message.data)
             payload = message.data.encode() if isinstance(message.data, str) else message.data
-            frame = StreamFrame(payload, self._origin, self._dialect.read)
+            frame = StreamFrame(payload, self._origin, self._protocol.read)
             if frame.error:
                 self._cursor_refused = frame.error == "FutureCursor" and newest is None
                 return frame.error
@@ -149,7 +149,7 @@ class LiveSource:
         """Mark the changes to posts outside the sample, and the posts of a resync."""
         if isinstance(event, Edit | Delete):
             return replace(event, sampled=self.scope.may_have_sampled(event.uri, time.time()))
-        if not (isinstance(event, Post) and self._dialect is JETSTREAM_V2):
+        if not (isinstance(event, Post) and self._protocol is JETSTREAM_V2):
             return event
         # After a `#sync`, Jetstream v2 sends all of the account's posts again, as creates with its rev.
         # If we started after the `#sync`, they are recognised by being more than one commit can hold.
@@ -173,8 +173,8 @@ class LiveSource:
 
     def _watch_gap(self, gap: int) -> None:
         """Relays do not say when a cursor is past their window, and small gaps are normal."""
-        if gap > (GAP_EVENTS if self._dialect.counts_events else GAP_MICROSECONDS):
-            self.lost(gap if self._dialect.counts_events else None)
+        if gap > (GAP_EVENTS if self._protocol.counts_events else GAP_MICROSECONDS):
+            self.lost(gap if self._protocol.counts_events else None)
 
     def _watch_lag(self, frame: StreamFrame) -> None:
         now = time.time()

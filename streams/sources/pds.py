@@ -15,13 +15,13 @@ from streams.atproto.frames import SourceEvent
 from streams.atproto.http import Deadline, FetchError, HttpStatusError, TryLater
 from streams.atproto.identity import AccountGone
 from streams.events import DeadLetter
-from streams.sources.endpoints import BLUESKY, RELAY, cursor_key, dialect_of
+from streams.sources.endpoints import BLUESKY, RELAY, cursor_key, protocol_of
 
 
 class HostedOnly:
     def __init__(self, url: str, client: NetworkClient) -> None:
         self._url, self._client = URL(url), client
-        self._may_be_pds = dialect_of(url) is RELAY and self._url.host != BLUESKY
+        self._may_be_pds = protocol_of(url) is RELAY and self._url.host != BLUESKY
         self._origins: set[URL] = set()  # The addresses by which DID documents may name this PDS.
 
     async def filter(self, events: Sequence[SourceEvent]) -> list[SourceEvent]:

@@ -1,1 +1,1 @@
-"""Operators' actions on a running system: explain, forget, review, dead letters and status."""
+"""What operators see of a running system and do to it. The commands and the console share this code."""

@@ -1,7 +1,6 @@
 """All that is kept of one post, profile or account, gathered for a person."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,6 +17,7 @@ from streams.ledger.archive import Archive
 from streams.ledger.case import Case, StoredClaim
 from streams.storage.database import Database
 from workers.admin.account import AccountSummary, summarise_account
+from workers.admin.links import uri_candidates
 
 
 class Explanation(msgspec.Struct):
@@ -33,13 +33,8 @@ class Explanation(msgspec.Struct):
     reports: list[dict[str, Any]]  # By users, the newest first.
 
 
-def spellings(uri: str) -> list[str]:
-    """A file's URI is its whole path, but people type the one that they gave to `run`."""
-    return [uri, str(Path(uri).resolve())] if uri and "://" not in uri else [uri]
-
-
 def explain_subject(database: Database, policy: Callable[[], Policy], uri: str) -> Explanation:
-    case = next(Archive(database).walk(spellings(uri)), None)
+    case = next(Archive(database).walk(uri_candidates(uri)), None)
     account = (
         summarise_account(database, policy(), uri) if is_account(uri, case.cid if case else None) else None
     )

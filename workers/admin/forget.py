@@ -15,7 +15,7 @@ from streams.storage.schema import cases
 from streams.storage.sqlite import compact
 from streams.times import DAY_S
 from streams.topics import BACKLOG, JUSTIFICATIONS, LABELS, POSTS
-from workers.admin.explain import spellings
+from workers.admin.links import uri_candidates
 from workers.pools.backlog import deletes_for
 from workers.resources import Resources
 
@@ -28,11 +28,11 @@ class Forgotten(msgspec.Struct):
 
 async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     with resources.database.read() as connection:
-        found = load_cases(connection, cases.c.uri, spellings(subject))
+        found = load_cases(connection, cases.c.uri, uri_candidates(subject))
         found |= load_cases(connection, cases.c.did, [subject])
     rev = local_rev()
     # An upload or a file that still waits to be judged has no case, only its stored media.
-    waiting = blob_uses.authors(resources.database, spellings(subject))
+    waiting = blob_uses.authors(resources.database, uri_candidates(subject))
     found = {uri: Case(uri, did or uri, rev) for uri, did in waiting.items()} | found
     events: list[Lifecycle] = [
         Delete(uri=uri, did=case.did, rev=max(rev, case.rev)) for uri, case in found.items()
@@ -59,7 +59,7 @@ async def forget_subject(resources: Resources, subject: str) -> Forgotten:
 
 def _remains(*, on_kafka: bool) -> list[str]:
     def until(days: int) -> str:
-        segment_days = on_kafka  # Kafka removes a day's segment whole.
+        segment_days = on_kafka  # Kafka removes only whole segments, each of which spans a day.
         return time.strftime(
             "until %F at the latest", time.gmtime(time.time() + (days + segment_days) * DAY_S)
         )

@@ -1,4 +1,4 @@
-"""How publishing stands, for `skysieve status` and the labeler's metrics."""
+"""The state of publishing, for `skysieve status` and the labeler's metrics."""
 
 import time
 
@@ -23,7 +23,7 @@ class LabelBudget(msgspec.Struct):
 
 def label_budget(database: Database, settings: Settings) -> LabelBudget:
     hour, day = _sent(database)
-    waiting = sum(lane.waiting for lane in backlog(database))
+    waiting = sum(queue.waiting for queue in backlog(database))
     return LabelBudget(
         waiting, max(settings.labels_per_hour - hour, 0), max(settings.labels_per_day - day, 0)
     )
@@ -39,16 +39,16 @@ def has_published(database: Database) -> bool:
 
 def longest_wait_s(database: Database) -> float:
     """How long the oldest label or negation that is not yet published has waited."""
-    return max((time.time() - lane.since for lane in backlog(database)), default=0)
+    return max((time.time() - queue.since for queue in backlog(database)), default=0)
 
 
 def measure_labels(database: Database, settings: Settings) -> None:
     hour, day = _sent(database)
     used = {"hour": hour / settings.labels_per_hour, "day": day / settings.labels_per_day}
-    lanes = {"negations" if each.name == NEGATIONS else each.name: each for each in backlog(database)}
+    queues = {"negations" if each.name == NEGATIONS else each.name: each for each in backlog(database)}
     metrics.set_all(metrics.LABEL_BUDGET, used)
-    metrics.set_all(metrics.LABELS_WAITING, {val: lane.waiting for val, lane in lanes.items()})
-    metrics.set_all(metrics.LABEL_WAIT, {val: time.time() - lane.since for val, lane in lanes.items()})
+    metrics.set_all(metrics.LABELS_WAITING, {val: queue.waiting for val, queue in queues.items()})
+    metrics.set_all(metrics.LABEL_WAIT, {val: time.time() - queue.since for val, queue in queues.items()})
     metrics.set_all(metrics.BREAKER, dict.fromkeys(held_labels(database), 1))
     metrics.APPEALS.set(len(open_appeals(database)))
 

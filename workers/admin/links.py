@@ -1,8 +1,9 @@
-"""People paste links to Bluesky's app where we ask for a URI."""
+"""Turns what people type into URIs and DIDs: links to Bluesky's app, handles, lists and paths."""
 
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote
 
@@ -32,6 +33,11 @@ def uri_of(settings: Settings, typed: str) -> str:
         if record := _match(record_type.web_url, url):
             return f"at://{_did_of(settings, record['did'])}/{collection}/{record['rkey']}"
     raise Misconfigured(f"{url} is no link to a post or an account")
+
+
+def uri_candidates(uri: str) -> list[str]:
+    """A file's URI is its whole path, but people type the relative one that they gave to `run`."""
+    return [uri, str(Path(uri).resolve())] if uri and "://" not in uri else [uri]
 
 
 def dids_of(settings: Settings, typed: str) -> list[str]:

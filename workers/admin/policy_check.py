@@ -1,4 +1,4 @@
-"""What a change of policy would leave behind: heads, precedents and labels made under other words."""
+"""What a new policy changes, and which heads, precedents and labels no longer fit its definitions."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -15,7 +15,7 @@ from workers.resources import Resources
 T = TypeVar("T")
 
 
-class Misfit(msgspec.Struct, frozen=True):
+class OutdatedHead(msgspec.Struct, frozen=True):
     head: str
     label: str
     cause: str
@@ -42,7 +42,7 @@ class PolicyCheck(msgspec.Struct, kw_only=True):
     profiles: str | None  # The new action, if it changes.
     lists: list[ListChange]
     exact_only: list[str]  # The labels that no model looks for.
-    heads: list[Misfit]
+    heads: list[OutdatedHead]
     precedents: dict[str, list[str]]  # Ids, by the label that is gone or reworded.
     standing_labels: dict[str, int]  # Posts, profiles and accounts, by the label that the new policy lacks.
 
@@ -83,9 +83,11 @@ def check_policy(resources: Resources, new: Policy, old: Policy | None = None) -
         lists=list(_list_changes(old, new)),
         exact_only=list(new.exact_only),
         heads=[
-            *_trained_misfits(resources, new.for_models),
+            *_outdated_heads(resources, new.for_models),
             *(
-                Misfit(f"trend:{head.name}", head.label, "removed" if head.label in removed else "reworded")
+                OutdatedHead(
+                    f"trend:{head.name}", head.label, "removed" if head.label in removed else "reworded"
+                )
                 for head in trends
                 if head.label in (*removed, *reworded)
             ),
@@ -114,7 +116,7 @@ def _lists(policy: Policy) -> dict[tuple[str | None, str], set[str]]:
     return lists
 
 
-def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
+def _outdated_heads(resources: Resources, new: Policy) -> Iterator[OutdatedHead]:
     built_in, heads = load_policy(), resources.snapshot().heads()
     added = added_labels(new)
     for role in heads if resources.models.judge_kind == "classifier" else ["filter"]:
@@ -125,9 +127,9 @@ def _trained_misfits(resources: Resources, new: Policy) -> Iterator[Misfit]:
         }
         for label, policy in sorted(learned.items()):
             if label not in new.labels:
-                yield Misfit(role, label, "removed")
+                yield OutdatedHead(role, label, "removed")
             elif label not in policy.same_labels(new):
-                yield Misfit(role, label, "reworded")
+                yield OutdatedHead(role, label, "reworded")
         if role == "filter":
             unlearned = added - learned.keys()
-            yield from (Misfit(role, label, "unlearned") for label in sorted(unlearned))
+            yield from (OutdatedHead(role, label, "unlearned") for label in sorted(unlearned))

@@ -73,7 +73,7 @@ def rule(
     elif not cid:
         raise Misconfigured(f"there is no post {uri!r} in the ledger")
     else:
-        post = archived if archived and archived.cid == cid else _bare(uri, cid, case)
+        post = archived if archived and archived.cid == cid else _post_from_case(uri, cid, case)
         post = replace(post, rev=case.rev_of(cid) if case else post.rev)
     if teach and post.embedding and post.passages() and _rests_on_content(post, case, labels):
         store_precedents(VersionedKV(database), [Precedent.of(post, labels, now.policy.version_for(labels))])
@@ -160,7 +160,7 @@ def _default_expiries(policy: Policy, decision: Decision | None, at: float) -> d
     return {**terms, **{val: expiry(decision, val) for val in standing(decision)}}
 
 
-def _bare(uri: str, cid: str, case: Case | None) -> Post:
+def _post_from_case(uri: str, cid: str, case: Case | None) -> Post:
     """Rebuild, from its case, as much as is known of a post that the archive does not hold."""
     if case and cid in (case.cid, case.decided_cid):
         summaries = case.decision.media if case.decision and case.decision.cid == cid else ()

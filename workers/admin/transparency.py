@@ -78,7 +78,7 @@ def monthly_report(database: Database, month: str) -> TransparencyReport:
 
 
 def _median(histogram: Counts) -> float | None:
-    """Of an even number of durations, the shorter of the middle two."""
+    """With an even number of durations, this is the shorter of the middle two."""
     durations, total = sorted(histogram, key=float), sum(histogram.values())
     running = zip(durations, accumulate(histogram[each] for each in durations), strict=True)
     return next((float(each) for each, so_far in running if 2 * so_far >= total), None)

@@ -13,7 +13,7 @@ from workers.cli.common import Hours, Json, on_bus, print_json, print_table, pri
 if TYPE_CHECKING:
     from models.trends.head import TrendHead
     from streams.events import Post
-    from workers.offline.sweep import Sweeper, Swept
+    from workers.offline.sweep import Sweeper, SweepResult
     from workers.resources import Resources
 
 app = typer.Typer(
@@ -23,22 +23,18 @@ app = typer.Typer(
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A head. Unless named, it is called by its label.")]
 
 EXAMPLES = "Files or folders as for run, URIs of archived posts, or the id of a trend."
-LISTED, SHOWN, MAX_QUOTE = 200, 10, 120
+SHOWN, MAX_QUOTE = 10, 120
 
 
 @app.command("list")
 @with_resources
 def list_(resources: Resources, json: Json = False) -> None:
     """Show the last day's trends, the most harmful first, and the heads."""
-    import time
-
-    from streams.times import DAY_S
-    from streams.trends.detected import detected_since
     from streams.trends.matches import count_matches
-    from workers.pools.trend.detected import Describer
+    from workers.pools.trend.detected import TrendDescriber
 
     database = resources.database
-    trends = Describer(database).ranked(detected_since(database, time.time() - DAY_S, LISTED))
+    trends = TrendDescriber(database).last_day()
     matches = count_matches(database)
     heads = [_facts(head, matches) for _, head in sorted(resources.snapshot().trend_heads.by_name.items())]
     if json:
@@ -75,7 +71,7 @@ def show(
     from streams.errors import Misconfigured
     from streams.trends.detected import find_detected
     from streams.trends.matches import count_matches, matched_posts
-    from workers.pools.trend.detected import Describer
+    from workers.pools.trend.detected import TrendDescriber
 
     database, heads = resources.database, resources.snapshot().trend_heads
     if head := heads.by_name.get(name):
@@ -84,8 +80,8 @@ def show(
             "taught_from": [example.uri for example in heads.examples[head.name]],
             "newest_matches": list(dict.fromkeys(post.uri for post in matched_posts(database, name)))[:SHOWN],
         }
-    elif raised := find_detected(database, name):
-        facts = msgspec.to_builtins(Describer(database).describe(raised))
+    elif trend := find_detected(database, name):
+        facts = msgspec.to_builtins(TrendDescriber(database).describe(trend))
         lists = {"examples": list(facts.pop("examples"))}
     else:
         raise Misconfigured(f"there is no trend or head {name!r}; `skysieve trend list` shows them")
@@ -187,13 +183,13 @@ def retire(resources: Resources, name: Name, json: Json = False) -> None:
     _report(f"Retired {name}.", _sweeping(resources, lambda sweeper: sweeper.retire(name)), json)
 
 
-def _sweeping(resources: Resources, work: Callable[[Sweeper], Awaitable[Swept]]) -> Swept:
+def _sweeping(resources: Resources, work: Callable[[Sweeper], Awaitable[SweepResult]]) -> SweepResult:
     from workers.offline.sweep import Sweeper
 
     return on_bus(resources, lambda bus: work(Sweeper(resources.ledger, resources.registry, bus)))
 
 
-def _report(opening: str, swept: Swept, json: bool) -> None:
+def _report(opening: str, swept: SweepResult, json: bool) -> None:
     if json:
         print_json(swept)
         return

@@ -78,7 +78,7 @@ def teach_head(
             weights=network.save(),
         )  # fmt: skip
 
-    head = max(map(trained, choices), key=_merit)
+    head = max(map(trained, choices), key=_rank)
     replaced = name in {each.name for each in registry.snapshot().trend_heads.live}
     head = save_trend_head(VersionedKV(database), head, choices[head.space])
     return FewShotResult(
@@ -86,7 +86,7 @@ def teach_head(
     )
 
 
-def _merit(head: TrendHead) -> float:
+def _rank(head: TrendHead) -> float:
     """A picture head is preferred, because the words beside similar pictures are often alike by accident."""
     quality = head.quality
     return quality.precision * quality.recall * quality.examples * (2 if head.space.medium == "media" else 1)

@@ -26,7 +26,7 @@ from workers.registry.snapshot import Registry
 from workers.registry.trend_heads import save_trend_head
 
 
-class Swept(msgspec.Struct):
+class SweepResult(msgspec.Struct):
     posts: int = 0
     refused: int = 0  # Another embedder read them.
     matched: int = 0
@@ -42,9 +42,9 @@ class Sweeper:
     def __init__(self, ledger: LedgerWriter, registry: Registry, bus: Bus) -> None:
         self._ledger, self._snapshot, self._bus = ledger, registry.snapshot, bus
         self._database, self._archive = ledger.database, Archive(ledger.database)
-        self.swept = Swept()
+        self.swept = SweepResult()
 
-    async def sweep(self, name: str, since: float = -math.inf) -> Swept:
+    async def sweep(self, name: str, since: float = -math.inf) -> SweepResult:
         head = self._snapshot().trend_heads.get(name)
         await self._apply(head, scan(self._database, since))
         if self.swept.refused and self.swept.refused == self.swept.posts:
@@ -54,12 +54,12 @@ class Sweeper:
                 await self._commit(head, [], unconfirmed)
         return self.swept
 
-    async def apply_to(self, name: str, posts: Sequence[Post]) -> Swept:
+    async def apply_to(self, name: str, posts: Sequence[Post]) -> SweepResult:
         """Sweep only these archived posts."""
         await self._apply(self._snapshot().trend_heads.get(name), _pages(posts))
         return self.swept
 
-    async def promote(self, name: str) -> Swept:
+    async def promote(self, name: str) -> SweepResult:
         head = self._snapshot().trend_heads.get(name)
         if head.status != "promoted":
             head = save_trend_head(VersionedKV(self._database), replace(head, status="promoted"))
@@ -68,7 +68,7 @@ class Sweeper:
         await self._apply(head, (list(self._archive.posts(p.uri for p in page).values()) for page in pages))
         return self.swept
 
-    async def retire(self, name: str) -> Swept:
+    async def retire(self, name: str) -> SweepResult:
         head = replace(
             self._snapshot().trend_heads.get(name, even_retired=True), status="retired", weights=b""
         )

@@ -14,7 +14,7 @@ from streams.storage.database import Database
 from streams.topics import TRENDS, Routed
 from streams.trends.detected import expire_detected
 from streams.trends.vectors import VectorLog
-from workers.pools.trend.detected import Describer, record_trends
+from workers.pools.trend.detected import TrendDescriber, record_trends
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources
 from workers.runtime.stage import Stage
@@ -31,7 +31,7 @@ class DiscoveryStage(Stage[PostVectors]):
     def __init__(self, database: Database, archive_s: float) -> None:
         self._database, self._archive_s = database, archive_s
         self._log = VectorLog(database)
-        self._describer = Describer(database)
+        self._describer = TrendDescriber(database)
         self._windows: dict[Space, SlidingWindow] = {}
         self._blas = ThreadpoolController().select(user_api="blas")
 
@@ -56,7 +56,7 @@ class DiscoveryStage(Stage[PostVectors]):
     def maintain(self) -> None:
         self._log.expire(time.time())
         expire_detected(self._database, before=time.time() - self._archive_s)
-        self._describer = Describer(self._database)  # Its word frequencies go out of date.
+        self._describer = TrendDescriber(self._database)  # Its word frequencies go out of date.
 
 
 def build(resources: Resources) -> DiscoveryStage:

@@ -1,1 +1,1 @@
-"""Long-running services beside the pools: the console, the labeler, uploads and the label follower."""
+"""Long-running services beside the pools: the console, the labeler, the API and the label follower."""

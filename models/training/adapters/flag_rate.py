@@ -16,22 +16,22 @@ from models.training.adapters.label_fit import FitRow
 
 _Z = 2
 
-Trial = tuple[LinearAdapter, HoldoutResult]
+TestedAdapter = tuple[LinearAdapter, HoldoutResult]
 
 
 def check_flag_rate(
     head: Head,
-    trials: Iterable[Trial],
+    tested: Iterable[TestedAdapter],
     traffic: Sequence[FitRow],
     labels: Collection[str],
     extra_flags: float,
-) -> Iterator[Trial]:
+) -> Iterator[TestedAdapter]:
     """Fail each adapter with which clearly more than `extra_flags` of the traffic would be newly flagged.
 
     Each is tried on top of those that passed before it, so that many small rises cannot add up.
     """
     current, allowed = _count_flagged(head, traffic, labels), extra_flags * len(traffic)
-    for adapter, result in trials:
+    for adapter, result in tested:
         adapted = head.with_adapters([adapter])
         flagged = _count_flagged(adapted, traffic, labels)
         too_many = flagged - current > allowed + _Z * allowed**0.5

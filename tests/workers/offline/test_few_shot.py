@@ -20,7 +20,7 @@ from tests.vectors import Traffic, vector
 from workers.cli import app
 from workers.pools import discovery, trend
 from workers.pools import ledger as ledger_pool
-from workers.pools.trend.detected import Describer
+from workers.pools.trend.detected import TrendDescriber
 from workers.registry.trend_heads import save_trend_head
 
 
@@ -234,7 +234,7 @@ async def test_a_deleted_posts_words_are_kept_nowhere(site):
         assert "xylophone" not in repr(
             [connection.execute(t.select()).all()[-2000:] for t in metadata.sorted_tables]
         )
-    after = Describer(database).describe(find_detected(database, event.id))
+    after = TrendDescriber(database).describe(find_detected(database, event.id))
     assert (after.words, after.examples, site.resources.snapshot().trend_heads.examples["scam"]) == (
         (),
         (),

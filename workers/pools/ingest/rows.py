@@ -25,7 +25,7 @@ from workers.settings import JUDGING
 
 log = structlog.get_logger()
 
-ORIGIN = "file"
+FILE_ORIGIN = "file"
 
 
 def batches(rows: Sequence[Row]) -> Iterator[list[Row]]:
@@ -126,7 +126,7 @@ def post_of(
         did=row.author or row.uri,
         rev=local_rev(after_rev),
         seen_at=time.time(),
-        origin=ORIGIN,
+        origin=FILE_ORIGIN,
         fingerprint=fingerprint,
         text=row.text,
         langs=row.langs,

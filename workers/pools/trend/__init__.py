@@ -1,6 +1,6 @@
 """The trend pool: applies taught heads, finds repeats and pile-ons, and counts labels, tags and domains.
 
-It scales out. Discovery cannot, so only each post's vectors are passed on to that lane.
+It can have many replicas. Discovery runs on only one, so it is sent nothing but each post's vectors.
 """
 
 import math
@@ -22,7 +22,7 @@ from streams.topics import EMBEDDINGS, SKETCHES, TRENDS, VERDICTS, Routed
 from streams.trends.activity import expire_activity
 from streams.trends.counts import CountKey, Occurrence, count, expire_counts
 from streams.trends.matches import expire_matches
-from workers.pools.ingest.rows import ORIGIN
+from workers.pools.ingest.rows import FILE_ORIGIN
 from workers.pools.trend.behaviour import BehaviourDetector
 from workers.pools.trend.claims import claim_matches
 from workers.registry.snapshot import Snapshot
@@ -43,11 +43,12 @@ class TrendStage(Stage[Post | Label]):
     def __init__(self, database: Database, snapshot: Callable[[], Snapshot], archive_s: float) -> None:
         self._database, self._snapshot, self._archive_s = database, snapshot, archive_s
         self._behaviour = BehaviourDetector(database)
-        self._refusing: set[str] = set()
+        self._refusing: set[str] = set()  # The heads that met vectors from another embedder.
 
     def __call__(self, events: Sequence[Post | Label], now: Snapshot) -> list[Routed]:
         posts = [event for event in events if isinstance(event, Post)]
         claims = self._claims(posts, now)
+        # A head may have been retired meanwhile. See `claim_matches`.
         while (latest := self._snapshot()).trend_heads.by_name != now.trend_heads.by_name:
             now, claims = latest, self._claims(posts, latest)
         claims += self._behaviour.claims(posts, now.policy)
@@ -111,7 +112,7 @@ def vectors_of(post: Post) -> PostVectors:
         seen_at=post.seen_at,
         risk=post.risk or 0,
         vectors=tuple((each.space.medium, each.space.embedder, each.vector) for each in chosen),
-        timed=post.origin != ORIGIN,
+        timed=post.origin != FILE_ORIGIN,
     )
 
 

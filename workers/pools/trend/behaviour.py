@@ -25,7 +25,7 @@ class BehaviourDetector:
         new: dict[str, dict[str, Activity]] = defaultdict(dict)
         suspect: dict[str, Signal] = {}
         for post in filter(_is_new_activity, posts):
-            for signal in _wanted(post, policy):
+            for signal in _enabled_signals(post, policy):
                 seen = Activity(
                     post.uri, signal.key, post.seen_at, post.rev, post.cid, post.did, signal.suspect
                 )
@@ -67,7 +67,7 @@ def _is_new_activity(post: Post) -> bool:
     return not old and post.origin != UPLOAD_ORIGIN and subject_name(post.uri, post.cid) == "post"
 
 
-def _wanted(post: Post, policy: Policy) -> Iterator[Signal]:
+def _enabled_signals(post: Post, policy: Policy) -> Iterator[Signal]:
     for signal in signals(post):
         spared = signal.pattern.kind == "repeats" and policy.trusts(post.did)
         if policy.action(signal.pattern.label) != "off" and not spared:

@@ -1,6 +1,7 @@
-"""From bursts to trends: which are the same one, and what the ledger knows of their posts."""
+"""Merges bursts into trends, and describes each trend from what the ledger knows of its posts."""
 
 import math
+import time
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, islice
@@ -11,14 +12,15 @@ from streams.events import Medium, Post, Trend, digest
 from streams.ledger.archive import Archive
 from streams.ledger.scan import scan
 from streams.storage.database import Database
-from streams.times import to_the_second
+from streams.times import DAY_S, to_the_second
 from streams.trends.detected import DetectedTrend, detected_since, save_detected
 
 MEMBERS = 200
-READ = 50  # Of the members, for words and the share flagged.
+READ = 50  # This many members are read for a trend's words and its share of flagged posts.
 EXAMPLES = 5
-OPEN_AT_ONCE = 500
-USUAL_POSTS = 2000
+LISTED = 200
+OPEN_AT_ONCE = 500  # A burst is compared with this many recent trends.
+USUAL_POSTS = 2000  # The usual word frequencies come from this many recent posts.
 
 
 def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> list[DetectedTrend]:
@@ -34,7 +36,7 @@ def record_trends(database: Database, bursts: list[tuple[Medium, Burst]]) -> lis
         if old and _overlap(old, uris) < 1 / 3:
             old = None
         if not (old and old.id in changed):
-            trend = _grown(old, medium, burst)
+            trend = _merged(old, medium, burst)
             known[trend.id] = changed[trend.id] = trend
     save_detected(database, changed.values())
     return list(changed.values())
@@ -50,7 +52,7 @@ def _overlap(trend: DetectedTrend, uris: set[str]) -> float:
     return len(uris.intersection(trend.members)) / min(len(uris), len(trend.members))
 
 
-def _grown(old: DetectedTrend | None, medium: Medium, burst: Burst) -> DetectedTrend:
+def _merged(old: DetectedTrend | None, medium: Medium, burst: Burst) -> DetectedTrend:
     peak = old if old and old.authors > len(burst.uris) else None
     return DetectedTrend(
         id=old.id if old else digest(medium, burst.uris[0], burst.since)[:12],
@@ -65,11 +67,14 @@ def _grown(old: DetectedTrend | None, medium: Medium, burst: Burst) -> DetectedT
     )
 
 
-class Describer:
+class TrendDescriber:
     """Words come from the archive as it is now, so those of a deleted post are never shown again."""
 
     def __init__(self, database: Database) -> None:
         self._database, self._archive = database, Archive(database)
+
+    def last_day(self) -> list[Trend]:
+        return self.ranked(detected_since(self._database, time.time() - DAY_S, LISTED))
 
     def ranked(self, trends: Iterable[DetectedTrend]) -> list[Trend]:
         return sorted(map(self.describe, trends), key=lambda trend: -trend.harm)

@@ -34,7 +34,10 @@ from workers.runtime.runner import InMemoryRunner
 log = structlog.get_logger()
 
 THROUGH = ("decode", "caption", "risk", "actor", "vision")
-SHORT_CHARACTERS, SHORT_CONTENTS = 10_000, 32  # A request with more than this takes the lane for bulk text.
+SHORT_CHARACTERS, SHORT_CONTENTS = (
+    10_000,
+    32,
+)  # A request with more than this counts as bulk text.
 
 
 class Content(NamedTuple):
@@ -45,15 +48,15 @@ class Content(NamedTuple):
 
 
 class Checker:
-    """Short text, bulk text and images each have a lane, so that a quick request waits for no slow one."""
+    """Short text, bulk text and images each have a queue, so that a quick request waits for no slow one."""
 
     def __init__(self, resources: Resources) -> None:
-        self._short = _Lane(resources, batch_size=32, max_waiting=1024, slow=False)
-        self._bulk = _Lane(resources, batch_size=1, max_waiting=32)
-        self._images = _Lane(resources, batch_size=4, max_waiting=32)
+        self._short = _BatchQueue(resources, batch_size=32, max_waiting=1024, slow=False)
+        self._bulk = _BatchQueue(resources, batch_size=1, max_waiting=32)
+        self._images = _BatchQueue(resources, batch_size=4, max_waiting=32)
 
     async def __aenter__(self) -> Self:
-        self._tasks = [asyncio.create_task(lane.run()) for lane in (self._short, self._bulk, self._images)]
+        self._tasks = [asyncio.create_task(each.run()) for each in (self._short, self._bulk, self._images)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -62,20 +65,18 @@ class Checker:
         await asyncio.wait(self._tasks)
 
     async def watch(self) -> None:
-        """Raise the error that ends a lane, such as the loss of the GPU, so that the process exits."""
+        """Raise the error that ends a queue, such as the loss of the GPU, so that the process exits."""
         ended, _ = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
 
     async def check(self, contents: Sequence[Content]) -> list[Decision]:
         """May raise `asyncio.QueueFull`, `Unavailable` or `Misconfigured`."""
         characters = sum(len(content.text) for content in contents)
-        lane = (
-            self._short if characters <= SHORT_CHARACTERS and len(contents) <= SHORT_CONTENTS else self._bulk
-        )
-        if any(content.images for content in contents):
-            lane = self._images
+        short = characters <= SHORT_CHARACTERS and len(contents) <= SHORT_CONTENTS
+        has_images = any(content.images for content in contents)
+        queue = self._images if has_images else self._short if short else self._bulk
         job = _Job(contents, asyncio.get_running_loop().create_future())
-        lane.waiting.put_nowait(job)
+        queue.waiting.put_nowait(job)
         return await job.decisions
 
 
@@ -84,7 +85,7 @@ class _Job(NamedTuple):
     decisions: asyncio.Future[list[Decision]]  # Cancelled if the caller stops waiting.
 
 
-class _Lane:
+class _BatchQueue:
     """Takes the waiting requests as one batch, on a thread of its own. Models load with the first."""
 
     def __init__(self, resources: Resources, batch_size: int, max_waiting: int, slow: bool = True) -> None:

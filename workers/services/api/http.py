@@ -39,7 +39,7 @@ def error_responses(shape: Callable[[ApiError], object] = str) -> Iterator[None]
         raise response(error) from error
     except (Unavailable, OSError) as error:
         log.warning("the API is failing", cause=str(error))
-        raise response(ApiError(503, "a store or model is away; try again later")) from error
+        raise response(ApiError(503, "a store or model is unavailable; try again later")) from error
 
 
 def authorise(request: web.Request, token: str) -> None:

@@ -1,4 +1,4 @@
-"""From a reviewer's form to a ruling on the bus."""
+"""Turns a reviewer's form into a ruling on the bus."""
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
@@ -10,7 +10,8 @@ from streams.labeler.reports import close_appeals
 from streams.ledger import review_marks
 from workers.admin import review
 from workers.admin.corrections import store_correction
-from workers.services.console.request import RequestContext, caption_digest
+from workers.services.console.rendering import caption_digest
+from workers.services.console.request import RequestContext
 from workers.services.console.review_view import ReviewView, Seen
 from workers.services.console.reviewing import show_next, show_post
 
@@ -18,7 +19,7 @@ MAX_CHARACTERS = 2000  # Of a reason, or a caption.
 
 
 def decide(request: RequestContext) -> web.Response:
-    """A decision that cannot be taken comes back as it was typed."""
+    """If the decision cannot be saved, the form is shown again as it was filled in."""
     try:
         view, seen = ReviewView(request), _seen(request)
         save_ruling(request, view, seen, chosen_labels(request), request["reason"], _captions(request, view))
@@ -85,7 +86,7 @@ def save_ruling(
             for index, caption in captions.items():
                 store_correction(database, request.blobs, view.post, index, caption)
         request.send(message)
-    if case.decided_cid == cid:  # Else the appeal may be of the edit, which nobody has seen.
+    if case.decided_cid == cid:  # Otherwise the appeal may be about an edit that nobody has seen.
         close_appeals(database, [uri], up_to=seen.appeal)
 
 

@@ -1,4 +1,4 @@
-"""Serving a post's frames. Until one is asked for, the browser gets only its colours."""
+"""Serves a post's frames. Each is blurred until the reviewer asks to see it."""
 
 import io
 
@@ -13,10 +13,12 @@ BLURRED = (10, 10)
 def show_frame(request: RequestContext) -> web.Response:
     """Frames are found through an archived post, so that no other blob can be read."""
     post = request.archive.post(request["uri"])
-    media = dict(enumerate(post.media if post and post.cid == request["cid"] else ())).get(
-        request.number("media")
-    )
-    frame = dict(enumerate(media.frames if media else ())).get(request.number("frame"))
+    frames = {
+        (index, number): frame
+        for index, media in enumerate(post.media if post and post.cid == request["cid"] else ())
+        for number, frame in enumerate(media.frames)
+    }
+    frame = frames.get((request.number("media"), request.number("frame")))
     if not (frame and (picture := request.blobs.get(frame.key))):
         return web.Response(status=404, text="That frame is not kept.\n")
     if request["clear"]:

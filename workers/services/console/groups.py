@@ -27,7 +27,7 @@ def show_group(request: RequestContext, code: int = 200, problem: str = "") -> w
     answered = next((uri for post in posts if (uri := post.parent or post.quote)), None)
     target = answered if group_kind(group) == "pile-on" else None
     first = ReviewView(request, members[0].decision.uri)
-    # One key must not give the whole group a label that only some of its posts are suspected of.
+    # One key press must not give the whole group a label that only some of its posts are suspected of.
     suspected = set.intersection(*({label.val for label in each.decision.labels} for each in members))
     return request.page(
         "group",

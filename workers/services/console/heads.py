@@ -16,10 +16,11 @@ from streams.events import Decision, Post
 from streams.ledger.writer import LedgerWriter
 from streams.trends.detected import find_detected
 from streams.trends.matches import count_matches, matched_uris
-from workers.offline.sweep import Sweeper, Swept
+from workers.offline.sweep import Sweeper, SweepResult
 from workers.pools.trend.claims import latest_claim
 from workers.pools.trend.detected import members_of
-from workers.services.console.request import RequestContext, link, redirect
+from workers.services.console.rendering import link
+from workers.services.console.request import RequestContext, redirect
 from workers.services.console.trends import show_trend
 
 PAGE = 100
@@ -87,11 +88,15 @@ class HeadPages:
         return self._run(request, name, action, lambda sweeper: ACTIONS[action](sweeper, name))
 
     def _run(
-        self, request: RequestContext, name: str, action: str, work: Callable[[Sweeper], Awaitable[Swept]]
+        self,
+        request: RequestContext,
+        name: str,
+        action: str,
+        work: Callable[[Sweeper], Awaitable[SweepResult]],
     ) -> web.Response:
         """A sweep blocks as it reads the archive, so it gets its own event loop, on this view's thread."""
 
-        async def run() -> Swept:
+        async def run() -> SweepResult:
             async with self._open_bus() as bus:
                 return await work(Sweeper(self._ledger, request.registry, bus))
 
@@ -116,5 +121,5 @@ def _free_name(request: RequestContext, label: str) -> str:
     """Only the command line may replace a live head."""
     name = request["name"].strip() or label
     if name in {head.name for head in request.registry.snapshot().trend_heads.live}:
-        raise Misconfigured(f"a head named {name} is at work already; give this one another name")
+        raise Misconfigured(f"a head named {name} is already live; give this one another name")
     return name

@@ -19,7 +19,7 @@ from workers.services.console.request import RequestContext
 from workers.settings import Settings
 
 EVERY_S = 5
-STALE_S = 3 * EVERY_S  # A call to a server that is away can take much longer than this to fail.
+STALE_S = 3 * EVERY_S  # A call to a server that is down can take much longer than this to fail.
 KEPT_S = 3600
 NARROWEST_S = 120
 POINTS = 120
@@ -34,7 +34,7 @@ class Plot(NamedTuple):
 
 
 def plot(samples: Sequence[tuple[float, float | None]], start: float, end: float) -> Plot:
-    """Of samples that share a point the highest is drawn, and a None breaks the line."""
+    """Where several samples fall on one point, the highest is drawn. A None leaves a gap in the line."""
     highest = max((value or 0 for _, value in samples), default=0)
     power = 10 ** math.floor(math.log10(max(highest, 1)))
     top = next(step * power for step in (1, 2, 5, 10) if step * power >= highest)

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """A reviewer's last day."""
+    """What a reviewer has decided in the last day."""
 
     decided: int
     recent: list[Outcome]

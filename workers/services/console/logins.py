@@ -16,7 +16,7 @@ from streams.storage.schema import logins, reviewers
 FIRST = "reviewer"
 LOGIN_S = 12 * 3600
 
-_hashing = threading.Lock()  # One at a time, which bounds both guessing and the memory that it costs.
+_hashing = threading.Lock()  # One hash at a time limits both the rate of guesses and scrypt's memory.
 
 
 def new_token() -> str:
@@ -34,7 +34,7 @@ class Logins:
 
     def start(self, password: str | None) -> str | None:
         """Make sure that someone can log in. Give the first reviewer's password if it had to be made up."""
-        if password and not self._knows(FIRST, password):
+        if password and not self._is_password(FIRST, password):
             self.add(FIRST, password)
         with self._database.write(["reviewers"]) as connection:
             return (
@@ -57,7 +57,7 @@ class Logins:
     def log_in(self, name: str, password: str) -> str | None:
         """Give a token, if the password is right."""
         name, token, now = name.strip().lower(), new_token(), time.time()
-        if not self._knows(name, password):
+        if not self._is_password(name, password):
             return None
         with self._database.write() as connection:
             connection.execute(logins.delete().where(logins.c.until < now))
@@ -84,7 +84,7 @@ class Logins:
         name, until = self._checked.get(_key(token), (None, 0))
         return name if until > time.time() else None
 
-    def _knows(self, name: str, password: str) -> bool:
+    def _is_password(self, name: str, password: str) -> bool:
         """Takes as long for an unknown name, so that timing does not reveal which names exist."""
         with self._database.read() as connection:
             known = connection.execute(reviewers.select().where(reviewers.c.name == name)).first()

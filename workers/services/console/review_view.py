@@ -20,12 +20,13 @@ from streams.ledger.review_queue import ReviewQueue
 from workers.admin.account import AccountSummary, summarise_account
 from workers.admin.corrections import corrected_caption
 from workers.services.console.history import PastRuling, history_of, rulings_on
-from workers.services.console.request import NO_RULE, RequestContext
+from workers.services.console.rendering import NO_RULE
+from workers.services.console.request import RequestContext
 
 SLACK_S = 0.01  # Times are rounded on their way into evidence.
 
 
-class Moment(NamedTuple):
+class TimedWords(NamedTuple):
     words: Evidence
     frame: int  # The one that is on screen then.
     cited: bool
@@ -33,7 +34,7 @@ class Moment(NamedTuple):
 
 @dataclass(frozen=True)
 class MediaView:
-    """An image or video, with its words and its evidence laid along its frames."""
+    """An image or video, with its words and evidence placed on its timeline."""
 
     index: int
     media: Media
@@ -46,9 +47,9 @@ class MediaView:
         return [frame.at_s or 0 for frame in self.media.frames]
 
     @cached_property
-    def moments(self) -> list[Moment]:
+    def moments(self) -> list[TimedWords]:
         return [
-            Moment(words, self._frame_at(words.at_s), any(_cites(each, words) for each in self.evidence))
+            TimedWords(words, self._frame_at(words.at_s), any(_cites(each, words) for each in self.evidence))
             for words in sorted(self.media.words, key=lambda words: words.at_s or 0)
         ]
 
@@ -67,18 +68,18 @@ class MediaView:
         return max(bisect_right(self.times, (at_s or 0) + SLACK_S) - 1, 0)
 
 
-class Cited(NamedTuple):
+class CitedRule(NamedTuple):
     rule: Rule
     now: Rule | None  # As the policy in force has it.
 
 
 class Reasons(NamedTuple):
     decision: Decision
-    rules: list[Cited]
+    rules: list[CitedRule]
     as_then: bool  # Whether the rules are from the policy that it was made under.
 
 
-class Choice(NamedTuple):
+class LabelChoice(NamedTuple):
     val: str
     definition: str
     suspected: bool
@@ -118,6 +119,7 @@ class ReviewView:
 
     @property
     def colleagues_hold(self) -> Mark | None:
+        """The mark of a colleague who has the post open."""
         others = (mark for mark in self._marks if mark.reviewer != self._request.reviewer)
         return next((mark for mark in others if mark.state == "open"), None)
 
@@ -179,7 +181,7 @@ class ReviewView:
         return RecordUri(self.uri, PROFILES, "self")
 
     @cached_property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[LabelChoice]:
         """In the policy's order, so that a label keeps its key from post to post."""
         # After a person's approval, the suspected labels are those that the machines had found.
         found = next((each.decision.labels for each in self.reasons if each.decision.labels), ())
@@ -188,7 +190,7 @@ class ReviewView:
         definitions = {val: label.definition for val, label in self._now.labels.items()}
         definitions |= {val: "No longer in the policy." for val in self.standing if val not in definitions}
         return [
-            Choice(val, text, val in suspected, cited.get(val, text), _key(index))
+            LabelChoice(val, text, val in suspected, cited.get(val, text), _key(index))
             for index, (val, text) in enumerate(definitions.items())
         ]
 
@@ -199,7 +201,9 @@ class ReviewView:
         then = self._policy_of(decision)
         rules = (then or self.policy).rules
         cited = [
-            Cited(rules.get(id) or Rule(id, "Its text is not kept.", "rule", None), self.policy.rules.get(id))
+            CitedRule(
+                rules.get(id) or Rule(id, "Its text is not kept.", "rule", None), self.policy.rules.get(id)
+            )
             for id in decision.justification.rules
         ]
         return Reasons(decision, cited, bool(then))

@@ -11,8 +11,7 @@ from streams.ledger.case import Case
 from streams.ledger.groups import group_kind
 from streams.ledger.review_marks import open_post, skip_post
 from streams.ledger.review_queue import ReviewQueue, Waiting
-from workers.admin.explain import spellings
-from workers.admin.links import uri_of
+from workers.admin.links import uri_candidates, uri_of
 from workers.services.console.history import progress_of
 from workers.services.console.request import RequestContext, redirect
 from workers.services.console.review_view import ReviewView
@@ -50,7 +49,7 @@ def show_next(request: RequestContext) -> web.Response:
 def find(request: RequestContext) -> web.Response:
     """Open what was typed or pasted: a URI, a DID, a `bsky.app` link, a group's id or a file's path."""
     try:
-        uris = spellings(uri_of(request.settings, request["uri"].strip()))
+        uris = uri_candidates(uri_of(request.settings, request["uri"].strip()))
     except Misconfigured as error:
         return request.refusal(404, f"Not found: {error}.")
     case = next(request.archive.walk(uris), None)
@@ -69,7 +68,7 @@ def show_post(request: RequestContext, code: int = 200, problem: str = "") -> we
     return request.page(
         "account" if view.subject == "account" else "post",
         code,
-        d=view,
+        view=view,
         problem=problem,
         again=bool(problem) and request["cid"] == view.seen.cid,  # Then the form is shown as it was sent.
         progress=progress_of(request),
@@ -82,12 +81,12 @@ def skip(request: RequestContext) -> web.Response:
 
 
 def _without_deleted(
-    request: RequestContext, look: Callable[[], list[Waiting]]
+    request: RequestContext, fetch: Callable[[], list[Waiting]]
 ) -> tuple[list[Waiting], dict[str, Case]]:
     """The labeler closes a deleted post's appeal, but it may be behind, or not running."""
     closed: set[str] = set()
     while True:
-        waiting = look()
+        waiting = fetch()
         cases = request.archive.cases(each.uri for each in waiting)
         if not (deleted := {uri for uri, case in cases.items() if case.deleted} - closed):
             return waiting, cases

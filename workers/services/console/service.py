@@ -106,9 +106,7 @@ class Console:
             ledger.maintain()
             repeat(lambda: ledger.delete_blobs(time.time()))
 
-        while not stop.requested:
-            await stop.persist(lambda: asyncio.to_thread(expire))
-            await stop.sleep(RETENTION_EVERY_S)
+        await stop.repeat(RETENTION_EVERY_S, lambda: asyncio.to_thread(expire))
 
     async def _handle(self, request: web.Request) -> web.Response:
         if not self._answers_to(_hostname(request.headers.get("Host", ""))):
@@ -153,10 +151,10 @@ class Console:
             context = replace(context, reviewer=self._logins.last_known(token) or "")
             if route == ("GET", "/health") and context.reviewer:  # It shows no post, and is needed now.
                 return self._health.show(context)
-            return context.refusal(503, f"Something is away ({error}). Reload this page to try again.")
+            return context.refusal(503, f"A service is unavailable ({error}). Reload this page to try again.")
 
     def _ask_for_login(self, request: web.Request, context: RequestContext) -> web.Response:
-        """A decision that came too late is carried through the login form, and shown again afterwards."""
+        """A decision sent after the login expired is carried through the form, and shown again."""
         route = request.method, request.path
         referrer = re.sub(r"^https?://[^/]*", "", request.headers.get("Referer", ""))
         page = request.raw_path if request.method == "GET" else referrer

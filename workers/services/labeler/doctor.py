@@ -155,8 +155,8 @@ def _check_server(account: LabelerAccount) -> Iterator[CheckOutcome]:
             )
     fix = "look at those labels, then run `skysieve labeler release` or `discard`"
     yield CheckOutcome("breaker", not now.held, f"it holds {', '.join(now.held) or 'nothing'}", fix)
-    waiting = sum(lane.labels for lane in now.backlog)
-    oldest_s = max((lane.oldest_s for lane in now.backlog), default=0)
+    waiting = sum(queue.labels for queue in now.backlog)
+    oldest_s = max((queue.oldest_s for queue in now.backlog), default=0)
     fix = "unless they are held or undeclared, there are more than Bluesky takes: narrow the scope or policy"
     yield CheckOutcome(
         "backlog", oldest_s < LATE_S, f"{waiting:,} waiting, the oldest for {oldest_s:,.0f} s", fix

@@ -24,7 +24,7 @@ def test_teaching_refuses_what_makes_no_head(site, tmp_path):
     assert "safe is no label" in reviewer.submit(page, "/teach", label="safe", example=wave).text
     assert not site.resources.snapshot().trend_heads.by_name
     reviewer.submit(page, "/teach", label="giveaway", example=wave)
-    assert "at work already" in reviewer.submit(page, "/teach", label="giveaway", example=wave).text
+    assert "already live" in reviewer.submit(page, "/teach", label="giveaway", example=wave).text
 
 
 def test_unticked_posts_are_counterexamples(site):
