@@ -8,7 +8,7 @@ import yaml
 
 from deploy.dashboard import dashboard
 from deploy.kafka_access import USERS, Access, acls
-from streams.bus.kafka import topic_config
+from streams.bus.kafka.topics import topic_config
 from streams.topics import READERS, TOPICS, Topic
 
 DEPLOY = Path(__file__).parent

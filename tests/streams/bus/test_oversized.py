@@ -5,7 +5,7 @@ import uuid
 import pytest
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from streams.bus.kafka import topic_config
+from streams.bus.kafka.topics import topic_config
 from streams.bus.oversized import TOO_LARGE, shrink
 from streams.events import DeadLetter, Evidence, Media
 from streams.topics import DEAD_LETTERS, JUSTIFICATIONS, POSTS, TOPICS, VERDICTS

@@ -3,49 +3,30 @@
 import asyncio
 import math
 import ssl
-import time
 import zlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRebalanceListener, TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
-from streams.bus import IDLE_S, Partition, Position, Record, Revoked
+from streams.bus import Partition, Position
+from streams.bus.kafka.calls import close_client, translating_errors
+from streams.bus.kafka.subscription import KafkaSubscription
+from streams.bus.kafka.topics import create_topics
 from streams.bus.oversized import shrink
 from streams.errors import Misconfigured, Unavailable
-from streams.times import DAY_S
-from streams.topics import GROUPS, MAX_MESSAGE_BYTES, READERS, TOPICS, Message, Topic
+from streams.topics import GROUPS, READERS, TOPICS, Message, Topic
 
-CALL_TIMEOUT_S = 30  # An idempotent producer, and a commit, would otherwise retry for ever.
-STOP_TIMEOUT_S = 5
 LONGEST_BATCH_MS = 30 * 60 * 1000
 BATCH_BYTES = 256 * 1024  # A larger record travels in a batch of its own.
 
 TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-REVOKED = (errors.CommitFailedError, errors.IllegalStateError)
-REFUSED = (
-    errors.AuthenticationFailedError,
-    errors.SaslAuthenticationFailed,
-    errors.UnsupportedSaslMechanismError,
-    errors.TopicAuthorizationFailedError,
-    errors.GroupAuthorizationFailedError,
-    errors.ClusterAuthorizationFailedError,
-)
-
-
-def topic_config(topic: Topic) -> dict[str, object]:
-    return {
-        "cleanup.policy": "delete",
-        "retention.ms": topic.retention_days * DAY_S * 1000,
-        "segment.ms": DAY_S * 1000,  # Retention removes only closed segments.
-        "max.message.bytes": MAX_MESSAGE_BYTES,
-    }
 
 
 @dataclass(frozen=True)
@@ -88,14 +69,14 @@ class KafkaBus:
         self._producer = self._new_producer()
         async with AsyncExitStack() as clients:
             for stop in (self._admin.close, self._observer.stop, lambda: self._producer.stop()):
-                clients.push_async_callback(_stop, stop)
-            async with _translating_errors():
+                clients.push_async_callback(close_client, stop)
+            async with translating_errors():
                 try:
                     await self._admin.start()
                 except errors.KafkaConnectionError as error:  # aiokafka does not pass the reason on.
-                    doubt = "is away, or refused our TLS, user or password"
+                    doubt = "is down, or refused our TLS, user or password"
                     raise Unavailable(f"Kafka at {self.cluster.brokers} {doubt}") from error
-                await self._create_topics()
+                await create_topics(self._admin, self.cluster.prefix)
                 await asyncio.gather(self._observer.start(), self._producer.start())
                 for name in TOPICS:
                     partitions = await self._producer.partitions_for(self.cluster.prefix + name)
@@ -116,20 +97,18 @@ class KafkaBus:
                     value = shrink(Message(topic, key, value), BATCH_BYTES).value
                 raw_key = key.encode()
                 shares[topic, zlib.crc32(raw_key) % self._partitions[topic]].append((raw_key, value))
-        async with _translating_errors():
+        async with translating_errors():
             sent = await asyncio.gather(*(self._send_to(*place, share) for place, share in shares.items()))
             if all(sent):
                 return
             # A refused batch leaves a gap in the producer's sequence numbers, so it can send no more.
             await (producer := self._new_producer()).start()
             self._producer, spent = producer, self._producer
-        await _stop(spent.stop)
+        await close_client(spent.stop)
         await self.send(messages)
 
     @asynccontextmanager
-    async def subscribe(
-        self, group: str | None, topics: Sequence[Topic]
-    ) -> AsyncIterator["KafkaSubscription"]:
+    async def subscribe(self, group: str | None, topics: Sequence[Topic]) -> AsyncIterator[KafkaSubscription]:
         session_ms = int(self.cluster.session_s * 1000)
         consumer = AIOKafkaConsumer(
             **self.cluster.client_options,
@@ -147,11 +126,11 @@ class KafkaBus:
         subscription = KafkaSubscription(self, group, consumer)
         consumer.subscribe([self.cluster.prefix + topic.name for topic in topics], listener=subscription)
         try:
-            async with _translating_errors(timeout_s=None):  # Joining waits for the other members' batches.
+            async with translating_errors(timeout_s=None):  # Joining waits for the other members' batches.
                 await consumer.start()
             yield subscription
         finally:
-            await _stop(consumer.stop)
+            await close_client(consumer.stop)
 
     async def unread_ends(self, group: str | None, topic: Topic) -> dict[Partition, int]:
         (waiting,) = await self._uncommitted([(group, [topic])])
@@ -180,7 +159,7 @@ class KafkaBus:
     ) -> list[dict[TopicPartition, range]]:
         """The uncommitted offsets of each group, for the partitions of its topics that have any."""
         partitions = self._partitions_of({topic for _, topics in groups for topic in topics})
-        async with _translating_errors():
+        async with translating_errors():
             # Commits are read before ends, so that work moving between two topics is seen on one.
             commits = await asyncio.gather(*(self.positions(group) for group, _ in groups))
             starts = await self._observer.beginning_offsets(partitions)
@@ -199,7 +178,7 @@ class KafkaBus:
         for place, offsets in waiting.items():
             self._observer.seek(place, offsets.start)
         times = []
-        async with _translating_errors():
+        async with translating_errors():
             for place in waiting:
                 fetched = await self._observer.getmany(place, timeout_ms=1000, max_records=1)
                 times += [record.timestamp / 1000 for record in fetched.get(place, ())]
@@ -244,123 +223,3 @@ class KafkaBus:
                 self._refused_bytes[topic] = min(size, self._refused_bytes.get(topic, size))
                 return False
         return True
-
-    async def _create_topics(self) -> None:
-        existing = set(await self._admin.list_topics())
-        missing = [topic for topic in TOPICS.values() if self.cluster.prefix + topic.name not in existing]
-        if not missing:
-            return
-        replicas = min(3, len((await self._admin.describe_cluster())["brokers"]))
-        in_sync = {"min.insync.replicas": max(1, replicas - 1)}
-        requests = []
-        for topic in missing:
-            config = {name: str(value) for name, value in (topic_config(topic) | in_sync).items()}
-            requests.append(
-                NewTopic(self.cluster.prefix + topic.name, topic.partitions, replicas, None, config)
-            )
-        response = await self._admin.create_topics(requests)
-        for name, code, *message in response.topic_errors:
-            if code not in (errors.NoError.errno, errors.TopicAlreadyExistsError.errno):
-                raise Misconfigured(
-                    f"Kafka would not create {name}: {errors.for_code(code).message} {message}"
-                )
-
-
-class KafkaSubscription(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, bus: KafkaBus, group: str | None, consumer: AIOKafkaConsumer) -> None:
-        self._bus, self._group, self._consumer = bus, group, consumer
-        self._working = asyncio.Lock()
-        self._positions: dict[TopicPartition, Position] | None = None
-        self._gathered: list[Record] = []
-
-    async def on_partitions_revoked(self, revoked: object) -> None:
-        async with self._working:
-            self._forget_assignment()
-
-    def on_partitions_assigned(self, assigned: object) -> None:
-        self._forget_assignment()
-
-    @asynccontextmanager
-    async def batch(self, size: int, wait_s: float) -> AsyncIterator[list[Record]]:
-        # Gathering is outside the lock: getmany() waits for a rebalance, which waits for the lock.
-        await self._gather(size, wait_s)
-        async with self._working:
-            records, self._gathered = self._gathered, []
-            try:
-                if records and self._positions is None:
-                    async with _translating_errors():
-                        self._positions = await self._bus.positions(self._group)
-                yield records
-            finally:
-                self._rewind(records)
-
-    def position(self, partition: Partition) -> Position | None:
-        return (self._positions or {}).get(self._to_kafka(partition))
-
-    async def commit(self, positions: Mapping[Partition, Position]) -> None:
-        places = {self._to_kafka(partition): position for partition, position in positions.items()}
-        async with _translating_errors():
-            try:
-                if self._group:
-                    await self._consumer.commit(places)
-            except REVOKED as error:
-                raise Revoked from error
-        self._positions = (self._positions or {}) | places
-
-    async def _gather(self, size: int, wait_s: float) -> None:
-        deadline, timeout_s = None, IDLE_S
-        while len(self._gathered) < size and timeout_s > 0:
-            async with _translating_errors(
-                timeout_s=None
-            ):  # Cancelling getmany() breaks aiokafka's poll check.
-                fetched = await self._consumer.getmany(
-                    timeout_ms=timeout_s * 1000, max_records=size - len(self._gathered)
-                )
-            for place, records in fetched.items():
-                partition = Partition(place.topic.removeprefix(self._bus.cluster.prefix), place.partition)
-                self._gathered += [
-                    Record(
-                        partition,
-                        record.offset,
-                        record.timestamp / 1000,
-                        (record.key or b"").decode(errors="replace"),
-                        record.value or b"",
-                    )
-                    for record in records
-                ]
-            deadline = deadline or time.monotonic() + wait_s
-            timeout_s = deadline - time.monotonic() if self._gathered else 0
-
-    def _rewind(self, records: list[Record]) -> None:
-        """Seek back, so that the records that were not committed are delivered again."""
-        first = {record.partition: record.offset for record in reversed(records)}
-        for partition, last in {record.partition: record.offset for record in records}.items():
-            if (committed := (self.position(partition) or Position(0)).offset) <= last:
-                with suppress(errors.IllegalStateError):  # The partition has been revoked.
-                    self._consumer.seek(self._to_kafka(partition), max(committed, first[partition]))
-
-    def _forget_assignment(self) -> None:
-        """Every rebalance sends the consumer back to the committed offsets."""
-        self._gathered.clear()
-        self._positions = None
-
-    def _to_kafka(self, partition: Partition) -> TopicPartition:
-        return TopicPartition(self._bus.cluster.prefix + partition.topic, partition.number)
-
-
-@asynccontextmanager
-async def _translating_errors(timeout_s: float | None = CALL_TIMEOUT_S) -> AsyncIterator[None]:
-    try:
-        async with asyncio.timeout(timeout_s):
-            yield
-    except REFUSED as error:
-        raise Misconfigured(f"Kafka refused us: {error}") from error
-    except (errors.KafkaError, OSError) as error:
-        raise Unavailable(f"Kafka: {str(error) or 'no answer'}") from error
-
-
-async def _stop(stop: Any) -> None:
-    """Close a client. Every send has been acknowledged, so an unreachable broker gets little time."""
-    with suppress(Unavailable, Misconfigured):
-        async with _translating_errors(STOP_TIMEOUT_S):
-            await stop()
