@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from streams.topics import GROUPS, LANES, READERS, TOPICS
+from streams.topics import EXTRA_READERS, GROUPS, READERS, TOPICS
 from workers.admin.tail import GROUP_PREFIX
 from workers.pools.backlog import BacklogStage
 
@@ -34,7 +34,7 @@ class Acl(NamedTuple):
 
 
 def _pool(name: str) -> Access:
-    readers = {reader for reader in READERS if LANES.get(reader, reader) == name}
+    readers = {reader for reader in READERS if EXTRA_READERS.get(reader, reader) == name}
     reads = {topic.name for reader in readers for topic in READERS[reader]}
     return Access(reads, _OUTPUTS.get(name, set()) | _GIVING_UP, readers, _WATCHED.get(name, set()))
 
@@ -42,7 +42,7 @@ def _pool(name: str) -> Access:
 USERS = {
     "ingest": Access(set(), {"posts", "backlog", "media", "lifecycle", "dead-letters"}, set(), set()),
     "uploads": Access(set(), {"media"}, set(), set()),
-    **{name: _pool(name) for name in READERS if name not in LANES},
+    **{name: _pool(name) for name in READERS if name not in EXTRA_READERS},
     "labeler": Access({"labels", "justifications"}, {"posts", "media", *_GIVING_UP}, {"labeler"}, set()),
     "console": Access(_WAITED_ON, {"verdicts", *_OUTPUTS["ledger"]}, set(), set(GROUPS)),  # It also sweeps.
     "admin": Access(set(TOPICS), set(TOPICS), {*GROUPS, GROUP_PREFIX}, set()),

@@ -42,7 +42,7 @@ class Prompt:
 
 
 class ChatModel(Protocol):
-    """Calls block, may come from several threads, and raise `Unavailable` while the model is away."""
+    """Calls block, may come from several threads, and raise `Unavailable` while the model is down."""
 
     @property
     def name(self) -> str: ...

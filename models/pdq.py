@@ -8,9 +8,8 @@ from PIL import Image
 
 SIDE = 512  # Meta's hasher scales a picture to a square of this size,
 GRID = 64  # and then blurs and samples it down to one of this size.
-WORKING_SIDE = (
-    320  # A larger picture is first reduced to at least this, which is quicker and changes few bits.
-)
+# A larger picture is first reduced to at least this, which is quicker and changes few bits.
+WORKING_SIDE = 320
 BORDER_NOISE = 12  # Compression changes a plain area by up to this much in a pixel, out of 255,
 CELL_NOISE = 3  # and this much in a cell of the grid.
 

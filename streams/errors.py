@@ -2,11 +2,11 @@
 
 
 class Unavailable(Exception):
-    """A dependency is away or overloaded. The events are fine: wait, then try them again."""
+    """A dependency is down or overloaded. The events are fine: wait, then try them again."""
 
 
 class Misconfigured(Exception):
-    """The operator has something to mend. The message says what, in one line."""
+    """The operator has something to fix. The message says what, in one line."""
 
 
 class DeviceLost(BaseException):

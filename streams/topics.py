@@ -102,8 +102,8 @@ READERS = {
 }
 # Every consumer group whose backlog can be measured. The labeler is optional, so it is no pool.
 GROUPS = READERS | {"labeler": [LABELS, JUSTIFICATIONS]}
-# A lane is a further reader that runs in a pool's process with its own loop, so neither delays the other.
-LANES = {
+# Each of these runs in the named pool's process, but with a loop of its own, so neither delays the other.
+EXTRA_READERS = {
     "backlog": "decode",
     "retry": "decode",
     "uploads": "decode",
@@ -112,7 +112,7 @@ LANES = {
     "discovery": "trend",
 }
 MEDIA_POOLS = ("uploads", "decode", "retry", "caption", "vision")
-NETWORK_LANES = ("backlog", "retry")  # Only the network's posts wait here, and never files or uploads.
+NETWORK_READERS = ("backlog", "retry")  # Only the network's posts wait here, and never files or uploads.
 
 
 def first_topic(event: Post | Lifecycle | DeadLetter) -> Topic:

@@ -1,1 +1,1 @@
-"""The database: SQLite on one machine and PostgreSQL in a cluster, on one code path."""
+"""The blob store and the database, which is SQLite on one machine and PostgreSQL in a cluster."""

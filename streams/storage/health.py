@@ -22,7 +22,7 @@ class ReplicaHeartbeat(msgspec.Struct, frozen=True):
     sent_per_s: dict[str, float]  # By topic.
     capacity_per_s: float | None  # Events a second that it could process if it were never idle.
     delay_s: float | None  # How far behind its slowest live source is.
-    silent_s: float = 0  # Since its loop last came round. A process may beat while one of its loops is stuck.
+    silent_s: float = 0  # Since its loop last came round. Heartbeats go on while one of its loops is stuck.
 
 
 class Loss(NamedTuple):
@@ -31,7 +31,9 @@ class Loss(NamedTuple):
     events: int | None  # An upper bound, or None if the source's cursor is a time.
 
 
-def report(database: Database, process: str, beats: Sequence[ReplicaHeartbeat], lost: Sequence[Loss]) -> None:
+def write_health(
+    database: Database, process: str, beats: Sequence[ReplicaHeartbeat], lost: Sequence[Loss]
+) -> None:
     now = time.time()
     with database.write(["heartbeats"]) as connection:
         connection.execute(heartbeats.delete().where(heartbeats.c.at < now - SILENT_S))
@@ -53,7 +55,7 @@ def add_daily_loss(database: Database, place: str, events: int) -> None:
         upsert(connection, losses, [{**row, "events": earlier + events}])
 
 
-def reports(database: Database) -> tuple[list[ReplicaHeartbeat], list[Loss]]:
+def read_health(database: Database) -> tuple[list[ReplicaHeartbeat], list[Loss]]:
     now = time.time()
     alive = database.rows(sa.select(heartbeats.c.beats).where(heartbeats.c.at > now - SILENT_S))
     lost = database.rows(losses.select().where(losses.c.at > now - LOSSES_KEPT_S).order_by(losses.c.at))

@@ -145,7 +145,7 @@ activity = Table(
     metadata,
     Column("uri", Text, primary_key=True),
     Column("key", Text, primary_key=True),
-    Column("at", Double),  # Null for a post that a person approved.
+    Column("at", Double),  # Null for a post that a person has ruled on.
     Column("rev", Text, nullable=False),
     Column("cid", Text, nullable=False),
     Column("did", Text, nullable=False),
@@ -259,9 +259,7 @@ reviewers = Table(
 logins = Table(
     "logins",
     metadata,
-    Column(
-        "token", Text, primary_key=True
-    ),  # A digest, so that a copy of the table cannot be used to log in.
+    Column("token", Text, primary_key=True),  # A digest, so that a copy of the table lets nobody log in.
     Column("reviewer", Text, nullable=False),
     Column("until", Double, nullable=False),
 )

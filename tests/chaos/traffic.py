@@ -59,7 +59,7 @@ class Traffic:
                     ]
                 )
 
-            await Stop().persist(enter)
+            await Stop().retry(enter)
             self._rulings.task_done()
 
     async def reviewed(self):

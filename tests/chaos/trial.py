@@ -131,7 +131,7 @@ class Trial:
 
     async def _until(self, condition):
         async with asyncio.timeout(STUCK_S):
-            while not await Stop().persist(condition):
+            while not await Stop().retry(condition):
                 self.cluster.assert_running()
                 await asyncio.sleep(0.5)
         self.cluster.assert_running()

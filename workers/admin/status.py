@@ -10,10 +10,10 @@ import msgspec
 from streams.bus import Bus
 from streams.ledger import dead_letters
 from streams.storage.database import Database
-from streams.storage.health import ReplicaHeartbeat, reports
+from streams.storage.health import ReplicaHeartbeat, read_health
 from streams.storage.kv import VersionedKV
 from streams.times import span, to_the_second
-from streams.topics import GROUPS, LANES, MEDIA_POOLS, READERS
+from streams.topics import EXTRA_READERS, GROUPS, MEDIA_POOLS, READERS
 from workers.admin.label_budget import LabelBudget, has_published, held_labels, label_budget, longest_wait_s
 from workers.registry.shedding import shed_loads
 from workers.settings import Settings
@@ -49,7 +49,7 @@ class Status(msgspec.Struct):
 
 
 async def gather_status(database: Database, settings: Settings, bus: Bus) -> Status:
-    beats, losses = await asyncio.to_thread(reports, database)
+    beats, losses = await asyncio.to_thread(read_health, database)
     publishing = await asyncio.to_thread(has_published, database)
     # A labeler that was only tried as a shadow is not missed when it stops.
     readers = GROUPS if publishing or any(beat.pool == "labeler" for beat in beats) else READERS
@@ -79,7 +79,9 @@ def problems(status: Status, beats: Sequence[ReplicaHeartbeat], label_wait_s: fl
     if not any(pool.replicas for pool in status.pools):
         yield "No pool is running."
     elif missing := [
-        pool.name for pool in status.pools if not pool.replicas and (pool.lag or pool.name not in LANES)
+        pool.name
+        for pool in status.pools
+        if not pool.replicas and (pool.lag or pool.name not in EXTRA_READERS)
     ]:
         yield f"No replica is running of: {', '.join(missing)}."
     behind = _behind({pool.name: pool.oldest_s for pool in status.pools if pool.oldest_s}, status.shed)

@@ -35,7 +35,7 @@ class Tail:
         ends = await bus.unread_ends(self._group, self._topic) if until_end else {}
         async with bus.subscribe(self._group, [self._topic]) as subscription:
             while not stop.requested and (ends or not until_end):
-                if not await stop.persist(lambda: self._step(bus, subscription)) and until_end:
+                if not await stop.retry(lambda: self._step(bus, subscription)) and until_end:
                     # The last records may have been erased since, or read under the same name elsewhere.
                     unread = await bus.unread_ends(self._group, self._topic)
                     ends = {part: min(end, unread.get(part, 0)) for part, end in ends.items()}

@@ -79,7 +79,7 @@ def _start(context: typer.Context) -> None:
 
 
 def main(models: "type[Models] | None" = None) -> None:
-    """Exit 0 when the work was done, 2 for something to mend, 1 for something that is away.
+    """Exit 0 when the work was done, 2 for wrong usage or set-up, and 1 if a dependency is unavailable.
 
     Tests and benchmarks pass `models` of their own.
     """

@@ -103,10 +103,10 @@ def serve(
 @app.command()
 @with_resources
 def doctor(resources: "Resources", json: Json = False) -> None:
-    """Find out why labels do not show. Exits 1 if something needs mending."""
-    from workers.services.labeler.doctor import examine
+    """Find out why labels do not show. Exits 1 if something needs fixing."""
+    from workers.services.labeler.doctor import run_checks
 
-    findings = _online(resources, examine)
+    findings = _online(resources, run_checks)
     if json:
         print_json([each._asdict() | ({"fix": None} if each.ok else {}) for each in findings])
     else:
@@ -128,8 +128,8 @@ def status(resources: "Resources", json: Json = False) -> None:
         print_json(now)
         return
     print("Publishing." if now.publishing else "Running as a shadow." if now.running else "Not running.")
-    for lane in now.backlog:
-        print(f"{printable(lane.what):20}{lane.labels:9,} waiting, the oldest for {lane.oldest_s:,.0f} s")
+    for queue in now.backlog:
+        print(f"{printable(queue.what):20}{queue.labels:9,} waiting, the oldest for {queue.oldest_s:,.0f} s")
     print(f"Held by the breaker: {printable(', '.join(now.held)) or 'nothing'}.")
     print(f"Subscribers: {len(now.subscribers)}. Open appeals: {now.appeals}.")
     if resources.settings.ozone:

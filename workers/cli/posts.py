@@ -29,9 +29,10 @@ def explain(
             (each.decision.uri, each.decision.verdict, each.post and each.post.words()[:MAX_SHOWN])
             for each in members
         )
-        print_json([each.decision for each in members]) if json else print_table(
-            ("post", "verdict", "text"), rows
-        )
+        if json:
+            print_json([each.decision for each in members])
+        else:
+            print_table(("post", "verdict", "text"), rows)
         return
     found = explain_subject(resources.database, resources.workers_policy, uri_of(resources.settings, uri))
     print_json(found) if json else _show(found)

@@ -33,7 +33,7 @@ def add(
     from workers.admin.review import erase_if_deleted
     from workers.offline.featurize import read_rows, with_captions
     from workers.registry.precedents import store_precedents
-    from workers.resources.judges import EXAMPLES_A_CALL
+    from workers.resources.judges import EXAMPLES_PER_CALL
 
     sources = [uri_of(resources.settings, source) for source in sources]
     archived = resources.archive.posts(sources)
@@ -66,10 +66,10 @@ def add(
         return
     left_out = f"; {len(cases) - added} were empty or repeats" if added < len(cases) else ""
     print(f"Added {added} precedents{left_out}.")
-    if (kind := resources.models.judge_kind) not in ("classifier", *EXAMPLES_A_CALL):
+    if (kind := resources.models.judge_kind) not in ("classifier", *EXAMPLES_PER_CALL):
         print(
             f"The {kind} judge does not read them, so they reach only posts with nearly the same words."
-            f" To change that, set `judge` to one of: {', '.join(EXAMPLES_A_CALL)}."
+            f" To change that, set `judge` to one of: {', '.join(EXAMPLES_PER_CALL)}."
         )
 
 

@@ -1,7 +1,7 @@
-"""The decode pool's lane in which the network's media posts wait, by reference, until there is room.
+"""The decode pool's reader of `backlog`, where the network's media posts wait until there is room.
 
-The media pools' own queues therefore stay short, and files, uploads and reported posts, which skip this
-lane, never wait behind the network. When the backlog is full, its oldest posts go on with their media unread.
+The media pools' own queues therefore stay short, and files, uploads and reported posts, which skip the
+backlog, never wait behind the network. When it is full, its oldest posts go on with their media unread.
 """
 
 import time

@@ -1,4 +1,4 @@
-"""The trend pool's lane that sees every post. Its topic has one partition, so one replica runs it."""
+"""The trend pool's reader that sees every post. Its topic has one partition, so one replica runs it."""
 
 import random
 import time

@@ -1,4 +1,4 @@
-"""The ledger pool's lane that files dead letters in the database."""
+"""The ledger pool's reader that stores dead letters. Its name is a Kafka group id, so it cannot change."""
 
 import time
 from collections.abc import Sequence

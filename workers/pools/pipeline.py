@@ -12,14 +12,14 @@ from filelock import FileLock, Timeout
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Decision
-from streams.topics import LANES, MEDIA_POOLS, NETWORK_LANES, READERS, Message
+from streams.topics import EXTRA_READERS, MEDIA_POOLS, NETWORK_READERS, READERS, Message
 from workers.pools import build_stage
 from workers.pools.ingest.reader import Ingest, UploadServer
 from workers.resources import Resources
 from workers.runtime.loop import Worker
 from workers.runtime.shutdown import Stop
 
-POOLS = ["ingest", *(name for name in READERS if name not in LANES)]
+POOLS = ["ingest", *(name for name in READERS if name not in EXTRA_READERS)]
 LOOK_EVERY_S = 0.05
 FEW_POSTS = 16
 
@@ -69,7 +69,7 @@ class Pipeline:
 
     async def _readers(self, bus: Bus) -> list[str]:
         """A run on files leaves a live run's backlog, unless it is very short, for the next live run."""
-        lag = {} if self.ingest.origins else await self.stop.persist(partial(bus.lag, NETWORK_LANES)) or {}
+        lag = {} if self.ingest.origins else await self.stop.retry(partial(bus.lag, NETWORK_READERS)) or {}
         return [name for name in READERS if lag.get(name, 0) <= FEW_POSTS]
 
     async def _feed(self, bus: Bus) -> None:
@@ -78,19 +78,19 @@ class Pipeline:
             return
         # The text that a killed run left is finished first, so that no row is judged twice. This run waits
         # for leftover media only if its own media has to queue behind it.
-        await self._drain(bus, ignoring=(*MEDIA_POOLS, *NETWORK_LANES))
+        await self._drain(bus, ignoring=(*MEDIA_POOLS, *NETWORK_READERS))
         await self.ingest.run(bus, self.stop)
         unused = () if self.ingest.sent_media else MEDIA_POOLS
-        await self._drain(bus, ignoring=(*unused, *NETWORK_LANES))
+        await self._drain(bus, ignoring=(*unused, *NETWORK_READERS))
         self.stop.request()
 
     async def _track_lag(self, bus: Bus) -> None:
         while not await self.stop.sleep(1):
-            self.lag = await self.stop.persist(bus.lag) or {}
+            self.lag = await self.stop.retry(bus.lag) or {}
 
     async def _drain(self, bus: Bus, ignoring: Sequence[str]) -> None:
         while not self.stop.requested:
-            self.lag = await self.stop.persist(bus.lag) or {}
+            self.lag = await self.stop.retry(bus.lag) or {}
             self.ingest.stats.progress()
             if not any(lag for pool, lag in self.lag.items() if pool not in ignoring):
                 return
@@ -110,13 +110,13 @@ async def run_pool(
     stop.on_signals()
     async with AsyncExitStack() as stack:
         monitor = stack.enter_context(resources.monitor())
-        await stop.persist(lambda: asyncio.to_thread(resources.keep_policy))
-        if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
+        await stop.retry(lambda: asyncio.to_thread(resources.keep_policy))
+        if not (bus := await stop.retry(lambda: stack.enter_async_context(resources.open_bus()))):
             return
         if ingest:
             monitor.stats, jobs = [ingest.stats], [stop.after(ingest.run(bus, stop))]
         else:
-            readers = [reader for reader in READERS if LANES.get(reader, reader) == name]
+            readers = [reader for reader in READERS if EXTRA_READERS.get(reader, reader) == name]
             workers = _workers(readers, resources, bus, stop)
             monitor.stats, jobs = [worker.stats for worker in workers], [worker.run() for worker in workers]
         await stop.together(monitor.report(bus, stop), *jobs)

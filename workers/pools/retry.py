@@ -1,4 +1,4 @@
-"""The decode pool's lane for slow and absent blobs, so that they wait only for each other."""
+"""The decode pool's reader for slow and absent blobs, so that they wait only for each other."""
 
 import time
 from collections.abc import Mapping

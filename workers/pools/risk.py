@@ -69,7 +69,7 @@ class RiskStage(Stage[Post]):
         return outputs
 
     def _escalate(self, post: Post) -> Routed:
-        """Pictures that the judge will look at have their own lane, so that text never waits for them."""
+        """Pictures that the judge will look at have their own topic, so that text never waits for them."""
         slow = self._actor_sees and any(media.frames for media in post.media)
         return Routed(MEDIA_ESCALATIONS if slow else ESCALATIONS, post)
 

@@ -1,4 +1,4 @@
-"""The decode pool's lane for the `uploads` topic: each file becomes a post."""
+"""The decode pool's reader of the `uploads` topic, which makes a post of each file."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The actor pool's lane for posts whose pictures the judge looks at."""
+"""The actor pool's reader for posts whose pictures the judge looks at."""
 
 from workers.pools import actor
 from workers.resources import Resources

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
-EXAMPLES_A_CALL = {"rag": NEAREST, **dict.fromkeys(get_args(Strategy), PER_CALL)}
+EXAMPLES_PER_CALL = {"rag": NEAREST, **dict.fromkeys(get_args(Strategy), PER_CALL)}
 CONTEXT_HINT = "a model that can see may need a context length of 16,384 tokens"
 SAFETY_MODELS: dict[str, Callable[..., Reader]] = {"llama-guard": LlamaGuard, "shieldstral": Shieldstral}
 
@@ -40,7 +40,7 @@ def build_judge(
     kind: str,
     now: Snapshot,
     load_model: Callable[[], ChatModel],
-    load_precedents: Callable[[], Precedents],
+    precedents: Precedents,
     detail: Detail,
     *,
     evaluating: bool,
@@ -57,9 +57,9 @@ def build_judge(
                 labels=classifier.short_of_examples,
                 hint=f"give each {MIN_EXAMPLES} examples and {MIN_EXAMPLES} counterexamples, or more",
             )
-        judge: Judge = PrecedentVote(classifier, load_precedents(), policy, now.heads()["filter"])
+        judge: Judge = PrecedentVote(classifier, precedents, policy, now.heads()["filter"])
     elif kind in get_args(JudgeKind):
-        judge = _generative(kind, policy, load_model(), load_precedents, detail, evaluating)
+        judge = _generative(kind, policy, load_model(), precedents, detail, evaluating)
     elif build := getattr(import_module(f"models.judges.{kind}"), "build", None):
         judge = build(policy, load_model)  # A plug-in judge skips the start-up check.
     else:
@@ -73,7 +73,7 @@ def _generative(
     kind: str,
     policy: Policy,
     model: ChatModel,
-    load_precedents: Callable[[], Precedents],
+    precedents: Precedents,
     detail: Detail,
     evaluating: bool,
 ) -> Judge:
@@ -85,7 +85,7 @@ def _generative(
         raise Misconfigured(f"setting judge: {kind} knows none of the policy's labels")
     lite = reader if isinstance(reader, Lite) else None
 
-    example_bytes = EXAMPLES_A_CALL.get(kind, 0) * EXAMPLE_BYTES
+    example_bytes = EXAMPLES_PER_CALL.get(kind, 0) * EXAMPLE_BYTES
     check = startup_check.run_startup_check(
         make_reader(load_policy()), model, lite.instructions if lite else "", example_bytes
     )
@@ -100,9 +100,9 @@ def _generative(
     elif check.max_pictures < CHUNK_PICTURES:
         log.warning("the model gets fewer pictures at once", pictures=check.max_pictures, hint=CONTEXT_HINT)
 
-    precedents = load_precedents() if kind in EXAMPLES_A_CALL else None
-    if precedents is not None and not len(precedents):
+    if kind in EXAMPLES_PER_CALL and not len(precedents):
         log.warning("this judge has no precedents yet; add some with `skysieve precedents add`")
-    if lite and strategy and precedents is not None:
-        reader, precedents = FewShotReader(lite, precedents, strategy), None
-    return GenerativeJudge(f"{kind}:{model.name}", policy, reader, check, lite, precedents)
+    if lite and strategy:
+        reader = FewShotReader(lite, precedents, strategy)
+    for_second_looks = precedents if kind == "rag" else None
+    return GenerativeJudge(f"{kind}:{model.name}", policy, reader, check, lite, for_second_looks)

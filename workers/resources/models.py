@@ -89,7 +89,7 @@ class Models:
             lambda: RiskFilter(now.policy.for_models, now.heads()["filter"], actor_sees=self.actor_sees),
         )
 
-    def judge(self, now: Snapshot, precedents: Callable[[], Precedents]) -> Judge:
+    def judge(self, now: Snapshot, precedents: Precedents) -> Judge:
         from workers.resources.judges import build_judge
 
         def build() -> Judge:

@@ -1,4 +1,4 @@
-"""Giving up on an event without losing it, and refusing to when the fault is probably not the event's."""
+"""Turns a failed event into a dead letter, unless so many fail that the set-up is probably at fault."""
 
 import time
 from collections import deque
@@ -45,7 +45,7 @@ class FailureRate:
         if failed and sum(window) >= MIN_FAILURES and sum(window) > len(window) / 2:
             raise Unavailable(
                 f"{sum(window)} of the last {len(window)} events failed with {failures[-1].error},"
-                " so they are kept until the cause is mended"
+                " so they are kept until the cause is fixed"
             )
         self._recent.extend((now, bad) for bad in sorted(batch, reverse=True)[-RECENT_EVENTS:])
 

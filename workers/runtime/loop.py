@@ -18,7 +18,7 @@ import structlog
 
 from streams.bus import Bus, Partition, Position, Record, Revoked, Subscription
 from streams.errors import Misconfigured, Unavailable
-from streams.topics import MEDIA_POOLS, READERS, TOPICS, Message, Routed, Topic
+from streams.topics import GROUPS, MEDIA_POOLS, TOPICS, Message, Routed
 from workers.registry.snapshot import Snapshot
 from workers.runtime.failures import Failure, FailureRate, give_up
 from workers.runtime.shutdown import Stop
@@ -75,7 +75,6 @@ class Worker:
         *,
         isolation_lock: asyncio.Lock | None = None,
         observe: Callable[[Sequence[Message]], None] = lambda outputs: None,
-        topics: Sequence[Topic] = (),
         linger: bool = True,
     ) -> None:
         """Workers in one process share `isolation_lock`, so that a crash is blamed on only one event.
@@ -85,7 +84,7 @@ class Worker:
         self.name, self.stats = name, PoolStats(name)
         self._build, self._snapshot = build, snapshot
         self._bus, self._stop, self._observe = bus, stop, observe
-        self._topics, self._linger = topics or READERS[name], linger
+        self._linger = linger
         self._isolation_lock = isolation_lock or asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, name, lower_priority if name in MEDIA_POOLS else None)
         self._failure_rate = FailureRate()
@@ -96,8 +95,8 @@ class Worker:
         sys.setswitchinterval(GIL_SWITCH_S)
         try:
             if not lazy:
-                await self._stop.persist(lambda: self._off_loop(self._load), self.stats)
-            await self._stop.persist(self._consume, self.stats)
+                await self._stop.retry(lambda: self._off_loop(self._load), self.stats)
+            await self._stop.retry(self._consume, self.stats)
         finally:
             if self._built:
                 await self._off_loop(self._stage.close)
@@ -114,10 +113,10 @@ class Worker:
             self._stage.load(self._now)
 
     async def _consume(self) -> None:
-        async with self._bus.subscribe(self.name, self._topics) as subscription:
+        async with self._bus.subscribe(self.name, GROUPS[self.name]) as subscription:
             log.info("ready", pool=self.name)
             while not self._stop.requested:
-                await self._stop.persist(lambda: self._step(subscription), self.stats)
+                await self._stop.retry(lambda: self._step(subscription), self.stats)
                 self.stats.progress()
 
     async def _step(self, subscription: Subscription) -> None:

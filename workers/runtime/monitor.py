@@ -1,4 +1,4 @@
-"""What a process tells others of itself: metrics and probes over HTTP, heartbeats in the database."""
+"""What a process reports about itself: metrics and probes over HTTP, heartbeats in the database."""
 
 import asyncio
 import threading
@@ -34,7 +34,7 @@ class Monitor:
     """The probes answer from a thread of their own, so that they can tell of a stuck event loop."""
 
     def __init__(self, settings: Settings, database: Callable[[], Database]) -> None:
-        """`database` is called when needed, because the probes must answer even while it is away."""
+        """`database` is called when needed, because the probes must answer even while it is down."""
         self.stats: list[PoolStats] = []
         self._settings, self._database, self._id = settings, database, uuid.uuid4().hex
         self._outage: str | None = None
@@ -79,7 +79,7 @@ class Monitor:
             await self._beat([])
 
     async def _keep_measuring(self, bus: Bus, stop: Stop) -> None:
-        """A broker that is away looks idle to its consumers, so the outage is detected here."""
+        """A broker that is down looks idle to its consumers, so the outage is detected here."""
         pause_s = BEAT_EVERY_S
         while not await stop.sleep(pause_s):
             try:
@@ -103,7 +103,7 @@ class Monitor:
         beats = [each.heartbeat() for each in living]
         losses = {each: list(each.losses) for each in self.stats}
         lost = [loss for some in losses.values() for loss in some]
-        await asyncio.to_thread(lambda: health.report(self._database(), self._id, beats, lost))
+        await asyncio.to_thread(lambda: health.write_health(self._database(), self._id, beats, lost))
         for each, reported in losses.items():
             del each.losses[: len(reported)]
 

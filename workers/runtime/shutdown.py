@@ -51,10 +51,10 @@ class Stop:
                     await self._event.wait()
         return self.requested
 
-    async def persist(self, call: Callable[[], Awaitable[T]], stats: PoolStats | None = None) -> T | None:
-        """Call again, with back-off, for as long as a dependency is away. None if stopped first."""
+    async def retry(self, call: Callable[[], Awaitable[T]], stats: PoolStats | None = None) -> T | None:
+        """Call again, with back-off, while a dependency is unavailable. Return None if stopped first."""
 
-        def complain(state: tenacity.RetryCallState) -> None:
+        def log_wait(state: tenacity.RetryCallState) -> None:
             log.warning(
                 "waiting", pool=stats and stats.pool, cause=str(state.outcome and state.outcome.exception())
             )
@@ -65,7 +65,7 @@ class Stop:
             retry=tenacity.retry_if_exception_type(Unavailable),
             wait=tenacity.wait_exponential(0.25, max=15) + tenacity.wait_random(0, 0.25),
             sleep=self.sleep,  # type: ignore[arg-type]
-            before_sleep=complain,
+            before_sleep=log_wait,
         )
         async for attempt in tries:
             if self.requested:
@@ -77,9 +77,9 @@ class Stop:
     async def repeat(
         self, pause_s: float, call: Callable[[], Awaitable[object]], stats: PoolStats | None = None
     ) -> None:
-        """`persist` again and again until stopped, with a pause after each success."""
+        """Make the call with `retry` until stopped, with a pause after each success."""
         while not self.requested:
-            await self.persist(call, stats)
+            await self.retry(call, stats)
             if stats:
                 stats.progress()
             await self.sleep(pause_s)

@@ -1,4 +1,4 @@
-"""How one reader in this process is doing."""
+"""The rates, readiness and losses of one reader in this process."""
 
 import time
 from collections import Counter, deque
@@ -31,7 +31,7 @@ class PoolStats:
         self.losses: list[Loss] = []  # Not yet in the database.
         self.progressed_at = self._started_at = time.monotonic()
         self._batches: deque[_Batch] = deque()
-        # Read when scraped, so they tell of a loop that is stuck.
+        # These are computed when they are scraped, so they show a loop that is stuck.
         metrics.READY.labels(pool).set_function(lambda: self.ready)
         metrics.SILENCE.labels(pool).set_function(lambda: time.monotonic() - self.progressed_at)
         for counter in (metrics.EVENTS_IN, metrics.OUTAGES, metrics.LOST):

@@ -20,9 +20,8 @@ from models.training.adapters.rows import Mask
 _TRAINING_Z, _HOLDOUT_Z = 3, 2
 _MAX_FORGETTING = 0.05  # The share of the built-in sentences that may newly be judged wrongly.
 _MAX_RECALL_LOSS = 0.05
-_LOSS_Z = (
-    1.28  # One-sided 90%. A rare label has few held-out positives, so a stricter test would see no loss.
-)
+# One-sided 90%. A rare label has few held-out positives, so a stricter test would see no loss.
+_LOSS_Z = 1.28
 
 
 class HoldoutMetrics(msgspec.Struct, frozen=True):

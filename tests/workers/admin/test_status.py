@@ -19,7 +19,7 @@ WELL = {name: health.ReplicaHeartbeat(name, True, 0, {}, None, None) for name in
 async def status_of(resources, beats, sent=()):
     async with resources.open_bus() as bus:
         await bus.send(sent)
-        health.report(resources.database, "all", list(beats), [])
+        health.write_health(resources.database, "all", list(beats), [])
         return await gather_status(resources.database, resources.settings, bus)
 
 

@@ -9,7 +9,7 @@ from structlog.testing import capture_logs
 
 from streams.events import Media
 from streams.ledger.review_queue import ReviewQueue
-from streams.storage.health import reports
+from streams.storage.health import read_health
 from streams.topics import BACKLOG, LIFECYCLE, MEDIA, POSTS, READERS
 from tests.media import Describer, encoded, scenery
 from tests.servers import AUTHOR, Pds, Relay, blob_ref, post_record
@@ -66,7 +66,7 @@ async def test_what_fits_goes_on_and_the_oldest_excess_is_counted_and_never_appr
         forwarded, dropped = await read_events(bus, MEDIA, 4), await read_events(bus, POSTS, 6)
     assert sorted(int(post.text) for post in forwarded) == [0, 1, 2, 3]
     assert sorted(int(post.text) for post in dropped) == [4, 5, 6, 7, 8, 9]
-    assert [loss.events for loss in reports(resources.database)[1]] == [6]
+    assert [loss.events for loss in read_health(resources.database)[1]] == [6]
     ledger.build(resources)([make_claim(dropped[0])])
     decision = resources.archive.case(dropped[0].uri).decision
     assert (decision.verdict, decision.cause) == ("review", "unreadable")

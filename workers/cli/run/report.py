@@ -122,7 +122,7 @@ class RunReport:
         while output and not (output.is_stream or self._live) and not await stop.sleep(pause_s):
             if written != self._decided:
                 started, written = time.monotonic(), self._decided
-                await stop.persist(
+                await stop.retry(
                     lambda: asyncio.to_thread(output.replace, self._pipeline.decisions(), finished=False)
                 )
                 pause_s = max(1, 20 * (time.monotonic() - started))

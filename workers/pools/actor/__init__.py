@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from workers.pools.actor.context import ContextLoader
 
 BATCH_SIZE = 128
-# The text and vision lanes share their judge, and a plug-in judge need not be safe for two threads.
+# The stages of one process share their judge, and a plug-in judge need not be safe for two threads.
 _ONE_CALL_AT_A_TIME = Lock()
 
 
@@ -93,4 +93,4 @@ def build(resources: Resources, batch_size: int = BATCH_SIZE) -> ActorStage:
         client = NetworkClient(settings.plc_url, settings.allow_loopback)
         context = ContextLoader(resources.archive, resources.blobs, client)
     precedents = resources.registry.precedents()
-    return ActorStage(partial(models.judge, precedents=lambda: precedents), precedents, context, batch_size)
+    return ActorStage(partial(models.judge, precedents=precedents), precedents, context, batch_size)

@@ -40,9 +40,9 @@ class NetworkReader:
         self._deletions = AccountDeletions(database, self._client, self._scope, send)
 
     async def run(self, urls: Iterable[str], newest: dict[str, float]) -> None:
-        """Until a stop. It keeps in `newest`, by source, the time of the last event read."""
+        """Read until stopped. `newest` is updated with the time of each source's last event."""
         record = partial(asyncio.to_thread, self._scope.record_sample, self._database, time.time())
-        await self._stop.persist(record, self._stats)
+        await self._stop.retry(record, self._stats)
         async with self._client:
             checks = self._stop.repeat(
                 CHECK_DELETIONS_EVERY_S, lambda: self._deletions.check_due(time.time())
@@ -53,7 +53,7 @@ class NetworkReader:
     async def _follow(self, url: str, newest: dict[str, float]) -> None:
         name, hosted, save_by = cursor_key(url), HostedOnly(url, self._client), 0.0
         load = partial(asyncio.to_thread, load_cursor, self._database, name)
-        saved_cursor = partial(self._stop.persist, load, self._stats)
+        saved_cursor = partial(self._stop.retry, load, self._stats)
 
         async def deliver(batch: EventBatch) -> None:
             nonlocal save_by
@@ -69,7 +69,7 @@ class NetworkReader:
         async with aclosing(source.follow(saved_cursor)) as batches:
             async for batch in batches:
                 newest[name] = batch.sent_at
-                await self._stop.persist(partial(deliver, batch), self._stats)
+                await self._stop.retry(partial(deliver, batch), self._stats)
 
     def _was_judged(self, uri: str) -> bool:
         case = Archive(self._database).case(uri)

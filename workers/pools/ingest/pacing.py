@@ -14,7 +14,7 @@ from streams.sources.files import Row
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
-from streams.topics import NETWORK_LANES
+from streams.topics import NETWORK_READERS
 from workers.pools.backlog import READING
 from workers.registry.shedding import shed_loads
 from workers.settings import Settings
@@ -46,7 +46,7 @@ class FilePacer:
 
     async def _is_full(self, size: int, lag: Mapping[str, int]) -> bool:
         reading = sum(lag[reader] for reader in READING)
-        busy = not self._live and any(count for name, count in lag.items() if name not in NETWORK_LANES)
+        busy = not self._live and any(count for name, count in lag.items() if name not in NETWORK_READERS)
         # Each file in flight may still need a scratch copy, and as much again for its frames.
         needed = RESERVE_BYTES + 2 * (size + sum(islice(self._sizes, reading)))
         if shutil.disk_usage(self._folder).free < needed:

@@ -14,7 +14,7 @@ from streams.errors import Misconfigured
 from streams.events import Account, DeadLetter, Delete, Lifecycle, Post
 from streams.sources.endpoints import cursor_key, resolve_source
 from streams.sources.files import Row, check_source, read_files
-from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_LANES, READERS, Message, admit, first_topic
+from streams.topics import BACKLOG, MEDIA, MEDIA_POOLS, NETWORK_READERS, READERS, Message, admit, first_topic
 from workers.pools.backlog import deletes_for, media_window
 from workers.pools.ingest.originals import hold_until_judged
 from workers.pools.ingest.pacing import FilePacer
@@ -37,7 +37,7 @@ class UploadServer(Protocol):
 
 
 class Ingest:
-    """It builds the pool's parts on first use, so that it can wait for a database that is away."""
+    """It builds the pool's parts on first use, so that it can wait for a database that is down."""
 
     def __init__(
         self, resources: Resources, sources: Sequence[str], uploads: UploadServer | None = None
@@ -77,7 +77,7 @@ class Ingest:
         rows = read_files(*self._paths)
         while some := await asyncio.to_thread(lambda: list(islice(rows, ROWS_AT_ONCE))):
             for batch in batches(some):
-                await stop.persist(partial(self._deliver_rows, batch, bus, stop), self.stats)
+                await stop.retry(partial(self._deliver_rows, batch, bus, stop), self.stats)
             if stop.requested:
                 return
 
@@ -115,7 +115,7 @@ class Ingest:
             await self._wait_for_room(bus, stop)
 
         settings, resources = self._resources.settings, self._resources
-        if database := await stop.persist(partial(asyncio.to_thread, lambda: resources.database), self.stats):
+        if database := await stop.retry(partial(asyncio.to_thread, lambda: resources.database), self.stats):
             await NetworkReader(settings, database, send, self.stats, stop).run(
                 self._urls.values(), self._newest
             )
@@ -148,7 +148,7 @@ class Ingest:
 
     async def _overfull(self, bus: Bus) -> list[str]:
         """Media never pauses a source, whose text and deletes come in the same stream."""
-        lag = await bus.lag(READERS.keys() - {*MEDIA_POOLS, *NETWORK_LANES})
+        lag = await bus.lag(READERS.keys() - {*MEDIA_POOLS, *NETWORK_READERS})
         return sorted(pool for pool, waiting in lag.items() if waiting > MAX_BACKLOG)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from streams.events import Post
 from streams.ledger.case import Case, Step, standing
 from streams.ledger.review_marks import Mark, rulings_by
-from streams.storage.health import reports
+from streams.storage.health import read_health
 from streams.times import DAY_S
 from workers.admin.review import REVIEWER
 from workers.services.console.request import RequestContext
@@ -47,8 +47,8 @@ def rulings_on(case: Case | None, marks: list[Mark]) -> list[PastRuling]:
     if not case or case.deleted:
         return []
     found = {mark.at: _from_mark(mark) for mark in marks if mark.is_ruling}
-    for claim in (claim for claim in case.claims if claim.source == "human"):
-        draft, at = claim.draft, claim.order / 1000
+    for claim in case.rulings:
+        draft, at = claim.draft, claim.ruled_at
         reviewer, summary = draft.models.get(REVIEWER), draft.justification.summary
         found[at] = PastRuling(at, draft.cid or "", reviewer, list(standing(draft)), summary)
     return [found[at] for at in sorted(found, reverse=True)]
@@ -66,7 +66,9 @@ def progress_of(request: RequestContext) -> Progress:
     uris = [mark.uri for mark in marks[:RECENT]]
     cases, posts = request.archive.cases(uris), request.archive.posts(uris)
     recent = [_outcome(mark, cases.get(mark.uri), posts.get(mark.uri)) for mark in marks[:RECENT]]
-    return Progress(len(marks), recent, any(beat.pool == "ledger" for beat in reports(request.database)[0]))
+    return Progress(
+        len(marks), recent, any(beat.pool == "ledger" for beat in read_health(request.database)[0])
+    )
 
 
 def _from_mark(mark: Mark) -> PastRuling:

@@ -46,9 +46,7 @@ async def follow(resources: Resources, source: str, renamed: Mapping[str, str], 
         since = -math.inf
         while not stop.requested:
             started = time.time()
-            await stop.persist(
-                partial(asyncio.to_thread, _learn_self_labels, database, imported, since, stop)
-            )
+            await stop.retry(partial(asyncio.to_thread, _learn_self_labels, database, imported, since, stop))
             since = started - LATE_S
             await stop.sleep(SCAN_EVERY_S)
     else:

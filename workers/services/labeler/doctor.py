@@ -79,7 +79,7 @@ def status(database: Database) -> LabelerStatus:
     )
 
 
-async def examine(account: LabelerAccount) -> list[CheckOutcome]:
+async def run_checks(account: LabelerAccount) -> list[CheckOutcome]:
     findings, check = list[CheckOutcome](), "DID document"
     try:
         identity = await account.client.identity(account.did)
@@ -146,7 +146,7 @@ def _check_server(account: LabelerAccount) -> Iterator[CheckOutcome]:
     elif now.running:
         cursors = ", ".join(f"{each.agent or 'unnamed'} at {each.cursor}" for each in now.subscribers)
         detail = f"{cursors or 'none'}; the log is at {now.head}"
-        fix = "Bluesky dials once the DID entries and the declaration exist; mend those, then give it time"
+        fix = "Bluesky dials once the DID entries and the declaration exist; fix those, then give it time"
         yield CheckOutcome("subscribers", bool(cursors), detail, fix)
         if heartbeat.future_cursor:
             fix = "that subscriber knew an earlier log; check this machine's clock, then restart the labeler"

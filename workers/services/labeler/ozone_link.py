@@ -61,7 +61,7 @@ class OzoneLink:
         self.trouble = None
 
     def _send(self, labels: LabelLog, send_one: Callable[[], int]) -> None:
-        """One at a time, so that while Ozone is away the rest wait in the outbox, and can be withdrawn."""
+        """One at a time, so that while Ozone is down the rest wait in the outbox, and can be withdrawn."""
         self._ozone.deliver(labels)
         while time.monotonic() < self.polled_at + POLL_EVERY_S and send_one():
             self._ozone.deliver(labels)

@@ -20,7 +20,6 @@ from streams.labeler.outbox import PAGE, send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.state_store import Heartbeat, State
 from streams.times import DAY_S
-from streams.topics import GROUPS
 from workers.admin.label_budget import measure_labels
 from workers.admin.review import rule
 from workers.resources import Resources
@@ -70,7 +69,7 @@ class Labeler:
         resources, stop, through_ozone = self._resources, self.stop, self._account.through_ozone
         async with self._account.client, AsyncExitStack() as stack:
             monitor = stack.enter_context(resources.monitor())
-            if not (bus := await stop.persist(lambda: stack.enter_async_context(resources.open_bus()))):
+            if not (bus := await stop.retry(lambda: stack.enter_async_context(resources.open_bus()))):
                 return
             if through_ozone:
                 tasks = await self._connect_to_ozone(bus)
@@ -93,7 +92,7 @@ class Labeler:
             build = partial(
                 Intake, self._database, self._settings.archive_s, through_ozone, not self._publish
             )
-            intake = Worker("labeler", build, resources.snapshot, bus, stop, topics=GROUPS["labeler"])
+            intake = Worker("labeler", build, resources.snapshot, bus, stop)
             monitor.stats = [intake.stats, *(stats for _, _, stats in tasks if stats)]
             mode = "shadow" if not self._publish else "ozone" if through_ozone else "own"
             metrics.set_all(metrics.LABELER_MODE, {mode: 1})  # Last, so that a failed start raises an alert.
@@ -129,7 +128,7 @@ class Labeler:
 
         make_claim = partial(rule, self._database, self._resources.registry)
         link = self._link = OzoneLink(self._settings, self._account, make_claim)
-        await self.stop.persist(link.log_in)
+        await self.stop.retry(link.log_in)
 
         async def exchange() -> None:
             await self._looked_up.wait()

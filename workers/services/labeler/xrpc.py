@@ -48,5 +48,5 @@ async def errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         failure = XrpcResponseError(error.status, "InvalidRequest", error.reason)
     except Unavailable as error:
         log.warning("the labeler is failing", cause=str(error))
-        failure = XrpcResponseError(503, "NotEnoughResources", "storage is away; try again later")
+        failure = XrpcResponseError(503, "NotEnoughResources", "storage is unavailable; try again later")
     return reply({"error": failure.name, "message": failure.message}, failure.status)

@@ -60,7 +60,7 @@ def test_a_decision_becomes_a_revision_and_a_precedent_and_closes_the_appeal(on_
         assert (site.decision(waiting).verdict, open_appeals(database)) == ("approve", [])
         assert sorted(precedents(site)) == [(), ("rude",)]
 
-        health.report(database, "one", [health.ReplicaHeartbeat("ledger", True, 0, {}, None, None)], [])
+        health.write_health(database, "one", [health.ReplicaHeartbeat("ledger", True, 0, {}, None, None)], [])
         page = reviewer.get("/").text
         assert NO_LEDGER not in page and "labelled rude" in page and "approved" in page
         assert reviewer.get("/post", params={"uri": "\0"}).status_code == 404

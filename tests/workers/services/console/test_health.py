@@ -20,7 +20,7 @@ def page_with(site, reviewer, words):
 
     def page():
         beats = [health.ReplicaHeartbeat(pool, True, 0, {}, None, None) for pool in POOLS]
-        health.report(site.resources.database, "all", beats, [])
+        health.write_health(site.resources.database, "all", beats, [])
         return words in (text := text_of(reviewer.get("/health"))) and text
 
     return wait_until(page)
