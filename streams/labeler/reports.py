@@ -12,7 +12,6 @@ from streams.storage.schema import reports
 from streams.times import DAY_S
 
 HOUR_S = 3600
-KEPT_S = 30 * DAY_S
 PER_REPORTER_PER_HOUR = 30
 PER_HOUR = 5000  # Reports and appeals are counted apart, so that a flood of one does not block the other.
 
@@ -112,7 +111,3 @@ def close_appeals(database: Database, uris: Iterable[str], up_to: int | None = N
     read = _c.appeal if up_to is None else _c.appeal & (_c.id <= up_to)
     for these in among(_c.uri, uris):
         database.execute(reports.update().where(these, read).values(due_at=None, reason=""))
-
-
-def expire_reports(database: Database, now: float) -> None:
-    database.delete(reports, _c.at < now - KEPT_S, ~_OPEN)

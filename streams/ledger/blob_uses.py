@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import sqlalchemy as sa
 
+from streams.ledger.review_queue import needs_a_person
 from streams.storage.blobs import BlobStore
 from streams.storage.database import Database, among, upsert
 from streams.storage.schema import blob_uses
 
 SWEEP_AT_ONCE = 1000
 DELETES_AT_ONCE = 16
+RELEASED = 0  # The expiry time of media that is to be deleted at once.
+RENEWAL_S = 3600
 
 
 def keep(connection: sa.Connection, uses: Mapping[tuple[str, str], float], did: str | None = None) -> None:
@@ -29,7 +32,7 @@ def postpone(connection: sa.Connection, folder: str, expected: float, expires_at
 
 def release(connection: sa.Connection, uris: Iterable[str]) -> None:
     for these in among(blob_uses.c.uri, uris):
-        connection.execute(blob_uses.update().where(these).values(expires_at=0))
+        connection.execute(blob_uses.update().where(these).values(expires_at=RELEASED))
 
 
 def authors(database: Database, names: Sequence[str]) -> dict[str, str | None]:
@@ -45,14 +48,17 @@ def has_any(database: Database, uri: str) -> bool:
 def sweep(database: Database, blobs: BlobStore, now: float) -> bool:
     """Delete a batch of folders that no post needs, and return whether any use had expired.
 
-    The rows are deleted after the folders, so that a crash leaves no folder untracked.
+    Media that a reviewer has yet to see is renewed, unless it was released. The rows are deleted after the
+    folders, so that a crash leaves no folder untracked.
     """
     expired = blob_uses.c.expires_at <= now
-    with database.read() as connection:
-        folders = set(connection.scalars(sa.select(blob_uses.c.folder).where(expired).limit(SWEEP_AT_ONCE)))
-        if not folders:
-            return False
-        these = blob_uses.c.folder.in_(folders)
+    some = sa.select(blob_uses.c.folder).where(expired).limit(SWEEP_AT_ONCE)
+    if not (folders := {row.folder for row in database.rows(some)}):
+        return False
+    these = blob_uses.c.folder.in_(folders)
+    awaited = these & expired & (blob_uses.c.expires_at > RELEASED) & needs_a_person(blob_uses.c.uri)
+    with database.write() as connection:
+        connection.execute(blob_uses.update().where(awaited).values(expires_at=now + RENEWAL_S))
         needed = set(connection.scalars(sa.select(blob_uses.c.folder).where(these, ~expired)))
     with ThreadPoolExecutor(DELETES_AT_ONCE) as threads:
         list(threads.map(blobs.delete_folder, folders - needed))

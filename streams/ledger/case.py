@@ -68,7 +68,7 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     ever_labelled: bool = False
     history: tuple[Step, ...] = ()
     carried: dict[str, str] = {}  # The CID of each standing label that is on another than the decision's.
-    suspended: tuple[StoredClaim, ...] = ()  # Rulings on a deleted account. They apply again if it returns.
+    suspended: tuple[StoredClaim, ...] = ()  # Rulings on a deleted subject. They apply again if it returns.
 
     @property
     def is_account(self) -> bool:

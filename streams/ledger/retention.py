@@ -9,6 +9,7 @@ from streams.events import Post, digest
 from streams.ledger import blob_uses
 from streams.ledger.accounts import load_accounts
 from streams.ledger.archive import load_cases
+from streams.ledger.review_queue import needs_a_person
 from streams.storage import kv, schema
 from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import archive, cases, counted, cursors, reports, review_marks, reviews
@@ -16,6 +17,8 @@ from streams.times import DAY_S
 from streams.topics import TRENDS, Message
 
 LAST_EXPIRY = "last expiry"  # A row of `cursors`, in Unix seconds.
+EXPIRED_REVISION = "expired revision"  # Another row. See `expired_revision`.
+REPORTS_KEPT_S = 30 * DAY_S
 
 
 def erase(connection: sa.Connection, uris: list[str]) -> list[Message]:
@@ -66,15 +69,18 @@ def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:
 def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) -> bool:
     """Delete a batch of what has expired, and return whether any is left.
 
-    A post that was ever labelled keeps its revision, since consumers would ignore a label with a lower one.
+    A post that was ever labelled keeps its own revision, which the labeler compares with its labels'.
     """
     _renew_reviews_after_a_gap(connection, now, archive_s)
     closed = sa.select(reviews.c.uri).where(reviews.c.expires_at < now).limit(limit)
     connection.execute(reviews.delete().where(reviews.c.expires_at < now, reviews.c.uri.in_(closed)))
     connection.execute(review_marks.delete().where(review_marks.c.until < now))
+    connection.execute(
+        reports.delete().where(reports.c.at < now - REPORTS_KEPT_S, reports.c.due_at.is_(None))
+    )
 
-    in_review = sa.exists().where(reviews.c.uri == archive.c.uri)
-    old_posts = sa.select(archive.c.uri).where(archive.c.seen_at < now - archive_s, ~in_review)
+    old = archive.c.seen_at < now - archive_s
+    old_posts = sa.select(archive.c.uri).where(old, ~needs_a_person(archive.c.uri))
     connection.execute(archive.delete().where(archive.c.uri.in_(old_posts.limit(limit))))
 
     old_cases = sa.select(cases.c.uri).where(cases.c.expires_at < now)
@@ -84,8 +90,20 @@ def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) 
     made_from = cases.c.uri.in_(sa.select(schema.shared.c.uri))
     kept = {"record": None, "expires_at": now + archive_s}
     connection.execute(cases.update().where(due, ~cases.c.ever_labelled, made_from).values(kept))
-    connection.execute(cases.delete().where(due, ~cases.c.ever_labelled))
+    gone = connection.scalars(cases.delete().where(due, ~cases.c.ever_labelled).returning(cases.c.revision))
+    if (highest := max(gone, default=0)) > expired_revision(connection):
+        upsert(connection, cursors, [{"name": EXPIRED_REVISION, "position": highest}])
     return bool(connection.scalar(sa.select(old_posts.exists() | old_cases.exists() | closed.exists())))
+
+
+def expired_revision(connection: sa.Connection) -> int:
+    """The highest revision of any case that has expired. A new case may be of a subject that had one
+    before, so it is numbered from here, or consumers would ignore its decisions."""
+    return _position(connection, EXPIRED_REVISION)
+
+
+def _position(connection: sa.Connection, name: str) -> int:
+    return connection.scalar(sa.select(cursors.c.position).where(cursors.c.name == name)) or 0
 
 
 def _renew_reviews_after_a_gap(connection: sa.Connection, now: float, archive_s: float) -> None:
@@ -94,12 +112,11 @@ def _renew_reviews_after_a_gap(connection: sa.Connection, now: float, archive_s:
     twice its time does not, or runs that are days apart would keep it for ever."""
     until = now + archive_s
     renewable = sa.select(reviews.c.uri).where(reviews.c.expires_at < reviews.c.at + 2 * archive_s)
-    last = connection.scalar(sa.select(cursors.c.position).where(cursors.c.name == LAST_EXPIRY))
+    last = _position(connection, LAST_EXPIRY)
     if now - (last or connection.scalar(sa.select(sa.func.max(reviews.c.at))) or now) > DAY_S:
-        for table in (cases, schema.blob_uses, reviews):
-            waiting = table.c.uri.in_(renewable)
-            early = table.c.expires_at.between(1, until)  # At 0, the media was released on purpose.
-            connection.execute(table.update().where(waiting, early).values(expires_at=until))
+        for table in (cases, reviews):
+            early = table.c.uri.in_(renewable) & (table.c.expires_at < until)
+            connection.execute(table.update().where(early).values(expires_at=until))
     upsert(connection, cursors, [{"name": LAST_EXPIRY, "position": int(now)}])
 
 

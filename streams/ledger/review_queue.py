@@ -73,6 +73,11 @@ def update(
     delete_among(connection, _r.uri, left)
 
 
+def needs_a_person(uri: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+    """True while the subject is in review or has an open appeal. Its content must not expire meanwhile."""
+    return sa.exists().where(_r.uri == uri) | sa.exists().where(_a.uri == uri, _OPEN_APPEAL)
+
+
 class ReviewQueue:
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -15,15 +15,18 @@ from streams.times import timestamp
 HISTORY = 50
 
 
-def reconcile(case: Case, now: float) -> tuple[Case, list[Decision | Label]]:
-    """Bring what is published in line with `decide`, and return the events to publish."""
+def reconcile(case: Case, now: float, after: int = 0) -> tuple[Case, list[Decision | Label]]:
+    """Bring what is published in line with `decide`, and return the events to publish.
+
+    A case that has no revision yet is numbered from `after`.
+    """
     if case.is_account:
         unexpired = (replace(each, draft=without_expired(each.draft, timestamp(now))) for each in case.claims)
         case = replace(case, claims=tuple(unexpired))
     old, draft = case.decision, decide(case)
     if draft == (old and replace(old, id="", revision=0)):
         return case, []
-    revision, applied = case.revision, case.label_cids
+    revision, applied = case.revision or after, case.label_cids
     events: list[Decision | Label] = []
     if old and applied and not (draft and (draft.cid == old.cid or _is_on_network(case))):
         # The withdrawal takes its own revision, since the new version may earn the same label.

@@ -30,9 +30,7 @@ def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
             )
             if claim.key() not in map(StoredClaim.key, case.claims):
                 case = replace(case, claims=(*case.claims, claim))
-    if case.is_account:
-        return _pruned_account(case)
-    return replace(case, claims=_bounded([claim for claim in case.claims if _may_matter(case, claim)]))
+    return _pruned(case)
 
 
 def undo_deletion(case: Case, rev: str) -> Case:
@@ -40,8 +38,40 @@ def undo_deletion(case: Case, rev: str) -> Case:
     if not rev or case.deleted_rev != rev:
         return case
     if case.is_account:
-        return _pruned_account(replace(case, deleted_rev=""))
+        return _pruned(replace(case, deleted_rev=""))
     return replace(case, deleted_rev="", rev="", cid="") if case.deleted else replace(case, deleted_rev="")
+
+
+def _pruned(case: Case) -> Case:
+    """Keep every ruling, and those of the other claims that can still affect the decision.
+
+    An author can delete a record, or on their own PDS the whole account, and then bring it back. So a
+    deletion only suspends earlier rulings, and erases their words. `forget`, whose rev is local, erases them.
+    """
+    if case.suspended:
+        case = replace(case, claims=(*case.suspended, *case.claims), suspended=())
+    kept, suspended = [], []
+    for claim in {claim.key(): claim for claim in case.claims}.values():
+        if claim.source != "human":
+            kept += [claim] if _may_matter(case, claim) else []
+        elif _latest_rev(claim) > case.deleted_rev:
+            kept.append(claim)
+        elif not is_local(case.deleted_rev):
+            # A record's rulings name its content, so they can apply again to a later record of that URI.
+            (suspended if case.deleted or case.is_account else kept).append(_without_words(claim))
+    claims = _latest_on_account(kept) if case.is_account else _bounded(kept)
+    return replace(case, claims=claims, suspended=tuple(suspended))
+
+
+def _latest_rev(ruling: StoredClaim) -> str:
+    """A version whose rev is unknown may be as new as the ruling, whose `order` is its time."""
+    return tid(ruling.order / 1000) if ruling.rev == EARLIEST_REV else ruling.rev
+
+
+def _without_words(ruling: StoredClaim) -> StoredClaim:
+    why = Justification(summary="A moderator ruled on this before it was deleted.")
+    media = tuple(replace(each, caption=None) for each in ruling.draft.media)
+    return replace(ruling, draft=replace(ruling.draft, justification=why, media=media))
 
 
 def _rule_claims(claim: Claim) -> list[Claim]:
@@ -52,23 +82,11 @@ def _rule_claims(claim: Claim) -> list[Claim]:
     return [Claim(post=post, source=RULE, ruling=match.ruling, policy=match.policy)]
 
 
-def _pruned_account(case: Case) -> Case:
-    """Keep every ruling and each other source's latest claim, the oldest first.
-
-    A deletion erases earlier claims. But an owner who runs their own PDS can delete the account and return,
-    so earlier rulings are suspended, without their reasons. `forget`, whose rev is local, erases those too.
-    """
-    unique = {claim.key(): claim for claim in (*case.suspended, *case.claims) if not claim.cid}
-    claims = sorted(unique.values(), key=lambda claim: (claim.rev, claim.order, claim.source))
+def _latest_on_account(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
+    """Every ruling and each other source's latest claim, the oldest first."""
+    claims = sorted((each for each in claims if not each.cid), key=lambda c: (c.rev, c.order, c.source))
     latest = {claim.source: claim for claim in claims}
-    claims = [claim for claim in claims if claim.source == "human" or claim is latest[claim.source]]
-    why = Justification(summary="A moderator ruled on this account before it was deleted.")
-    suspended = tuple(
-        replace(claim, draft=replace(claim.draft, justification=why))
-        for claim in claims
-        if claim.source == "human" and claim.rev <= case.deleted_rev and not is_local(case.deleted_rev)
-    )
-    return replace(case, claims=tuple(c for c in claims if c.rev > case.deleted_rev), suspended=suspended)
+    return tuple(claim for claim in claims if claim.source == "human" or claim is latest[claim.source])
 
 
 def _posted_at(post: Post) -> float:
@@ -94,10 +112,8 @@ def _advance(case: Case, rev: str, cid: str) -> Case:
 
 
 def _may_matter(case: Case, claim: StoredClaim) -> bool:
-    if claim.source == "human":  # An edit may bring back the very text that a person ruled on.
-        # A version whose rev is unknown may be as new as the ruling, whose `order` is its time.
-        latest = tid(claim.order / 1000) if claim.rev == EARLIEST_REV else claim.rev
-        return latest > case.deleted_rev
+    if case.is_account:
+        return claim.rev > case.deleted_rev
     if claim.source == REPORTS:  # Each sums up the reports so far, so a case keeps only the last.
         reports = [each for each in case.claims if each.source == REPORTS]
         if outlasts_edits(case.uri, claim.rev):

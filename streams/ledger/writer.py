@@ -13,6 +13,7 @@ from streams.events import Account, Claim, Decision, Delete, Edit, Label, Lifecy
 from streams.ledger import account_checks, blob_uses, groups, retention, review_queue, strikes, transparency
 from streams.ledger.accounts import AccountState, load_accounts, record_accounts
 from streams.ledger.archive import load_cases, store_posts
+from streams.ledger.blob_uses import RELEASED
 from streams.ledger.captions import posts_to_caption
 from streams.ledger.case import MACHINES, Case
 from streams.ledger.revisions import reconcile
@@ -30,7 +31,6 @@ TOMBSTONE_S = 30 * DAY_S  # Well past a relay's replay window and the topics' re
 ABANDONED_S = 60  # Outbox rows this old are sent by whichever replica finds them.
 EXPIRE_AT_ONCE = 50_000
 REPEAT_S = 10
-RELEASED = 0  # The expiry time of media that is to be deleted at once.
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,9 @@ class LedgerWriter:
             checked = _count_strikes(connection, before, after, due, policy, now)
             published: list[tuple[str, Message]] = []
             counted: list[transparency.Tally] = []
+            expired_revision = retention.expired_revision(connection)
             for uri, case in after.items():
-                after[uri], outputs = reconcile(case, now)
+                after[uri], outputs = reconcile(case, now, expired_revision)
                 counted += transparency.of_events(outputs)
                 published += [(case.did, _message(output)) for output in outputs]
                 if case.deleted and uri in before and before[uri].revision and not before[uri].deleted:
@@ -149,9 +150,7 @@ class LedgerWriter:
         """When each folder of the judged posts' media expires."""
         uses: dict[tuple[str, str], float] = {}
         for post in (claim.post for claim in claims if claim.source in MACHINES and claim.post.media):
-            case = after[post.uri]
-            life_s = max(self.media_s, self.archive_s) if review_queue.awaiting(case) else self.media_s
-            expires_at = now + life_s if self.media_s and not case.deleted else RELEASED
+            expires_at = now + self.media_s if self.media_s and not after[post.uri].deleted else RELEASED
             uses |= {(folder, post.uri): expires_at for media in post.media for folder in folders_of(media)}
         return uses
 

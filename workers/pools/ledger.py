@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 
 from streams.events import Claim, Lifecycle
+from streams.ledger.blob_uses import RELEASED
 from streams.ledger.case import MACHINES
-from streams.ledger.writer import RELEASED, LedgerWriter, repeat
+from streams.ledger.writer import LedgerWriter, repeat
 from streams.topics import JUSTIFICATIONS, Message
 from workers.registry.snapshot import Snapshot
 from workers.resources import Resources

@@ -205,6 +205,13 @@ def test_a_post_made_again_after_its_delete_is_judged():
     }
 
 
+@given(st.randoms(), st.sampled_from([(), ("threat",)]))
+def test_a_ruling_applies_again_to_the_same_post_if_it_is_made_again(random, labels):
+    events = [make_claim(version(), "rude"), ruling(version(), *labels), delete("5")]
+    for rev, expected in (("6", set(labels)), ("7", {"rude"})):
+        assert standing(*random.sample([*events, make_claim(version(rev), "rude")] * 2, 8)) == expected
+
+
 def test_what_could_not_be_read_is_never_approved_but_may_be_a_violation():
     post = version(media=(Media(kind="video", error="it is cut off"),))
     (decision,) = play(make_claim(post, source="filter"))[1]

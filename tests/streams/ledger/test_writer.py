@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from streams.atproto.syntax import tid
 from streams.errors import Misconfigured, Unavailable
 from streams.events import Account, Delete, Edit, Evidence, Frame, Label, Media, digest
-from streams.labeler.reports import Report, file_report
+from streams.labeler.reports import Report, close_appeals, file_report, reschedule
 from streams.ledger.archive import Archive
 from streams.ledger.blob_uses import sweep
 from streams.ledger.case import EARLIEST_REV
@@ -141,6 +141,27 @@ def test_an_account_that_comes_back_is_judged_again_whatever_its_revs(writer, re
     assert len(fold(labels(published))) == 2
     published += enter(writer, replace(deletion, rev="7"))
     assert not fold(labels(published))
+
+
+@pytest.mark.parametrize(("by_machine", "by_person"), [((), ("threat",)), (("rude",), ())])
+def test_rulings_on_its_posts_come_back_with_an_account_but_their_words_do_not(writer, by_machine, by_person):
+    post = make_post("secret", media=(picture(caption="secret"),))
+    ruling = make_claim(post, *by_person, source="human")
+    before = [
+        make_claim(post, *by_machine),
+        ruling,
+        Account(did=post.did, rev="5", active=False, status="deleted"),
+    ]
+    published = [label for event in [*before, ruling] for label in labels(enter(writer, event))]
+    assert not fold(published) and "secret" not in everything(writer.database)
+
+    back = [Account(did=post.did, rev="6", active=True), make_claim(replace(post, rev="6"), *by_machine)]
+    published += [label for event in back for label in labels(enter(writer, event))]
+    assert fold(published) == {(post.uri, post.cid, val) for val in by_person}
+    assert Archive(writer.database).case(post.uri).decision.stage == "human"
+
+    enter(writer, replace(delete(post), rev="7"), replace(delete(post), rev="8" + local_rev()[1:]))
+    assert Archive(writer.database).case(post.uri).suspended == ()
 
 
 def test_coming_back_undoes_neither_a_posts_own_delete_nor_forget(writer):
@@ -278,6 +299,17 @@ def test_the_archive_expires_but_standing_labels_and_revisions_stay(writer, data
     assert labels(published)[-1].revision == 3
 
 
+def test_a_revision_rises_even_after_the_post_has_left_the_archive(writer, database):
+    post = make_post()
+    old = enter(writer, make_claim(post, verdict="review")) + enter(
+        writer, make_claim(replace(post, attempt=1))
+    )
+    writer.expire(time.time() + 8 * DAY_S)
+    assert Archive(database).case(post.uri) is None
+    (new,) = enter(writer, make_claim(replace(post, rev="2", cid="edited"), verdict="review"))
+    assert [each.revision for each in (*old, new)] == [1, 2, 3]
+
+
 def test_an_accounts_delete_erases_a_precedent_whose_post_has_left_the_archive(writer, database):
     post, other = make_post(), make_post("other")
     enter(writer, make_claim(post), make_claim(other))
@@ -312,6 +344,34 @@ def test_frames_expire_unless_a_review_needs_them(database, tmp_path, verdict, m
     enter(LedgerWriter(database, 7 * DAY_S, media_days * DAY_S), make_claim(post, verdict=verdict))
     sweep(database, blobs, time.time() + days_later * DAY_S)
     assert bool(blobs.get("media/abc/0.jpg")) == kept
+
+
+@pytest.mark.parametrize("why", ["behaviour:key", "reports", "trend:head", "appeal"])
+def test_a_post_and_its_frames_are_kept_for_as_long_as_a_person_has_to_see_them(writer, database, blobs, why):
+    post = make_post(media=(picture(),))
+    enter(writer, make_claim(post, *["porn"] * (why == "appeal")))
+    if why == "appeal":
+        file_report(database, Report(post.uri, post.cid, post.did, time.time(), True, ""), "token")
+    else:
+        enter(writer, make_claim(replace(post, media=()), verdict="review", source=why))
+
+    def kept(days):
+        writer.expire(now := time.time() + days * DAY_S)
+        sweep(database, blobs, now)
+        return bool(Archive(database).post(post.uri)), bool(blobs.get("media/abc/0.jpg"))
+
+    assert kept(6) == kept(8) == (True, True)
+    enter(writer, make_claim(replace(post, media=()), source="human"))
+    close_appeals(database, [post.uri])
+    assert kept(9) == (False, False)
+
+
+def test_reports_expire_without_a_labeler(writer, database):
+    id = file_report(database, Report("uri", "cid", "did:plc:a", time.time(), False, "secret"), "token")
+    reschedule(database, [id], None)
+    for days, kept in ((29, True), (31, False)):
+        writer.expire(time.time() + days * DAY_S)
+        assert ("secret" in everything(database)) == kept
 
 
 def test_replicas_that_overlap_never_give_one_revision_to_two_decisions(writer):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from streams.errors import Misconfigured
 from streams.events import Account, Delete
-from streams.labeler.reports import Report, TokenReused, expire_reports, file_report
+from streams.labeler.reports import Report, TokenReused, file_report
 from streams.ledger.archive import Archive
 from streams.ledger.transparency import month_of
 from streams.ledger.writer import LedgerWriter
@@ -105,7 +105,6 @@ def test_reports_appeals_and_times_are_counted_once(database):
     waited = Archive(database).case(waiting.uri).history[-1].at + 3600
     for _ in range(2):
         enter(database, ruling(reported, at=now + 60), ruling(waiting, at=waited))
-    expire_reports(database, now + 365 * DAY_S)
 
     report = this_month(database)
     assert report["reports"] == {"spam": 2}

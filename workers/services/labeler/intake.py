@@ -8,7 +8,7 @@ from streams.events import Decision, Label
 from streams.labeler.breaker import mark_running
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.referrals import expire_referrals, refer
-from streams.labeler.reports import close_appeals, expire_reports, open_appeals
+from streams.labeler.reports import close_appeals, open_appeals
 from streams.labeler.state_store import LOCK
 from streams.ledger.archive import Archive
 from streams.storage.database import Database
@@ -46,7 +46,6 @@ class Intake(Stage[Label | Decision]):
         close_appeals(database, [uri for uri, case in appealed.items() if case.deleted])
         with database.write([LOCK]) as connection:
             mark_running(connection, now)
-        expire_reports(database, now)
         expire_referrals(database, now - self.archive_s, now)
 
 
