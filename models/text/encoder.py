@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 from cachetools import cached
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
+from platformdirs import user_cache_path
 from safetensors import safe_open
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 
+from models import disk_cache
 from models.hub import loading
 from models.parallel import parallel_map
 from models.text.normalise import normalise
+from streams.events import digest
 
 Floats = NDArray[np.float32]
 TokenIds = tuple[int, ...]
@@ -80,7 +84,7 @@ class Encoder:
     """A window's states do not depend on the rest of its batch."""
 
     def __init__(self, spec: EncoderSpec) -> None:
-        from models.text import graph  # Slow to import, and many commands need only an `EncoderSpec`.
+        from models.text.session import open_session  # Many commands need only an `EncoderSpec`.
 
         config = json.loads(Path(spec.file("config.json")).read_bytes())
         checkpoint: Any = safe_open(spec.file("model.safetensors"), "np")
@@ -98,7 +102,8 @@ class Encoder:
         )
         self._tokenizer = _load_tokenizer(spec.file(spec.vocabulary))
         self._start_id, self._end_id = self._tokenizer.encode("").ids
-        self._session = graph.build(weight, config, spec.layers)
+        # One thread each, because several batches run in parallel.
+        self._session = open_session(_cached_graph(spec, weight, config), threads=1)
 
     def encode(self, texts: Sequence[str]) -> list[list[Window]]:
         """Normalise each text and read all of it, in overlapping windows. Even an empty text has one."""
@@ -139,6 +144,21 @@ def load_encoder(spec: EncoderSpec) -> Encoder:
     """The one instance in this process."""
     with loading(str(Path(spec.file("config.json")).parent)):
         return Encoder(spec)
+
+
+def _cached_graph(
+    spec: EncoderSpec, weight: Callable[[str], Floats], config: dict[str, Any]
+) -> dict[str, NDArray[np.int8]]:
+    """Importing `onnx` and quantising take over a second, so the result is kept until its code changes."""
+    code = Path(__file__).with_name("graph.py").read_text("utf-8")
+    file = user_cache_path("skysieve") / f"encoder-{digest(spec, code)}"
+    if content := disk_cache.read(file):
+        return safetensors.numpy.load(content)
+    from models.text import graph
+
+    arrays = graph.build(weight, config, spec.layers)
+    disk_cache.write(file, safetensors.numpy.save(arrays))
+    return arrays
 
 
 @cached({}, key=lambda path: sha256(Path(path).read_bytes()).digest())

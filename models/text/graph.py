@@ -1,15 +1,13 @@
-"""A BERT, XLM-R or SigLIP checkpoint as an int8 ONNX graph.
-
-Building it takes a fraction of a second, so there is no export step, no cache and no torch.
-"""
+"""A BERT, XLM-R or SigLIP checkpoint as an int8 ONNX graph, built in a second and without torch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+
+from models.text.session import MODEL, open_session
 
 FUSED = "com.microsoft"
 # Seven bits: without VNNI, x86 sums pairs of 8-bit products in 16 bits, which can overflow.
@@ -92,7 +90,10 @@ class OnnxGraph:
         return self.op("Add", x, *self.linears(wide, f"{name}.fc2"))
 
     def session(self, first: str, shape: list[int | str], last: str, threads: int) -> Any:
-        """An inference session whose input is named `first` and whose output is named `last`."""
+        return open_session(self.export(first, shape, last), threads)
+
+    def export(self, first: str, shape: list[int | str], last: str) -> dict[str, NDArray[np.int8]]:
+        """The graph whose input is named `first` and whose output is named `last`, and its weights."""
         body = helper.make_graph(
             self.nodes,
             "encoder",
@@ -101,25 +102,17 @@ class OnnxGraph:
             self.constants,
         )
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)]
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Pools share cores.
-        values = [onnxruntime.OrtValue.ortvalue_from_numpy(matrix) for matrix in self.matrices.values()]
-        options.add_external_initializers(list(self.matrices), values)  # The session makes its own copy.
-        return onnxruntime.InferenceSession(
-            helper.make_model(body, ir_version=9, opset_imports=opsets).SerializeToString(),
-            options,
-            ["CPUExecutionProvider"],
-            disabled_optimizers=["SkipLayerNormFusion"],  # The fused kernel is slower than its parts.
-        )
+        model = helper.make_model(body, ir_version=9, opset_imports=opsets)
+        return self.matrices | {MODEL: np.frombuffer(model.SerializeToString(), np.int8)}
 
 
-def build(weight: Callable[[str], NDArray[np.float32]], config: dict[str, Any], layers: Sequence[int]) -> Any:
-    """A session from `embedded` tokens (batch, length, width; no padding) to the states after `layers`."""
+def build(
+    weight: Callable[[str], NDArray[np.float32]], config: dict[str, Any], layers: Sequence[int]
+) -> dict[str, NDArray[np.int8]]:
+    """A graph from `embedded` tokens (batch, length, width; no padding) to the states after `layers`."""
     graph = OnnxGraph(weight, config)
     states = [graph.norm("embedded", "embeddings")]
     for index in range(max(layers)):
         states.append(graph.layer(states[-1], f"encoder.layer.{index}"))
     joined = graph.op("Concat", *(states[layer] for layer in layers), axis=-1)
-    # One thread each, because the encoder runs several batches in parallel.
-    return graph.session("embedded", ["batch", "length", config["hidden_size"]], joined, threads=1)
+    return graph.export("embedded", ["batch", "length", config["hidden_size"]], joined)

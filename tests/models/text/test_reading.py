@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.text.embedder import embed
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, load_encoder
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, Encoder, load_encoder
 from models.text.normalise import normalise
 from models.text.sentences import sentences
+from tests.models.damage import DAMAGE
 
 
 @pytest.mark.parametrize(
@@ -61,6 +62,22 @@ def test_windows_cover_every_token(words):
     windows = list(load_encoder(MINILM).tokenize("cat " * words))
     assert len({start for _, _, starts in windows for start in starts}) == words
     assert all(len(ids) <= 128 for ids, _, _ in windows)
+
+
+def test_a_cached_graph_gives_the_same_states_and_is_rebuilt_if_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def states():
+        return Encoder(MINILM).encode(["a few words"])[0][0].states
+
+    built = states()
+    (file,) = (tmp_path / "skysieve").iterdir()
+    written = file.stat().st_mtime_ns
+    assert np.array_equal(states(), built)
+    assert file.stat().st_mtime_ns == written
+    for damage in DAMAGE:
+        damage(file)
+        assert np.array_equal(states(), built)
 
 
 def test_typed_special_tokens_are_text():
