@@ -1,4 +1,4 @@
-"""Whole words and phrases, also in disguise. The time for a text does not depend on the length of the list.
+"""Finds listed words and phrases, even in disguise, in a time that does not grow with the list.
 
 The normaliser undoes disguises by looking words up in a dictionary. A list often holds names and slang that
 no dictionary has, so the text is compared with the list's own words as well.
@@ -43,7 +43,7 @@ class WordMatcher:
     def __init__(self, entries: Iterable[tuple[str, str]]) -> None:
         """Each entry is given folded and in lower case, together with the name under which it is reported."""
         self._entries: dict[str, list[tuple[list[str], str]]] = defaultdict(list)  # By skeleton.
-        self._prefixes: dict[str, int] = {}  # The skeletons that entries begin with, and their most words.
+        self._prefixes: dict[str, int] = {}  # The skeleton of each entry's opening words, with their number.
         for entry, name in entries:
             if words := _ENTRY.findall(entry):
                 *prefixes, whole = _running_skeletons(words)

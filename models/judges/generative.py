@@ -105,7 +105,7 @@ class GenerativeJudge:
         return list(map(self._ruling, posts))
 
     def _retrieve(self, precedents: Precedents, posts: Sequence[ScoredItem]) -> None:
-        """A post is in doubt if its score is, or if a very similar precedent went the other way."""
+        """Give precedents to each post with a middling score, or whose closest precedent disagrees."""
         nearest = precedents.nearest(
             [post.item.post for post in posts], NEAREST, [*self.reader.labels, HARMLESS]
         )

@@ -14,7 +14,7 @@ from streams.events import Evidence, Justification
 
 REASON_TOKENS = 120
 SUMMARY_CHARS = 300
-MAX_PARTS = 24  # A chunk with more spans and pictures is not searched for the one at fault.
+MAX_PARTS = 24  # A chunk with more spans and pictures is not searched for the one that offends.
 
 
 class Flag(NamedTuple):

@@ -23,7 +23,7 @@ HARMLESS = ""  # Stands for the label of precedents that have none.
 OWN = "*"  # Stands for any label or none, among the precedents that our own moderators made.
 AUTHORS = "authors"  # The `source` of precedents made from self-labels.
 NEAREST = 3
-SIMILAR = 0.85  # The cosine from which a precedent is taken for much the same post.
+SIMILAR = 0.85  # From this cosine similarity, a precedent counts as much the same post.
 
 
 class Precedent(msgspec.Struct, frozen=True, kw_only=True):

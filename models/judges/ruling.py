@@ -1,4 +1,4 @@
-"""How what a judge found becomes a ruling under the policy's actions. Every judge goes through here."""
+"""Turns a judge's findings into a ruling under the policy's actions. Every judge uses this."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

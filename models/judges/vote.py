@@ -40,10 +40,10 @@ class PrecedentVote:
                 post = items[at].post
                 # Safe votes count only if the post adds nothing to one of theirs.
                 if any(v.precedent.labels or adds_no_risk(post, v, self._filter_head) for v in votes):
-                    rulings[at] = self._count(rulings[at], votes)
+                    rulings[at] = self._apply_votes(rulings[at], votes)
         return rulings
 
-    def _count(self, ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:
+    def _apply_votes(self, ruling: Ruling, votes: Sequence[Neighbour]) -> Ruling:
         """The ruling changes only if every vote is safe, or every vote has all the suspected labels."""
         suspected = {label.val for label in ruling.labels}
         voted = [set(vote.precedent.labels) for vote in votes]

@@ -58,7 +58,7 @@ class Classifier(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def name(self) -> str:
-        """What its scores are stored under."""
+        """The key of its scores in `Frame.classified`."""
         return f"{self.model_name} ({', '.join(self.classes)})"
 
 
@@ -116,8 +116,8 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         return frozenset(self.trusted)
 
     def version_for(self, labels: Iterable[str]) -> str:
-        """The version of the part that a person's ruling with these labels rests on. That leaves out the
-        lists, unless they are all that says what one of the labels is for."""
+        """The version that a person's ruling with these labels depends on. It ignores changes to the
+        lists, unless one of the labels is defined by its lists alone."""
         return self.version if any(label in self.exact_only for label in labels) else self.for_models.version
 
     def action(self, label: str) -> Action:

@@ -23,7 +23,9 @@ MARGIN_S = 0.1  # Each window is widened by this, since labels can bunch up on t
 _c = label_outbox.c
 
 
-class Lane(NamedTuple):
+class QueueDepth(NamedTuple):
+    """How many entries wait under one label value, or as negations, and since when."""
+
     name: str
     waiting: int
     since: float
@@ -69,9 +71,9 @@ def send_due(
     return len(sent)
 
 
-def backlog(database: Database) -> list[Lane]:
+def backlog(database: Database) -> list[QueueDepth]:
     query = sa.select(_c.lane, sa.func.count(), sa.func.min(_c.waiting_since)).where(_c.lane >= NEGATIONS)
-    return list(map(Lane._make, database.rows(query.group_by(_c.lane).order_by(_c.lane))))
+    return list(map(QueueDepth._make, database.rows(query.group_by(_c.lane).order_by(_c.lane))))
 
 
 def _due(

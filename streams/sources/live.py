@@ -113,7 +113,7 @@ class LiveSource:
             self._cursor_refused = (
                 error.status == 400 and self._protocol is JETSTREAM_V2 and "cursor" in address.query
             )
-        except Exception as error:  # Whatever it was, the answer is to dial again.
+        except Exception as error:  # After any failure, the source connects again.
             reason = f"{type(error).__name__}: {error}".replace(str(address), self._origin)
         log.warning("source_disconnected", source=self._origin, reason=reason)
         await waiting.put(None)

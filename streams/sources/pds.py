@@ -1,4 +1,4 @@
-"""Keeps a PDS that is read directly from speaking for accounts that it does not host.
+"""Rejects the events of a directly read PDS that are about accounts that it does not host.
 
 A relay makes this check itself. A PDS could otherwise post, edit or delete in anyone's name.
 """
@@ -18,7 +18,7 @@ from streams.events import DeadLetter
 from streams.sources.endpoints import BLUESKY, RELAY, cursor_key, protocol_of
 
 
-class HostedOnly:
+class HostedAccountFilter:
     def __init__(self, url: str, client: NetworkClient) -> None:
         self._url, self._client = URL(url), client
         self._may_be_pds = protocol_of(url) is RELAY and self._url.host != BLUESKY
@@ -46,7 +46,7 @@ class HostedOnly:
             self._origins.add(URL.build(scheme="https", host=did.removeprefix("did:web:")))
 
     async def _fault(self, did: str) -> str | None:
-        """Why this PDS cannot speak for the DID, or None if it can."""
+        """Why this PDS's events about the DID are rejected, or None if they are accepted."""
         try:
             for recheck in (False, True):  # The account may just have moved here.
                 pds = await self._client.resolver.pds(did, Deadline(TIMEOUT_S), recheck=recheck)

@@ -19,7 +19,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="The new policy.")]
 
 CAUSES = {
     "removed": "it learned a label that is not in this policy",
-    "reworded": "it learned this label under other words",
+    "reworded": "it learned this label under another definition",
     "unlearned": "it never learned this label, so every post goes to the actor",
 }
 

@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Keep the decided cases that judges learn from.", no_args_is_help=True)
 
-SAFE = "safe"
-
 
 @app.command()
 @with_resources
@@ -77,6 +75,7 @@ def add(
 @with_resources
 def list_(resources: Resources, as_json: Json = False) -> None:
     """Show every precedent."""
+    from streams.sources.files import SAFE
     from workers.registry.precedents import stored_precedents
 
     precedents = sorted(stored_precedents(resources.kv).values(), key=lambda each: (each.labels, each.id))
@@ -119,7 +118,8 @@ def follow(
     resources: Resources,
     source: Annotated[str, typer.Argument(help="A labeler's DID, or `authors` for their own labels.")],
     rename: Annotated[
-        list[str] | None, typer.Option(metavar="THEIRS=OURS", help="For a label that we call otherwise.")
+        list[str] | None,
+        typer.Option(metavar="THEIRS=OURS", help="For a label that our policy names differently."),
     ] = None,
     history: Annotated[bool, typer.Option("--history", help="Begin with the labeler's first label.")] = False,
 ) -> None:
@@ -153,6 +153,7 @@ def _rows(source: str, need_labels: bool) -> list[Row]:
 
 def _checked(resources: Resources, place: str, labels: Sequence[str]) -> Sequence[str]:
     from streams.errors import Misconfigured
+    from streams.sources.files import SAFE
 
     if list(labels) == [SAFE]:
         return ()

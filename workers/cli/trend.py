@@ -51,7 +51,7 @@ def list_(resources: Resources, json: Json = False) -> None:
             ),
         )  # fmt: skip
     else:
-        print("No trend was raised in the last day.")
+        print("No trend was detected in the last day.")
     if heads:
         print()
         columns = ("name", "label", "status", "medium", "examples", "precision", "recall", "matches")

@@ -27,7 +27,7 @@ from workers.resources.models import Models
 from workers.runtime.shutdown import Stop
 from workers.settings import Settings, load_settings, read_config
 
-EXTERNAL = ("kafka", "database", "blobs", "uploads", "monitor")  # Settings that it leaves unset.
+EXTERNAL = ("kafka", "database", "blobs", "uploads", "monitor")  # An evaluation resets these settings.
 CORE_PRICE = 0.05  # Dollars an hour.
 GPU_PRICE = 5.97  # What ModerationBench assumes for an H200.
 

@@ -1,4 +1,4 @@
-"""Teaching a head: gathering its examples and recent traffic, and making it live."""
+"""Teaches a trend head: gathers its examples and recent traffic, trains it and makes it live."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,7 @@ from workers.pools.trend.detected import members_of
 from workers.registry.snapshot import Registry
 from workers.registry.trend_heads import save_trend_head
 
-FEWEST, MOST = 5, 200
+MIN_EXAMPLES, MAX_EXAMPLES = 5, 200
 FROM_A_TREND = 50
 RECENT = 50_000  # The number of archived posts that supply negatives, and that the head is tried on.
 
@@ -40,7 +40,7 @@ class FewShotResult:
     matches: list[Match]
 
     def shown(self, count: int) -> list[Match]:
-        """From the surest match to the least sure, evenly, since the mistakes are among the last."""
+        """An even sample from the highest score to the lowest, since mistakes are among the lowest."""
         ranked = sorted(self.matches, key=lambda match: -match.score)
         return [ranked[at] for at in np.linspace(0, len(ranked) - 1, min(count, len(ranked)), dtype=int)]
 
@@ -59,8 +59,10 @@ def teach_head(
     label, name = _checked("label", label), _checked("name", name or label)
     if label == SAFE:
         raise Misconfigured(f"{SAFE} is no label: a head finds posts that break a rule, and approves none")
-    if not FEWEST <= len(posts) <= MOST:
-        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given {len(posts)}")
+    if not MIN_EXAMPLES <= len(posts) <= MAX_EXAMPLES:
+        raise Misconfigured(
+            f"teaching takes {MIN_EXAMPLES} to {MAX_EXAMPLES} examples, and was given {len(posts)}"
+        )
     if both := {post.uri for post in posts} & {post.uri for post in others}:
         raise Misconfigured(f"{min(both)!r} is both an example and in --unlike")
     choices = _choices(posts, medium)
@@ -104,9 +106,9 @@ def gather_examples(
 ) -> list[Post]:
     """The posts of files, trends and URIs. Only rows that the archive does not hold are featurized."""
     given = (each for source in sources for each in _resolve(database, source))
-    found = list({each.uri: each for each in islice(given, 2 * MOST)}.values())
-    if len(found) > MOST:
-        raise Misconfigured(f"teaching takes {FEWEST} to {MOST} examples, and was given more")
+    found = list({each.uri: each for each in islice(given, 2 * MAX_EXAMPLES)}.values())
+    if len(found) > MAX_EXAMPLES:
+        raise Misconfigured(f"teaching takes {MIN_EXAMPLES} to {MAX_EXAMPLES} examples, and was given more")
     kept = Archive(database).posts(each.uri for each in found)
     cached = {(post.uri, post.cid): post for post in kept.values() if post.embedding and not post.errors()}
     known = [cached.get((each.uri, each.cid), each) for each in found]
@@ -136,11 +138,11 @@ def _choices(posts: Sequence[Post], wanted: Medium | None) -> dict[Space, list[T
     typed = [post for post in posts if post.text.strip() or post.attached]
     words = _examples([post for post in posts if post.passages()] if wanted else typed, "text")
     offered = {"media": pictures, "text": words, None: pictures | words}[wanted]
-    if enough := {space: examples for space, examples in offered.items() if len(examples) >= FEWEST}:
+    if enough := {space: examples for space, examples in offered.items() if len(examples) >= MIN_EXAMPLES}:
         return enough
     counts = Counter({space.medium: len(each) for space, each in (pictures | words).items()})
     raise Misconfigured(
-        f"teaching takes {FEWEST} examples of {wanted or 'one medium'}, and there are"
+        f"teaching takes {MIN_EXAMPLES} examples of {wanted or 'one medium'}, and there are"
         f" {counts['text']} of text and {counts['media']} of media"
     )
 

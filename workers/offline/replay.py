@@ -58,7 +58,7 @@ class Flip(msgspec.Struct, frozen=True):
     after: Outcome
 
     def changes(self) -> Iterator[tuple[str, str, str]]:
-        """Each label that changes, with what was and what would be said of it."""
+        """Each label that changes, with its old and its new verdict."""
         for label in sorted({*self.before.labels, *self.after.labels}):
             if self.before.on(label) != self.after.on(label):
                 yield label, self.before.on(label), self.after.on(label)
@@ -69,7 +69,7 @@ class Backtest(msgspec.Struct, kw_only=True):
     posts: int = 0
     never_judged: int = 0  # These are left out, because their media was never read.
     without_frames: int = 0  # Judged from captions alone, as their frames have expired.
-    ruled_by_people: int = 0  # These cannot flip, but they tell which set-up is right.
+    ruled_by_people: int = 0  # These cannot flip, but they show which set-up agrees more with people.
     people_agree_before: int = 0
     people_agree_after: int = 0
     finished: bool = False

@@ -1,4 +1,4 @@
-"""Applying a head to what is already decided: sweeping, promoting and retiring.
+"""Applies a trend head to posts that are already decided: sweeping, promoting and retiring.
 
 The claims are written straight to the ledger, so no pool needs to be running. Running a command again
 finishes one that was interrupted.
@@ -28,12 +28,12 @@ from workers.registry.trend_heads import save_trend_head
 
 class SweepResult(msgspec.Struct):
     posts: int = 0
-    refused: int = 0  # Another embedder read them.
+    refused: int = 0  # Posts whose vectors are from another embedder.
     matched: int = 0
-    revised: int = 0  # Decisions that changed. A person's never does.
+    revised: int = 0  # Decisions that changed. A person's ruling is never revised.
     labelled: int = 0
     withdrawn: int = 0
-    undecided: int = 0  # Matches that a promotion came too early for.
+    undecided: int = 0  # Matches that had no decision yet when the head was promoted.
 
 
 class Sweeper:
@@ -97,7 +97,7 @@ class Sweeper:
         return [post for post in matched if post.uri in gone]
 
     async def _apply(self, head: TrendHead, pages: Iterable[Sequence[Post]]) -> None:
-        """Claim what the head matches, and withdraw what only its earlier weights matched."""
+        """Make claims on the head's matches, and withdraw those that only its earlier weights made."""
         earlier = {post.uri for post in matched_posts(self._database, head.name)}
         matches: list[Match] = []
         lapsed: list[Post] = []

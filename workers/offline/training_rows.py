@@ -72,7 +72,7 @@ def from_ledger(database: Database, policy: Policy, since: float) -> list[Labell
     samples: dict[str, list[LabelledPost]] = defaultdict(list)
     counts: Counter[str] = Counter()
     rng = random.Random(0)
-    for stratum, row in _judged(database, policy, since):
+    for stratum, row in _by_stratum(database, policy, since):
         counts[stratum] += 1
         if row and len(samples[stratum]) < MAX_PER_STRATUM:
             samples[stratum].append(row)
@@ -105,7 +105,9 @@ def _post(row: Row) -> Post:
     return Post(uri=row.uri, cid=row.cid, did=row.author, rev="", seen_at=0, text=row.text, langs=row.langs)
 
 
-def _judged(database: Database, policy: Policy, since: float) -> Iterator[tuple[str, LabelledPost | None]]:
+def _by_stratum(
+    database: Database, policy: Policy, since: float
+) -> Iterator[tuple[str, LabelledPost | None]]:
     """Each post's stratum and labels. Posts that only the filter saw are counted, but have no labels."""
     kv = VersionedKV(database)
 

@@ -60,7 +60,7 @@ class LedgerStage(Stage[Claim | Lifecycle]):
         for finished in [deletion for deletion in self._deletions if deletion.done()]:
             self._deletions.remove(finished)
             finished.result()
-        # One that has not started yet will find all that is released now.
+        # Few deletions need to be queued, since one that has not started yet will find this media too.
         if len(self._deletions) < (2 if now == RELEASED else 3):
             self._deletions.append(self._deleter.submit(repeat, lambda: self._writer.delete_blobs(now)))
 

@@ -27,7 +27,7 @@ Observer = Callable[[Sequence[Message]], None]
 
 
 class Pipeline:
-    """Every pool, over some sources."""
+    """Runs every pool on the sources of one `ingest`."""
 
     def __init__(self, resources: Resources, ingest: Ingest) -> None:
         self.ingest = ingest
@@ -40,11 +40,11 @@ class Pipeline:
         *companions: Coroutine[Any, Any, None],
         observe: Observer = lambda outputs: None,
     ) -> None:
-        """Work until finite sources are all decided, or until `stop`, which `companions` must heed."""
+        """Work until finite sources are all decided, or until `stop`, which `companions` must obey."""
         async with AsyncExitStack() as stack:
             for companion in companions:
                 stack.callback(companion.close)  # In case it never starts.
-            stack.enter_context(_only_run(self._resources.settings.state))
+            stack.enter_context(_lock_state(self._resources.settings.state))
             await asyncio.to_thread(self._resources.keep_policy)
             monitor = stack.enter_context(self._resources.monitor())
             bus = await stack.enter_async_context(self._resources.open_bus())
@@ -147,7 +147,7 @@ def _workers(
     ]
 
 
-def _only_run(state: Path) -> AbstractContextManager[object]:
+def _lock_state(state: Path) -> AbstractContextManager[object]:
     """Two runs on one state would judge each other's posts, each by its own policy."""
     try:
         return FileLock(state / "run.lock").acquire(blocking=False)

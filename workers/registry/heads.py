@@ -1,4 +1,4 @@
-"""The filter's and the classifier's heads: which are live, on every replica, and which were before."""
+"""Stores the live heads of the filter and the classifier, and earlier ones to roll back to."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -49,7 +49,7 @@ def roll_back(kv: VersionedKV, *, to_shipped: bool = False) -> None:
 
 
 def save_heads(heads: Heads, folder: Path) -> None:
-    """For the setting `heads`."""
+    """Write a folder that the setting `heads` can name."""
     for role, head in heads.items():
         head.save(folder / f"{role}.safetensors")
 

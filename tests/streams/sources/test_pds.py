@@ -4,7 +4,7 @@ from aiohttp import web
 from streams.atproto.client import NetworkClient
 from streams.atproto.http import TryLater
 from streams.events import Account, DeadLetter, Delete, Edit
-from streams.sources.pds import HostedOnly
+from streams.sources.pds import HostedAccountFilter
 from tests.labeling import network_post
 from tests.servers import AUTHOR, Pds, Relay
 
@@ -27,7 +27,7 @@ def directory():
 async def source(directory):
     with Relay() as server:
         async with NetworkClient(directory.url, allow_loopback=True) as client:
-            server.pds_did, server.hosted = "did:web:pds.test", HostedOnly(server.url, client)
+            server.pds_did, server.hosted = "did:web:pds.test", HostedAccountFilter(server.url, client)
             yield server
 
 

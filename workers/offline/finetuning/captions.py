@@ -90,7 +90,7 @@ def export_sheet(source: Path, output: Path, say: Say) -> int:
 
 
 def import_sheet(sheet: Path, output: Path, say: Say) -> int:
-    """Only rows that someone has looked at: those with a `correction`, or `ok` in its place."""
+    """Import only the rows that someone has checked: those with a `correction`, or `ok` in its place."""
     lines = []
     for _, file, fields in _single_media(sheet, say):
         caption = _text(fields.get("correction"))

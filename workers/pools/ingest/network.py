@@ -12,7 +12,7 @@ from streams.ledger.archive import Archive
 from streams.sources.deletions import AccountDeletions
 from streams.sources.endpoints import cursor_key
 from streams.sources.live import BATCH_EVENTS, EventBatch, LiveSource
-from streams.sources.pds import HostedOnly
+from streams.sources.pds import HostedAccountFilter
 from streams.sources.scope import Scope
 from streams.storage.cursors import load_cursor, save_cursor
 from streams.storage.database import Database
@@ -51,7 +51,7 @@ class NetworkReader:
             await self._stop.together(*map(self._stop.cancelling, jobs))
 
     async def _follow(self, url: str, newest: dict[str, float]) -> None:
-        name, hosted, save_by = cursor_key(url), HostedOnly(url, self._client), 0.0
+        name, hosted, save_by = cursor_key(url), HostedAccountFilter(url, self._client), 0.0
         load = partial(asyncio.to_thread, load_cursor, self._database, name)
         saved_cursor = partial(self._stop.retry, load, self._stats)
 

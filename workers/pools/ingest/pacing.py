@@ -38,7 +38,7 @@ class FilePacer:
         self._warned = False
 
     async def must_wait(self, row: Row, lag: Mapping[str, int]) -> bool:
-        """Return whether the row has to wait. If not, it is taken to be copied next."""
+        """Return whether the row has to wait. If not, the caller must copy it next."""
         size = sum(path.stat().st_size for path in row.media if path.exists())
         if not (wait := await self._is_full(size, lag)):
             self._sizes.appendleft(size)

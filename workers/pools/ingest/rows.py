@@ -48,7 +48,7 @@ class RowAdmitter:
         uris = [row.uri for row in rows] + [_qualified_id(row) for row in rows if row.table]
         cases, posts = Archive(self.database).cases(uris), []
         revs: dict[str, str] = {}
-        for row in (_keeping_ids_apart(row, cases) for row in rows):
+        for row in (_with_unique_id(row, cases) for row in rows):
             if row.error:
                 log.warning("bad row", place=row.place, cause=row.error)
             files = [
@@ -90,7 +90,7 @@ def build_admitter(resources: Resources, revs: dict[str, str]) -> RowAdmitter:
     return RowAdmitter(resources.database, resources.blobs, settings.archive_s, setup, revs)
 
 
-def _keeping_ids_apart(row: Row, cases: Mapping[str, Case]) -> Row:
+def _with_unique_id(row: Row, cases: Mapping[str, Case]) -> Row:
     """A row must not replace another file's row of the same id if that has a label, a ruling or a review.
 
     A post whose file is unknown, such as an upload or a row of an earlier release, counts as another file's.

@@ -23,7 +23,7 @@ class LabelerAccount:
     ) -> None:
         """`labels` returns the labels in use, which change with the policy and the trend heads."""
         self._labels, self.database, self._key_folder = labels, database, key_folder(settings)
-        self.client = NetworkClient(settings.plc_url, settings.allow_loopback)  # Its user opens it.
+        self.client = NetworkClient(settings.plc_url, settings.allow_loopback)  # The caller opens it.
         self.through_ozone = bool(settings.ozone)
         self.did = check_did(settings.ozone) if settings.ozone else self.own_keys()[0].did
 

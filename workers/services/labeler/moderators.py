@@ -79,7 +79,7 @@ class Moderators:
                 file_report(self._database, report, digest(event["id"], act.at), limited=False)
 
     def _ruling(self, uri: str, cid: str) -> Message | None:
-        """The ledger's labels, changed by each action since its last ruling. The ledger may lag behind."""
+        """Apply to the ledger's labels every action since its last ruling, as the ledger may lag."""
         reconciler = LabelReconciler(self._database)
         case = Archive(self._database).case(uri)
         decision = case.decision if case else None  # Its labels show on every version.

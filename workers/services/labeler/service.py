@@ -76,7 +76,7 @@ class Labeler:
             else:
                 app, tasks = self._own_server()
                 port = await stack.enter_async_context(listening(app, host, port, grace_s=5))
-            await asyncio.to_thread(self._end_trial)  # Only now, so that a failed start does not end it.
+            await asyncio.to_thread(self._start_publishing)  # A failed start must not end the trial.
             if not through_ozone:
                 log.info("serving labels", host=host, port=port)
             if not self._publish:
@@ -136,7 +136,7 @@ class Labeler:
 
         return [(PUBLISH_EVERY_S, exchange, PoolStats("publisher"))]
 
-    def _end_trial(self) -> None:
+    def _start_publishing(self) -> None:
         if self._publish and not self.stop.requested:
             publisher = self._account.did + (" through Ozone" if self._account.through_ozone else "")
             reconciler = LabelReconciler(self._database, severities(self._resources.snapshot()))
@@ -157,7 +157,7 @@ class Labeler:
         try:
             await self._account.look_up()
         except FetchError as error:
-            log.warning("going by what was last known of the labeler's account", cause=str(error))
+            log.warning("using what was last fetched of the labeler's account", cause=str(error))
         await self._heartbeat()
         self._looked_up.set()
 
