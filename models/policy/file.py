@@ -104,7 +104,7 @@ def added_labels(policy: Policy) -> set[str]:
 
 def parse_policy(text: str, folder: Path = Path()) -> Policy:
     """The files that the policy names are looked for from `folder`."""
-    stated = tomllib.loads(text)
+    stated = _keywords_lowered(tomllib.loads(text))
     if stated.get("extends") == "default":
         stated = _merged(tomllib.loads(DEFAULT_POLICY.read_text("utf-8")), stated)
     document = msgspec.convert(stated, _PolicyDocument)
@@ -136,6 +136,14 @@ def parse_policy(text: str, folder: Path = Path()) -> Policy:
     return policy
 
 
+def _keywords_lowered(table: Any) -> Any:
+    """People write `action = "Off"` too."""
+    if not isinstance(table, dict):
+        return table
+    keywords = (key for key in ("extends", "profiles", "action") if isinstance(table.get(key), str))
+    return table | {key: table[key].lower() for key in keywords}
+
+
 def _merged(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Tables are merged key by key. Any other value, a list too, replaces the one in `base`."""
     both = [key for key in own if isinstance(own[key], dict) and isinstance(base.get(key), dict)]
@@ -150,7 +158,7 @@ def _label_table(name: str, stated: object) -> _LabelTable:
             f"[labels.{name}]: a label is lower-case words of a to z, joined by dashes"
         ) from None
     with _mistakes_at(f"[labels.{name}]"):
-        table = msgspec.convert(stated, _LabelTable, strict=False)
+        table = msgspec.convert(_keywords_lowered(stated), _LabelTable, strict=False)
     if both := {*table.examples} & {*table.counterexamples}:
         raise ValueError(f"[labels.{name}]: {min(both)!r} is both an example and a counterexample")
     return table

@@ -36,9 +36,10 @@ def read_list(path: Path, kind: ListKind) -> list[str]:
     for at, (number, cells) in enumerate(rows[:5]):
         if (column := next((i for i, cell in enumerate(cells) if heading.fullmatch(cell)), None)) is None:
             continue
-        if at:
+        # Only a line with fewer cells than the headings is surely a title, and not an entry.
+        if any(sum(map(bool, above)) >= sum(map(bool, cells)) for _, above in rows[:at]):
             raise ValueError(f"{path}, line {number} is a heading; start each line above it with '# '")
-        rows = rows[1:]
+        rows = rows[at + 1 :]
         break
     entries = []
     for number, cells in rows:

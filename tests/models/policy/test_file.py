@@ -121,3 +121,8 @@ def test_lists_change_the_version_but_nothing_that_models_read(load):
     assert listed.version != plain.version == plain.for_models.version == listed.for_models.version
     assert listed.exact_only == ("snake",)
     assert load(f'{SNAKE}words = ["b"]\nexamples = ["hiss"]').exact_only == ()
+
+
+def test_a_keyword_may_be_in_any_letter_case(load):
+    policy = load('extends = "Default"\nprofiles = "LABEL"\n[labels.rude]\naction = "Off"')
+    assert (policy.profiles, policy.action("rude"), policy.action("threat")) == ("label", "off", "label")

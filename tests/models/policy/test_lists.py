@@ -123,3 +123,7 @@ def test_a_folder_gives_its_pictures_and_lists_but_no_blank_picture(load, tmp_pa
     Image.new("RGB", (99, 99), "navy").save(folder / "blank.png")
     with pytest.raises(Misconfigured, match=r"blank\.png has too little detail"):
         load("pictures", entry='"known/"')
+
+
+def test_a_title_above_a_table_is_skipped(load):
+    assert load("words", "Our list,\n,\nword,note\none,a\ntwo,b") == ("one", "two")
