@@ -19,6 +19,10 @@ _ADDRESS = regex.compile(
     r"|(?<![\p{Latin}\d@-]|[\p{Latin}\d@-]\.)"
     r"(?:[\p{Latin}\d-]{1,63}+\.){1,10}(?P<tld>[a-z][a-z0-9-]{1,62}+)(?!@)(?:/[!-~]*)?"
 )
+# These endings are real, but without a scheme, "www." or a path they mostly name a file or a framework.
+_FILE_NAME = regex.compile(
+    r"(?i)(?!www\.)[^/]+\.(?:cc|java|md|mk|ml|mov|pm|ps|py|rs|sh|so|tf|zip)|(?:ado|asp|ml|vb)\.net"
+)
 # The paths at which Bluesky, YouTube, Google and Facebook forward to a URL in the query.
 _REDIRECTS = ("/redirect", "/url", "/l.php")
 _MAX_REDIRECTS = 3
@@ -45,9 +49,13 @@ def hosts_behind(url: str) -> list[str]:
 
 
 def addresses_in(text: str, *, any_ending: bool = False) -> list[str]:
-    """The URLs and bare domains that a text shows. A domain has a real ending, unless `any_ending`."""
+    """The URLs and bare domains that a text shows.
+
+    Unless `any_ending`, a domain has a real ending, and does not look like the name of a file.
+    """
     found = _ADDRESS.finditer(fold_letters(text)) if "." in text or not text.isascii() else ()
-    return [each[0].rstrip(".,;:!?)'") for each in found if _is_ending(each["tld"], any_ending)]
+    addresses = (each[0].rstrip(".,;:!?)'") for each in found if _is_ending(each["tld"], any_ending))
+    return [each for each in addresses if any_ending or not _FILE_NAME.fullmatch(each)]
 
 
 def _is_ending(tld: str | None, any_ending: bool) -> bool:
