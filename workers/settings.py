@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, Validati
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from models.policy import Detail
-from models.policy.lists import ACCOUNTS
+from models.policy.lists import ACCOUNTS, read_list
 from streams.errors import Misconfigured
 from streams.times import DAY_S
 
@@ -38,6 +38,12 @@ def _judge(kind: str) -> str:
     if kind not in get_args(JudgeKind) and not (kind.isidentifier() and find_spec(f"models.judges.{kind}")):
         raise ValueError(f"choose from {', '.join(get_args(JudgeKind))}")
     return kind
+
+
+def _from_file(value: object) -> object:
+    """A variable cannot hold more than a few thousand DIDs, so it may name a file of them."""
+    is_file = isinstance(value, str) and value.lower().endswith((".txt", ".csv", ".tsv"))
+    return read_list(Path(str(value)), ACCOUNTS) if is_file else value
 
 
 def _dids(accounts: tuple[str, ...]) -> tuple[str, ...]:
@@ -110,9 +116,9 @@ class Settings(BaseSettings):
     """Judge only network posts that declare one of these languages."""
     sample: Share = 1.0
     """Judge only this share of network posts, chosen by a hash of the URI."""
-    members: Annotated[Words, AfterValidator(_dids)] = ()
-    """Judge only network posts by, or replying to, quoting or mentioning, these DIDs. `skysieve policy dids`
-    gives those of handles and Bluesky lists."""
+    members: Annotated[Words, BeforeValidator(_from_file), AfterValidator(_dids)] = ()
+    """Judge only network posts by, or replying to, quoting or mentioning, these DIDs. It may name a `.txt` or
+    `.csv` file of them, such as `skysieve policy dids` writes."""
     silence_s: Positive = 60
     """Reconnect when a source's socket has been silent this long."""
     uploads: str | None = None

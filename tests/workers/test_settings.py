@@ -56,3 +56,13 @@ def test_an_empty_list_of_members_does_not_mean_the_whole_network(monkeypatch, v
     monkeypatch.setenv("SKYSIEVE_MEMBERS", value)
     with pytest.raises(Misconfigured, match="SKYSIEVE_MEMBERS is empty"):
         load_settings()
+
+
+def test_members_may_be_a_file_as_a_spreadsheet_saves_it(tmp_path, monkeypatch):
+    file = tmp_path / "our members.csv"
+    monkeypatch.setenv("SKYSIEVE_MEMBERS", str(file))
+    file.write_bytes(b"\xef\xbb\xbfName;DID\r\nAl;did:plc:al\r\n\r\nBo;did:web:bo.example\r\n")
+    assert load_settings().members == ("did:plc:al", "did:web:bo.example")
+    file.write_text("")
+    with pytest.raises(Misconfigured, match=r"setting members: .*members\.csv has no entries"):
+        load_settings()
