@@ -80,12 +80,8 @@ def risk(
         return
     print(f"{len(rows):,} rows. Figures are current > new, on rows that neither learned from.")
     print("Recall, precision and share are of what the filter passes on, or the actor labels.")
-    if traffic:
-        print(
-            f"Flagged is the share of your newest {len(traffic):,} posts that the actor would not approve.\n"
-        )
-    else:
-        print("The archive is empty, so the share of your posts that would be flagged was not checked.\n")
+    sample = f"your newest {len(traffic):,} posts" if traffic else "invented harmless posts"
+    print(f"Flagged is the share of {sample} that the actor would not approve.\n")
     figures = ("AUROC", "recall", "precision", "share", "flagged", "threshold")
     print_table(("head", "label", "in", "tried on", *figures, "result"), map(_holdout_row, result.holdout))
     print(*(f"\nNot learned: {note}." for note in result.notes), sep="")
@@ -160,7 +156,7 @@ def _print_heads(found: Mapping[str, Head], as_json: bool) -> None:
         print_json({role: {"name": head.name, "card": head.meta} for role, head in found.items()})
         return
     rows = [(role, head.name, len(head.adapters)) for role, head in found.items()]
-    print_table(("role", "name", "lessons"), rows)
+    print_table(("role", "name", "adapters"), rows)
     adapters = [
         (role, one.label, " ".join(one.media or one.languages) or "-", f"{one.threshold:.3g}", one.policy)
         for role, head in found.items()

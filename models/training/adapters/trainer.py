@@ -1,8 +1,10 @@
 """From labelled posts to new heads: fits every adapter that the rows allow, and tests each one."""
 
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,17 +15,21 @@ from models.heads.features import Segment, featurize
 from models.heads.head import Head
 from models.heads.scorer import Scorer
 from models.policy import Policy
+from models.text.language import post_languages
 from models.training.adapters.flag_rate import check_flag_rate
 from models.training.adapters.holdout import HoldoutResult, check_adapter
 from models.training.adapters.label_fit import FitRow, LabelFit
 from models.training.adapters.probe import FOLDS
 from models.training.adapters.rows import LabelledPost, Mask, Split
 from models.training.adapters.targets import Target, find_targets
+from models.training.text.corpus import CorpusRow
 from models.training.text.generate import generate
+from models.training.text.written import written_posts
 from streams.errors import Misconfigured
 from streams.events import Post, digest
 
 MAX_ADAPTERS = 300  # For each head. Each one adds a little to the time that every window takes.
+MIN_TRAFFIC = 300  # Fewer posts could hide a large rise in the flag rate, so invented ones are checked too.
 BATCH = 400  # Posts. The encoder batches only windows of equal length, so it needs many at once.
 
 
@@ -36,13 +42,20 @@ class TrainingResult(NamedTuple):
 
 def built_in_sentences() -> list[LabelledPost]:
     """One sentence from each of the templates that the shipped heads were trained on."""
-    return [
-        LabelledPost(
-            Post(uri="", cid="", did="", rev="", seen_at=0, text=row.text, langs=(row.lang,)),
-            {label: float(label in row.labels) for label in row.known},
-        )
-        for row in {row.id: row for row in generate()}.values()
-    ]
+    return [_labelled(row) for row in {row.id: row for row in generate()}.values()]
+
+
+def ordinary_posts(like: Sequence[LabelledPost]) -> list[LabelledPost]:
+    """Harmless invented posts, if possible in the languages of these rows."""
+    languages = {language for row in like for language in post_languages(row.post)}
+    harmless = [row for row in written_posts() if not row.labels]
+    fitting = [row for row in harmless if row.lang in languages] or harmless
+    return list(map(_labelled, random.Random(0).sample(fitting, MIN_TRAFFIC)))
+
+
+def _labelled(row: CorpusRow) -> LabelledPost:
+    post = Post(uri="", cid="", did="", rev="", seen_at=0, text=row.text, langs=(row.lang,))
+    return LabelledPost(post, {label: float(label in row.labels) for label in row.known})
 
 
 @dataclass(frozen=True)
@@ -67,9 +80,11 @@ class HeadTrainer:
         fitted = {role: list(self._fit(role, split, targets, tensor)) for role in self.goals}
         # A post that the rows say has a label is rightly flagged, so it does not count.
         positives = {row.post.words() for row in rows if any(row.truth.values())}
-        posts = [LabelledPost(post, {}) for post in self.traffic if post.words() not in positives]
-        for role in fitted.keys() - {"filter"} if posts else ():
-            self.progress(f"actor: reading {len(posts):,} recent posts")
+        recent = [LabelledPost(post, {}) for post in self.traffic if post.words() not in positives]
+        # The two are checked apart, so that invented posts do not dilute a rise among real ones.
+        samples = filter(None, [ordinary_posts(rows) if len(recent) < MIN_TRAFFIC else [], recent])
+        for posts, role in product(samples, fitted.keys() - {"filter"}):
+            self.progress(f"actor: reading {len(posts):,} ordinary posts")
             traffic = list(map(FitRow, posts, self._featurize(role, posts, ensemble=True)))
             fitted[role] = list(
                 check_flag_rate(self.heads[role], fitted[role], traffic, self.policy.labels, self.extra_flags)
