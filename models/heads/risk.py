@@ -6,6 +6,7 @@ from typing import NamedTuple
 from models.heads.adapter import Score, max_scores
 from models.heads.excerpts import dilutable_labels, excerpts, worth_reading
 from models.heads.features import PostFeatures, ScoredWindow, Segment, featurize, text_segment
+from models.heads.for_policy import head_for_policy
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
 from models.heads.signals import find_signals
 from models.policy import Policy, added_labels
@@ -31,7 +32,7 @@ class RiskFilter:
     def __init__(self, policy: Policy, head: Head | None = None, *, actor_sees: bool = False) -> None:
         """If the `actor_sees` pictures, media are approved only once the head scores every visual label."""
         self._custom = added_labels(policy)
-        self._head = checked("filter", head or load_heads()["filter"]).without_outputs(self._custom)
+        self._head = head_for_policy("filter", checked("filter", head or load_heads()["filter"]), policy)
         self.name = self._head.name
         self._labels, self._actor_sees = policy.labels.keys(), actor_sees
         self._visual = {name for name, label in policy.labels.items() if actor_sees and label.looks_like}

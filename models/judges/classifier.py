@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from models.heads.adapter import Score
 from models.heads.definitions import DefinitionMatcher
 from models.heads.examples import ExampleMatcher, are_enough
+from models.heads.for_policy import head_for_policy
 from models.heads.head import Head, load_heads, logsumexp, probability
 from models.heads.rule_choice import fitting_rule
 from models.heads.scorer import Scorer, Scores
@@ -32,7 +33,7 @@ class ClassifierJudge:
         self._policy = policy
         own = added_labels(policy)
         self._scorer = Scorer(
-            {role: head.without_outputs(own) for role, head in (heads or load_heads()).items()}
+            {role: head_for_policy(role, head, policy) for role, head in (heads or load_heads()).items()}
         )
         self._built_in = policy.labels.keys() - own
         head = self._scorer.head
