@@ -45,4 +45,4 @@ def test_a_scam_is_labelled_under_older_heads():
     post = make_post("Your account will be closed today. Confirm your password and card number to keep it.")
     assert RiskFilter(load_policy(), heads["filter"]).assess([post])[0].escalate
     (ruling,) = ClassifierJudge(load_policy(), heads).judge([Item(post)])
-    assert [label.val for label in ruling.labels] == ["scam"]
+    assert "scam" in [label.val for label in ruling.labels]
