@@ -20,7 +20,7 @@ from streams.labeler.values import choose_value, is_self_labelled, policy_value,
 from streams.ledger import account_checks
 from streams.ledger.archive import Archive, load_cases
 from streams.ledger.case import Case, expiry, standing
-from streams.ledger.queries import applied_at, backers, withdrawn_since
+from streams.ledger.queries import applied_at, supporting_drafts, withdrawn_since
 from streams.storage.database import Database
 from streams.storage.schema import cases, label_outbox
 from streams.times import timestamp
@@ -225,9 +225,9 @@ def _variants(entries: Mapping[tuple[str, str], Entry], uri: str, val: str) -> l
 
 def _confirmed_at(case: Case, val: str) -> float:
     """When a person applied this standing label, or 0 if only machines did."""
-    rulings = (claim for claim in case.claims if claim.source == "human" and val in standing(claim.draft))
-    by_person = any(draft.stage == "human" for draft in backers(case, val))
-    return max(claim.order for claim in rulings) / 1000 if by_person else 0
+    rulings = (claim for claim in case.rulings if val in standing(claim.draft))
+    by_person = any(draft.stage == "human" for draft in supporting_drafts(case, val))
+    return max(claim.ruled_at for claim in rulings) if by_person else 0
 
 
 def _recount_strikes(connection: sa.Connection, uris: Iterable[str]) -> None:
@@ -241,7 +241,7 @@ def _retracting(retractions: list[Retraction], entry: Entry, case: Case | None) 
     retractions = [each for each in retractions if each.label in (None, val, entry.val)]
     if not retractions:
         return []
-    at, claims = entry.decided_at, backers(case, val) or (None,)
+    at, claims = entry.decided_at, supporting_drafts(case, val) or (None,)
     if all(any(each.covers(at, claim) for each in retractions) for claim in claims):
         return [each for each in retractions if any(each.covers(at, claim) for claim in claims)]
     return []

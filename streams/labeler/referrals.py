@@ -101,7 +101,7 @@ def _key(case: Case) -> tuple[str, str]:
         return group, ""
     if subject_name(case.uri, case.cid) == "post":
         return case.uri, case.decided_cid
-    return case.uri, str(max((claim.order for claim in case.claims if claim.source == "human"), default=0))
+    return case.uri, str(max((claim.order for claim in case.rulings), default=0))
 
 
 def _rank(review: Decision, severities: Mapping[str, int]) -> float:

@@ -12,6 +12,7 @@ from streams.storage.schema import reports
 from streams.times import DAY_S
 
 HOUR_S = 3600
+SHOWN = 100
 PER_REPORTER_PER_HOUR = 30
 PER_HOUR = 5000  # Reports and appeals are counted apart, so that a flood of one does not block the other.
 
@@ -58,9 +59,9 @@ def file_report(database: Database, report: Report, token: str, *, limited: bool
         return id
 
 
-def reports_on(database: Database, uri: str, limit: int = 100) -> list[Report]:
+def reports_on(database: Database, uri: str) -> list[Report]:
     """The newest reports of a post, a profile or an account, without its appeals."""
-    query = _REPORTS.where(_c.uri == uri, ~_c.appeal).order_by(_c.id.desc()).limit(limit)
+    query = _REPORTS.where(_c.uri == uri, ~_c.appeal).order_by(_c.id.desc()).limit(SHOWN)
     return list(map(Report._make, database.rows(query)))
 
 

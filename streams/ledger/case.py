@@ -36,6 +36,11 @@ class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True):
     def version(self) -> Version:
         return self.rev, self.cid
 
+    @property
+    def ruled_at(self) -> float:
+        """When a person's ruling was made, in Unix seconds."""
+        return self.order / 1000
+
     def key(self) -> tuple[int, str, str, str]:
         """The same for a claim that is delivered twice, and higher for a later claim."""
         return self.order, self.rev, self.cid, self.source
@@ -84,10 +89,14 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
         return max(self.rev, self.deleted_rev)
 
     @property
+    def rulings(self) -> list[StoredClaim]:
+        """The claims that people have made."""
+        return [claim for claim in self.claims if claim.source == "human"]
+
+    @property
     def stands(self) -> bool:
         """Whether it has a label or a person's ruling, which are kept after the archive expires."""
-        ruled = not self.deleted and any(claim.source == "human" for claim in self.claims)
-        return ruled or bool(standing(self.decision))
+        return bool((self.rulings and not self.deleted) or standing(self.decision))
 
     @property
     def in_group(self) -> bool:

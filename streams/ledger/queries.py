@@ -12,8 +12,7 @@ def withdrawn_since(case: Case | None, revision: int, cid: str | None, val: str)
 
 def ruled_at(case: Case, cid: str) -> float:
     """When a person last ruled on this version, or 0."""
-    rulings = (claim.order for claim in case.claims if claim.source == "human" and claim.cid == cid)
-    return max(rulings, default=0) / 1000
+    return max((claim.ruled_at for claim in case.rulings if claim.cid == cid), default=0.0)
 
 
 def applied_at(case: Case, val: str) -> float:
@@ -26,7 +25,7 @@ def applied_at(case: Case, val: str) -> float:
     return first.at
 
 
-def backers(case: Case | None, val: str) -> list[Decision]:
+def supporting_drafts(case: Case | None, val: str) -> list[Decision]:
     """The claims in force that apply a label, each as the decision that it would make alone."""
     versions = drafts_in_force(case).values() if case else ()
     return [draft for drafts in versions for draft in drafts if val in standing(draft)]

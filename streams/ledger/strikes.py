@@ -107,7 +107,7 @@ def load_strikes(
 
 def unanswered(account: Case, against: Iterable[Strike]) -> list[Strike]:
     """The strikes that no ruling on the account has ended, the oldest first."""
-    ended_at = {val: claim.order / 1000 for claim in account.claims for val in claim.ends_strikes}
+    ended_at = {val: claim.ruled_at for claim in account.claims for val in claim.ends_strikes}
     return sorted(strike for strike in against if strike.at > ended_at.get(strike.val, 0))
 
 

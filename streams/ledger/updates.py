@@ -64,8 +64,8 @@ def _pruned(case: Case) -> Case:
 
 
 def _latest_rev(ruling: StoredClaim) -> str:
-    """A version whose rev is unknown may be as new as the ruling, whose `order` is its time."""
-    return tid(ruling.order / 1000) if ruling.rev == EARLIEST_REV else ruling.rev
+    """A version whose rev is unknown may be as new as the ruling."""
+    return tid(ruling.ruled_at) if ruling.rev == EARLIEST_REV else ruling.rev
 
 
 def _without_words(ruling: StoredClaim) -> StoredClaim:

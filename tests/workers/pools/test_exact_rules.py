@@ -14,7 +14,7 @@ from streams.labeler.state_store import Retraction
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case, standing
 from streams.ledger.deciding import decide
-from streams.ledger.queries import backers
+from streams.ledger.queries import supporting_drafts
 from streams.ledger.updates import apply_event
 from streams.topics import LABELS, POSTS, VERDICTS, Routed
 from tests.chaos.stand_ins import ABUSE, StandIns
@@ -91,7 +91,7 @@ def test_a_match_is_published_retracted_by_its_policy_and_erased_with_its_post(c
     database, post = make_resources(state=tmp_path).database, replace(network_post("a"), text="zorblax")
     matched = claim(post)
     assert [(label.val, label.neg) for label in labels_in(enter(database, matched))] == [("banned", False)]
-    (backer,) = backers(Archive(database).case(post.uri), "banned")
+    (backer,) = supporting_drafts(Archive(database).case(post.uri), "banned")
     assert Retraction(0, 2, policy=matched.policy).covers(1, backer)
     assert not Retraction(0, 2, model="stand-in").covers(1, backer)
 

@@ -47,8 +47,8 @@ def rulings_on(case: Case | None, marks: list[Mark]) -> list[PastRuling]:
     if not case or case.deleted:
         return []
     found = {mark.at: _from_mark(mark) for mark in marks if mark.is_ruling}
-    for claim in (claim for claim in case.claims if claim.source == "human"):
-        draft, at = claim.draft, claim.order / 1000
+    for claim in case.rulings:
+        draft, at = claim.draft, claim.ruled_at
         reviewer, summary = draft.models.get(REVIEWER), draft.justification.summary
         found[at] = PastRuling(at, draft.cid or "", reviewer, list(standing(draft)), summary)
     return [found[at] for at in sorted(found, reverse=True)]

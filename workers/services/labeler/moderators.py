@@ -17,7 +17,7 @@ from streams.labeler.state_store import OzoneProgress
 from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
 from streams.ledger.case import standing
-from streams.ledger.queries import backers, ruled_at
+from streams.ledger.queries import ruled_at, supporting_drafts
 from streams.ledger.review_queue import awaiting
 from streams.times import timestamp
 from streams.topics import Message
@@ -114,7 +114,9 @@ class Moderators:
         teach = version == cid and not otherwise_harmful and not dismissed
         # Closing a report does not confirm a label from strikes, which must still go if one is overturned.
         untouched = standing(decision).keys() - map(policy_value, changes)
-        by_strikes = {val for val in untouched if all(each.stage == "account" for each in backers(case, val))}
+        by_strikes = {
+            val for val in untouched if all(each.stage == "account" for each in supporting_drafts(case, val))
+        }
         return self._rule(
             uri,
             labels - by_strikes,

@@ -84,8 +84,8 @@ def reported_claim(
 
     An account has no `post`. The claim quotes no reporter and names none, as decisions go to consumers.
     """
-    rulings = [claim.order for claim in case.claims if claim.source == "human"] if case else []
-    if not (reports := new_reports(database, uri, since=max(rulings, default=0) / 1000)):
+    ruled_at = max((claim.ruled_at for claim in case.rulings), default=0) if case else 0
+    if not (reports := new_reports(database, uri, since=ruled_at)):
         return None
     reporters = len({report.reporter for report in reports})
     reasons = Counter(reason for _, reason in sorted({(each.reporter, each.reason_type) for each in reports}))
