@@ -184,6 +184,10 @@ class Settings(BaseSettings):
     def archive_s(self) -> int:
         return self.archive_days * DAY_S
 
+    @property
+    def media_s(self) -> float:
+        return self.media_hours * 3600
+
 
 def address(setting: str, value: str) -> tuple[str, int]:
     """Where to listen. A bare port is on loopback."""

@@ -69,7 +69,7 @@ class PolicyFile(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        """Changes with the file and its lists. Unlike the version, it outlasts a new built-in policy."""
+        """Changes with the file and its lists. Unlike the version, it ignores the built-in policy."""
         return digest(self.text, self.policy.exact, self.policy.trusted)
 
 

@@ -54,7 +54,7 @@ class Resources:
 
     @property
     def ledger(self) -> LedgerWriter:
-        archive_s, media_s = self.settings.archive_s, self.settings.media_hours * 3600
+        archive_s, media_s = self.settings.archive_s, self.settings.media_s
         return LedgerWriter(self.database, archive_s, media_s, self.blobs, self.workers_policy)
 
     @property

@@ -30,7 +30,7 @@ class FilePacer:
     ) -> None:
         """With a `live` source beside the files, the pools are never idle, so nothing waits for that."""
         self._database, self._blobs, self._kv = database, blobs, VersionedKV(database)
-        self._folder, self._media_s, self._live = settings.state, settings.media_hours * 3600, live
+        self._folder, self._media_s, self._live = settings.state, settings.media_s, live
         self._local_blobs = not settings.blobs
         self._window = 2 * window  # Larger than the network's, so files go first.
         self._sizes: deque[int] = deque(maxlen=self._window)  # Of the latest rows, newest first.
