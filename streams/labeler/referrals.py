@@ -1,6 +1,6 @@
 """The queue of `review` verdicts to report to Ozone's moderators, by severity and within a daily limit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import sqlalchemy as sa
 
@@ -28,7 +28,12 @@ _UNSENT = _c.sent_at.is_(None)
 def refer(database: Database, decisions: Sequence[Decision], severities: Mapping[str, int]) -> list[str]:
     """Queue those of the decided subjects that need a moderator, and return their URIs or groups."""
     archive = Archive(database)
-    cases = archive.cases({each.uri for each in decisions if each.verdict != "approve"})
+    cases = archive.cases(
+        {each.uri for each in decisions if each.verdict != "approve" or each.stage == "human"}
+    )
+    # The post on which a group was reported may have left it, and the rest then need a report of their own.
+    left = {group for case in cases.values() for group in case.groups - {group_of(case)}}
+    cases |= archive.cases([uri for group in left for uri in ReviewQueue(database).members(group, 1)])
     reviews = {uri: review for uri, case in cases.items() if (review := _for_a_moderator(case))}
     if not reviews:
         return []
@@ -47,19 +52,24 @@ def refer(database: Database, decisions: Sequence[Decision], severities: Mapping
     return sorted(uri for uri, _ in new)
 
 
-def next_referral(database: Database, daily_limit: int, now: float) -> Case | None:
+def next_referral(
+    database: Database, daily_limit: int, now: float, skip: Collection[str] = ()
+) -> Case | None:
     """The most severe review that still needs a person, if the daily limit has room for it.
 
     Each step down in severity may use a tenth less of the limit, which keeps room for what comes later.
     Urgent reviews come first, and neither obey the limit nor count towards it.
+    `skip` holds URIs and groups to pass over.
     """
     sent = database.scalar(sa.select(sa.func.count()).where(_c.sent_at > now - DAY_S, _c.rank > URGENT))
-    first = referrals.select().where(_waiting(database)).order_by(_c.rank, _c.at).limit(1)
+    first = (
+        referrals.select().where(_waiting(database), _c.uri.not_in(skip)).order_by(_c.rank, _c.at).limit(1)
+    )
     while rows := database.rows(first):
         (row,) = rows
         if row.rank > URGENT and sent >= daily_limit * (1 - int(row.rank - MACHINE) / 10):
             break
-        uris = ReviewQueue(database).members(row.uri, MEMBERS_TRIED) if group_kind(row.uri) else [row.uri]
+        uris = _to_report_on(database, row.uri) if group_kind(row.uri) else [row.uri]
         for case in Archive(database).walk(uris):
             if _for_a_moderator(case) and _key(case) == (row.uri, row.cid):
                 return case
@@ -68,9 +78,17 @@ def next_referral(database: Database, daily_limit: int, now: float) -> Case | No
 
 
 def mark_referred(database: Database, case: Case, now: float) -> None:
+    """A group's row then has, in place of a version, the URI of the post on which it was reported."""
     uri, version = _key(case)
+    sent = {"sent_at": now, "cid": case.uri if group_of(case) else version}
     with database.write([LOCK]) as connection:
-        connection.execute(referrals.update().where(_c.uri == uri, _c.cid == version).values(sent_at=now))
+        connection.execute(referrals.update().where(_c.uri == uri, _c.cid == version).values(sent))
+
+
+def reported_group(database: Database, case: Case) -> str | None:
+    """The group that was reported on this post, if any."""
+    group: str | None = database.scalar(sa.select(_c.uri).where(_c.uri.in_(case.groups), _c.cid == case.uri))
+    return group
 
 
 def waiting_referrals(database: Database) -> int:
@@ -87,6 +105,14 @@ def _waiting(database: Database) -> sa.ColumnElement[bool]:
     return _UNSENT & (_c.at >= (0 if state.backfilled else state.started_at or 0))
 
 
+def _to_report_on(database: Database, group: str) -> list[str]:
+    """The group's first posts, or none while a post on which it was reported still waits."""
+    reported = [row.cid for row in database.rows(sa.select(_c.cid).where(_c.uri == group, ~_UNSENT))]
+    if any(group_of(case) == group for case in Archive(database).walk(reported)):
+        return []
+    return ReviewQueue(database).members(group, MEMBERS_TRIED)
+
+
 def _for_a_moderator(case: Case) -> Decision | None:
     """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent.
     What users reported is in Ozone already."""
@@ -95,8 +121,8 @@ def _for_a_moderator(case: Case) -> Decision | None:
 
 
 def _key(case: Case) -> tuple[str, str]:
-    """Each group, and each version of a post, is reported once. Profiles are edited often and accounts have
-    no versions, so those are reported again only after a ruling."""
+    """Each version of a post is reported once. Profiles are edited often and accounts have no versions, so
+    those are reported again only after a ruling."""
     if group := group_of(case):
         return group, ""
     if subject_name(case.uri, case.cid) == "post":

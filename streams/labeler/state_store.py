@@ -75,6 +75,7 @@ class OzoneProgress(msgspec.Struct):
     delivered_seq: int = 0
     read_from: float = 0.0
     read_ids: list[int] = []  # Of the events since `read_from`.
+    refused: dict[str, dict[str, int]] = {}  # By URI and value, the `seq` of each label to send again.
 
 
 # These names are stored, so they must not change when a class is renamed.

@@ -99,9 +99,14 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
         return bool((self.rulings and not self.deleted) or standing(self.decision))
 
     @property
+    def groups(self) -> set[str]:
+        """The ids of the groups that it is or was in."""
+        return {group for claim in self.claims if (group := claim.draft.group)}
+
+    @property
     def in_group(self) -> bool:
         """If so, a ruling may be about how often or where it was posted, and teaches nothing of its words."""
-        return any(claim.draft.group for claim in self.claims)
+        return bool(self.groups)
 
     @property
     def decided_cid(self) -> str:

@@ -48,7 +48,7 @@ def record_rulings(connection: sa.Connection, changed: Iterable[Case], now: floa
     for case in changed:
         claims = [claim for claim in case.claims if claim.source.startswith(_SOURCE)]
         if claims and case.decision and case.decision.stage == "human":
-            keys = {str(claim.draft.group) for claim in claims}
+            keys = case.groups
             if case.decision.verdict == "approve":
                 keys |= {claim.source.removeprefix(_SOURCE) for claim in claims}
             rows = (Activity(case.uri, key, 0, case.rev, case.cid, case.did, False) for key in sorted(keys))

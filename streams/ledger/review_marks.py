@@ -14,7 +14,6 @@ from streams.errors import Misconfigured
 from streams.storage.database import Database, upsert
 from streams.storage.schema import review_marks
 from streams.times import DAY_S
-from streams.topics import VERDICTS
 
 LOCK = "review marks"
 
@@ -22,8 +21,8 @@ State = Literal["open", "skipped", "saving", "ruled"]
 LASTS_S: dict[State, float] = {
     "open": 600,
     "skipped": DAY_S / 2,
-    "saving": 120,  # A ruling on its way to the bus. The mark is short, in case the replica dies meanwhile.
-    "ruled": VERDICTS.retention_days * DAY_S,  # If the ruling expires on the bus, its post is queued again.
+    "saving": 120,  # A ruling that is being saved. The mark is short, in case the replica dies meanwhile.
+    "ruled": DAY_S,
 }
 
 _m = review_marks.c
@@ -107,14 +106,6 @@ def ruling(
     with database.write([LOCK]) as connection:
         _delete(connection, on_post, saving | _m.state.in_(["open", "skipped"]))
         _store(connection, uri, reviewer, "ruled", cid, at, values)
-
-
-def is_ruled(
-    uri: sa.ColumnElement[str], cid: sa.ColumnElement[str], since: sa.ColumnElement[float]
-) -> sa.Exists:
-    """True if a reviewer has ruled on this version since then. The ledger may not have the ruling yet."""
-    same = _m.uri == uri, _m.cid == cid
-    return sa.exists().where(*same, _m.state == "ruled", _m.at >= since, _m.until > time.time())
 
 
 def is_taken(uri: sa.ColumnElement[str], reviewer: str) -> sa.Exists:

@@ -15,7 +15,6 @@ from streams.ledger.case import REPORTS, Case, standing
 from streams.ledger.deciding import drafts_in_force
 from streams.ledger.drafts import merge, open_reviews
 from streams.ledger.groups import group_kind
-from streams.storage import schema
 from streams.storage.database import Database, delete_among, upsert
 from streams.storage.schema import reports, reviews
 
@@ -101,7 +100,7 @@ class ReviewQueue:
         """The number of waiting posts for each kind that has any."""
         by_kind = sa.select(_r.kind, sa.func.count()).where(_r.kind > IN_GROUP["kind"]).group_by(_r.kind)
         # Counting all reviews and subtracting the few that are not listed is much faster than filtering.
-        few = sa.union(sa.select(schema.review_marks.c.uri), _APPEALED, sa.select(_r.uri).where(_IS_GROUP))
+        few = sa.union(_APPEALED, sa.select(_r.uri).where(_IS_GROUP))
         unlisted = by_kind.where(_r.uri.in_(few), ~_is_listed())
         with self._database.read() as connection:
             appeals = connection.scalar(
@@ -113,7 +112,7 @@ class ReviewQueue:
 
     def members(self, group: str, limit: int | None = None) -> list[str]:
         """The URIs of a group's posts that still wait."""
-        query = sa.select(_r.uri).where(_r.group_id == group, _is_unanswered()).order_by(_r.at, _r.uri)
+        query = sa.select(_r.uri).where(_r.group_id == group).order_by(_r.at, _r.uri)
         return [row.uri for row in self._database.rows(query.limit(limit))]
 
     def appeals(self, uri: str) -> list[Appeal]:
@@ -140,19 +139,15 @@ def _waiting(connection: sa.Connection, kind: str, limit: int, free_for: str | N
     return found
 
 
-def _is_unanswered(row: sa.FromClause = reviews) -> sa.ColumnElement[bool]:
-    return ~review_marks.is_ruled(row.c.uri, row.c.cid, since=row.c.at)
-
-
 def _is_listed() -> sa.ColumnElement[bool]:
     """A review of an appealed post is listed as the appeal, unless it is urgent."""
     member = reviews.alias()
-    has_members = sa.exists().where(member.c.group_id == _r.uri, _is_unanswered(member))
-    return _is_unanswered() & ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED)) & (~_IS_GROUP | has_members)
+    has_members = sa.exists().where(member.c.group_id == _r.uri)
+    return ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED)) & (~_IS_GROUP | has_members)
 
 
 def _is_listed_appeal() -> sa.ColumnElement[bool]:
-    return _OPEN_APPEAL & _a.uri.not_in(sa.select(_r.uri).where(_r.rank <= URGENT, _is_unanswered()))
+    return _OPEN_APPEAL & _a.uri.not_in(sa.select(_r.uri).where(_r.rank <= URGENT))
 
 
 def awaiting(case: Case | None) -> Decision | None:

@@ -10,6 +10,7 @@ from streams.ledger.drafts import draft_of, findings
 from streams.revs import is_local
 
 VERSIONS_KEPT = 16
+_NOT_IN_RULES = ("captioner", "frames")  # Exact rules read neither captions nor frame embeddings.
 
 
 def apply_event(case: Case, event: Claim | Edit | Delete) -> Case:
@@ -78,7 +79,12 @@ def _rule_claims(claim: Claim) -> list[Claim]:
     """An exact match arrives with the pipeline's claim, so the post is never approved in the meantime."""
     if not (claim.source in MACHINES and (match := claim.post.matched)):
         return []
-    post = replace(claim.post, models={})  # No model had a part in it, so no model's retraction covers it.
+    # The match names only the models that can have had a part in it, since a retraction goes by those.
+    media = tuple(
+        replace(each, models={role: name for role, name in each.models.items() if role not in _NOT_IN_RULES})
+        for each in claim.post.media
+    )
+    post = replace(claim.post, models={}, media=media)
     return [Claim(post=post, source=RULE, ruling=match.ruling, policy=match.policy)]
 
 

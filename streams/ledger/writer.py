@@ -1,5 +1,6 @@
 """The only writer of cases. A batch changes the cases, the archive and the outbox in one transaction."""
 
+import asyncio
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from streams.storage.compression import pack
 from streams.storage.database import Database, delete_among, select_among, upsert
 from streams.storage.schema import cases, outbox, reports
 from streams.times import DAY_S
-from streams.topics import JUSTIFICATIONS, LABELS, MEDIA, Message
+from streams.topics import JUSTIFICATIONS, LABELS, MEDIA, VERDICTS, Message
 
 log = structlog.get_logger()
 
@@ -50,6 +51,15 @@ class LedgerWriter:
         while self.delete_blobs(RELEASED):
             pass
         return list(unsent.values())
+
+    async def submit(self, rulings: Sequence[Message], bus: Bus) -> None:
+        """Record people's rulings now, so that they count even if they expire unread on the bus.
+
+        What follows from them waits in the outbox, for the ledger pool to send when it reads them.
+        """
+        if rulings:
+            await bus.send(rulings)
+            await asyncio.to_thread(self.apply, [VERDICTS.decode(each.value) for each in rulings])
 
     def apply(self, events: Sequence[Claim | Lifecycle]) -> dict[int, Message]:
         """Record the events, and return the unacknowledged messages for their authors, by outbox id."""

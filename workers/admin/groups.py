@@ -1,5 +1,7 @@
 """A group of posts that is reviewed as one item: a repeating account's, or a pile-on."""
 
+from collections.abc import Collection
+
 import msgspec
 
 from streams.errors import Misconfigured
@@ -27,7 +29,10 @@ def members_of(database: Database, group: str, limit: int | None = None) -> list
         if case.decision
     ]
     if not members:
-        raise Misconfigured(
-            f"nothing is kept of the group {group}, or the ledger has yet to apply a ruling on it"
-        )
+        raise Misconfigured(f"nothing is kept of the group {group}")
     return members
+
+
+def may_cover(database: Database, uri: str, labels: Collection[str]) -> bool:
+    """Nobody reads an appeal in ruling on a group. So such a ruling may grant one, but not turn it down."""
+    return not (labels and ReviewQueue(database).appeals(uri))

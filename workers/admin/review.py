@@ -44,7 +44,7 @@ def rule(
     expiries: Mapping[str, str | None] | None = None,
     left_to_strikes: Collection[str] = (),
 ) -> Message:
-    """Give the claim that these labels, and no others, apply. Send it, then close the post's appeals.
+    """Give the claim that these labels, and no others, apply. Submit it, then close the post's appeals.
 
     `cid` is the version that the person saw, by default the newest. Of two rulings on one version, the one
     with the later `at` counts. With `teach`, an archived post becomes a precedent. A rule that the reason

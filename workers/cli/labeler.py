@@ -210,7 +210,7 @@ def rule(
     from streams.labeler.reports import close_appeals, open_appeals
     from streams.ledger.groups import group_kind
     from workers.admin import review
-    from workers.admin.groups import members_of
+    from workers.admin.groups import may_cover, members_of
     from workers.admin.links import uri_of
 
     uri = uri_of(resources.settings, uri)
@@ -219,6 +219,9 @@ def rule(
         versions = {uri: case.cid}
     elif group_kind(uri):
         versions = {each.decision.uri: each.decision.cid or "" for each in members_of(database, uri)}
+        for member in [each for each in versions if not may_cover(database, each, given)]:
+            del versions[member]
+            print(f"{printable(member)} has an open appeal, so it needs a ruling of its own.")
     else:
         versions = {uri: ""}
     appealed = {appeal.uri: appeal.cid for appeal in reversed(open_appeals(database))}
@@ -226,9 +229,9 @@ def rule(
         review.rule, database, resources.registry, reason=reason, expiries=review.expiring_after(days, given)
     )
     claims = [decide(each, given, cid=cid or appealed.get(each)) for each, cid in versions.items()]
-    on_bus(resources, lambda bus: bus.send(claims))
+    on_bus(resources, lambda bus: resources.ledger.submit(claims, bus))
     close_appeals(database, versions)
-    print("The ruling takes effect when the ledger reads it.")
+    print("The ruling is recorded. Labels change once a `run` or a ledger worker is running.")
 
 
 def _end_hold(resources: "Resources", values: list[str] | None, *, discard: bool) -> None:

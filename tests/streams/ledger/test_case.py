@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from streams.events import Decision, Delete, Edit, Evidence, Label, Media
+from streams.events import Decision, Delete, Edit, Evidence, ExactMatch, Label, Media
 from streams.ledger.case import EARLIEST_REV, Case
 from streams.ledger.revisions import reconcile
 from streams.ledger.updates import VERSIONS_KEPT, apply_event
@@ -158,6 +158,13 @@ def test_rulings_and_trend_claims_are_ordered_by_their_own_fields_or_as_they_wer
 def test_the_first_claim_under_a_key_wins_and_a_new_attempt_replaces_it():
     assert standing(make_claim(version(), "rude"), make_claim(version())) == {"rude"}
     assert standing(make_claim(version(), "rude"), make_claim(version(attempt=1), "threat")) == {"threat"}
+
+
+def test_an_exact_match_names_only_the_models_whose_output_rules_read():
+    video = Media(kind="video", models={"captioner": "a", "frames": "b", "ocr": "c"})
+    match = ExactMatch(ruling=make_claim(version(), "spam").ruling, policy="1")
+    case, _ = play(make_claim(version(media=(video,), models={"risk": "d"}, matched=match)))
+    assert case.decision.models == {"ocr": "c"}
 
 
 def test_only_a_violation_yields_labels():

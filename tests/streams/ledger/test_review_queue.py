@@ -16,7 +16,7 @@ from streams.ledger.review_queue import APPEAL, ReviewQueue, awaiting
 from streams.ledger.writer import LedgerWriter
 from streams.storage.compression import decompress
 from streams.storage.database import MIGRATIONS
-from streams.storage.schema import cases, metadata, review_marks, reviews
+from streams.storage.schema import cases, metadata, reviews
 from streams.times import DAY_S
 from tests.labeling import enter
 from tests.reviewing import doubt, post
@@ -51,7 +51,7 @@ def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(da
     assert (names(queue.waiting("rude", 9)), names(queue.waiting(APPEAL, 9))) == (["a"], list("dc"))
     assert queue.counts() == {APPEAL: 2, "rude": 1, "threat": 1, "unreadable": 1}
 
-    rule(database, b, "one")
+    enter(database, make_claim(b, source="human"))
     open_post(database, b.uri, "one")
     skip_post(database, c.uri, "one")
     open_post(database, a.uri, "one")
@@ -62,12 +62,6 @@ def test_appeals_come_first_then_the_likeliest_and_marks_keep_reviewers_apart(da
     release_posts(database, "one")
     assert names(queue.take_next("", "four")) == ["d"]
     assert "threat" not in queue.counts()
-
-    database.execute(review_marks.update().values(until=time.time()))  # The ruling never reached the ledger.
-    assert names(queue.waiting("threat", 9)) == ["b"]
-    rule(database, b, "one")
-    enter(database, doubt(post("b", cid="edited", rev="3b"), "threat"))
-    assert names(queue.waiting("threat", 9)) == ["b"]
 
 
 def test_a_ruling_conflicts_with_an_unseen_one_whatever_the_clocks_say(database):

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from streams.atproto.syntax import tid
 from streams.events import PROFILES, Account, Delete, Evidence, Label
 from streams.labeler.reports import Report, file_report, reports_on
-from streams.ledger import review_marks
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case
@@ -38,10 +37,6 @@ class Ledger:
             self.writer.acknowledge(unsent)
             self.labels += [LABELS.decode(each.value) for each in unsent.values() if each.topic == "labels"]
 
-    def mark_ruled(self, uri, cid):
-        with review_marks.ruling(self.writer.database, uri, cid, "ann", [], seen=0, at=time.time()):
-            time.sleep(0.001)  # The mark's time is rounded to the millisecond.
-
     def waiting(self):
         return [(each.uri, each.kind) for each in self.queue.waiting("", 9)]
 
@@ -68,7 +63,6 @@ def test_a_ruling_on_an_account_settles_only_what_came_before_it(ledger):
     ledger.enter(suspicion(first, "spam", source="behaviour"))
     assert ledger.waiting() == [(DID, "spam")]
 
-    ledger.mark_ruled(DID, "")
     ledger.enter(ruling(second, "spam"), suspicion(first, "spam", source="late"))
     assert (ledger.waiting(), fold(ledger.labels)) == ([], {(DID, None, "spam")})
     ledger.enter(suspicion(third, "spam", source="behaviour"))
@@ -152,7 +146,6 @@ def test_a_version_in_review_reaches_a_person_although_another_is_labelled(ledge
     why = replace(doubt.ruling.justification, evidence=(Evidence(kind="urgent", text="Help."),) * urgent)
     doubt = replace(doubt, ruling=replace(doubt.ruling, justification=why))
     ledger.enter(*[make_claim(first, "rude"), doubt][::order])
-    ledger.mark_ruled(first.uri, first.cid)
     ledger.enter(ruling(first, "rude"))
     assert ([uri for uri, _ in ledger.waiting()], ledger.archive.post(first.uri)) == ([first.uri], second)
 

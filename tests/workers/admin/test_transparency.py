@@ -105,6 +105,7 @@ def test_reports_appeals_and_times_are_counted_once(database):
     waited = Archive(database).case(waiting.uri).history[-1].at + 3600
     for _ in range(2):
         enter(database, ruling(reported, at=now + 60), ruling(waiting, at=waited))
+    LedgerWriter(database, DAY_S, DAY_S).expire(now + 365 * DAY_S)
 
     report = this_month(database)
     assert report["reports"] == {"spam": 2}

@@ -1,4 +1,4 @@
-"""Turns a reviewer's form into a ruling on the bus."""
+"""Turns a reviewer's form into a ruling."""
 
 from collections.abc import Collection, Mapping
 from types import MappingProxyType
@@ -85,7 +85,7 @@ def save_ruling(
         if view.post:
             for index, caption in captions.items():
                 store_correction(database, request.blobs, view.post, index, caption)
-        request.send(message)
+        request.submit(message)
     if case.decided_cid == cid:  # Otherwise the appeal may be about an edit that nobody has seen.
         close_appeals(database, [uri], up_to=seen.appeal)
 

@@ -5,8 +5,8 @@ from aiohttp import web
 from streams.errors import Misconfigured, Unavailable
 from streams.events import digest
 from streams.ledger.groups import group_kind
-from streams.ledger.review_marks import open_post
-from workers.admin.groups import GroupMember, members_of
+from streams.ledger.review_marks import RulingConflict, open_post
+from workers.admin.groups import GroupMember, may_cover, members_of
 from workers.services.console.deciding import chosen_labels, save_ruling
 from workers.services.console.history import progress_of
 from workers.services.console.request import RequestContext
@@ -45,25 +45,35 @@ def show_group(request: RequestContext, code: int = 200, problem: str = "") -> w
 
 
 def decide_group(request: RequestContext) -> web.Response:
-    """Each post gets a ruling of its own. One that changed after the page was shown is left as it is."""
+    """Each post gets a ruling of its own. One that cannot take it is left, and holds up no other."""
     ticked = set(request.fields.getall("post", []))
     try:
         labels = chosen_labels(request)
         if not ticked:
             raise Misconfigured("tick at least one post")
         for member in members_of(request.database, request["uri"]):
-            if _token(member) in ticked:
-                view = ReviewView(request, member.decision.uri)
-                seen = Seen(member.decision.cid or "", member.ruled_at, appeal=0)
-                save_ruling(request, view, seen, labels, request["reason"])
+            if _token(member) in ticked and _rule_on(request, member, labels):
                 ticked.remove(_token(member))
         if ticked:
-            raise Misconfigured(f"{len(ticked)} of the posts had changed, or been ruled on by a colleague")
+            why = "had changed, been appealed, or been ruled on by a colleague"
+            raise Misconfigured(f"{len(ticked)} of the posts {why}")
     except Misconfigured as error:
         return show_group(request, 409, f"Not all saved: {error}.")
     except Unavailable as error:
         return show_group(request, 503, f"Perhaps not all saved ({error}). Send it again.")
     return show_next(request)
+
+
+def _rule_on(request: RequestContext, member: GroupMember, labels: list[str]) -> bool:
+    view = ReviewView(request, member.decision.uri)
+    if view.deleted or not may_cover(request.database, view.uri, labels):
+        return False
+    seen = Seen(member.decision.cid or "", member.ruled_at, view.seen.appeal)
+    try:
+        save_ruling(request, view, seen, labels, request["reason"])
+    except RulingConflict:
+        return False
+    return True
 
 
 def _token(member: GroupMember) -> str:

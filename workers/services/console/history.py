@@ -1,4 +1,4 @@
-"""Who decided what about a post, from the ledger and from the rulings that it has yet to read."""
+"""Who decided what about a post, from the ledger and from the rulings that are being saved."""
 
 import time
 from typing import Literal, NamedTuple
@@ -13,7 +13,7 @@ from workers.services.console.request import RequestContext
 
 RECENT = 8
 
-Change = Literal["deleted", "edited", "overruled", "waiting"]
+Change = Literal["deleted", "edited", "overruled"]
 
 
 class PastRuling(NamedTuple):
@@ -86,6 +86,4 @@ def _outcome(mark: Mark, case: Case | None, post: Post | None) -> Outcome:
         since = "edited"
     elif own != rulings[0]:
         since = "overruled"
-    elif own.summary is None:
-        since = "waiting"
     return Outcome(mark.uri, post if post and post.cid == mark.cid else None, own, since, rulings[0])

@@ -22,7 +22,7 @@ class RequestContext:
     database: Database
     blobs: BlobStore
     registry: Registry
-    send: Callable[[Message], None]  # Returns once it is safely on the bus.
+    submit: Callable[[Message], None]  # Takes a ruling, and returns once the ledger has it.
     path: str
     fields: MultiDict[str]  # Of the query, then of the form.
     csrf: str

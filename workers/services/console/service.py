@@ -21,7 +21,7 @@ from streams.atproto.records import storable
 from streams.bus import Bus
 from streams.errors import Unavailable
 from streams.ledger.review_marks import release_posts
-from streams.ledger.writer import repeat
+from streams.ledger.writer import LedgerWriter, repeat
 from streams.topics import Message
 from workers.resources import Resources
 from workers.runtime.http import listening
@@ -88,7 +88,7 @@ class Console:
         app.on_response_prepare.append(_add_headers)
         async with AsyncExitStack() as stack:
             bus = await stack.enter_async_context(self._resources.open_bus())
-            self._send = _blocking(bus, asyncio.get_running_loop())
+            self._submit = _blocking(self._resources.ledger, bus, asyncio.get_running_loop())
             stack.callback(self._threads.shutdown, wait=False)
             port = await stack.enter_async_context(listening(app, self._host, self._port))
             secret = self._resources.settings.console_password
@@ -118,7 +118,9 @@ class Console:
         token = cookie or new_token()
         resources = self._resources
         stores = resources.database, resources.blobs, resources.registry
-        context = RequestContext(resources.settings, *stores, self._send, request.path, fields, _csrf(token))
+        context = RequestContext(
+            resources.settings, *stores, self._submit, request.path, fields, _csrf(token)
+        )
         response = await asyncio.get_running_loop().run_in_executor(
             self._threads, self._answer, request, context, token
         )
@@ -213,8 +215,8 @@ def _set_cookie(request: web.Request, response: web.Response, token: str) -> web
     return response
 
 
-def _blocking(bus: Bus, loop: asyncio.AbstractEventLoop) -> Callable[[Message], None]:
-    return lambda message: asyncio.run_coroutine_threadsafe(bus.send([message]), loop).result()
+def _blocking(ledger: LedgerWriter, bus: Bus, loop: asyncio.AbstractEventLoop) -> Callable[[Message], None]:
+    return lambda message: asyncio.run_coroutine_threadsafe(ledger.submit([message], bus), loop).result()
 
 
 async def _alive(request: web.Request) -> web.Response:

@@ -18,7 +18,7 @@ from streams.labeler.log import LabelLog
 from streams.labeler.outbox import backlog
 from streams.labeler.referrals import waiting_referrals
 from streams.labeler.reports import open_appeals
-from streams.labeler.state_store import Heartbeat, State, Subscriber
+from streams.labeler.state_store import Heartbeat, OzoneProgress, State, Subscriber
 from streams.labeler.values import policy_value
 from streams.storage.database import Database
 from workers.services.labeler.account import LabelerAccount
@@ -143,6 +143,10 @@ def _check_server(account: LabelerAccount) -> Iterator[CheckOutcome]:
     if account.through_ozone and now.running:
         fix = "check that Ozone is up, and that the account is a moderator on its team"
         yield CheckOutcome("Ozone", not heartbeat.trouble, heartbeat.trouble or "it takes our calls", fix)
+        refused = list(state_store.read(account.database, OzoneProgress).refused)
+        detail = f"on {len(refused):,} subjects, such as {refused[0]}" if refused else "none"
+        fix = "the log has Ozone's reasons; for a protected tag, remove it or give the account its role"
+        yield CheckOutcome("refused labels", not refused, detail, fix)
     elif now.running:
         cursors = ", ".join(f"{each.agent or 'unnamed'} at {each.cursor}" for each in now.subscribers)
         detail = f"{cursors or 'none'}; the log is at {now.head}"

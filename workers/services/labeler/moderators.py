@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from streams.atproto.record_types import parse_uri
@@ -21,6 +22,8 @@ from streams.ledger.queries import ruled_at, supporting_drafts
 from streams.ledger.review_queue import awaiting
 from streams.times import timestamp
 from streams.topics import Message
+from workers.admin.groups import may_cover
+from workers.services.labeler.group_actions import covered_posts
 from workers.services.labeler.ozone import ACCOUNT, EVENT, MAX_COMMENT, TOOL, Ozone
 
 OVERLAP_S = 30  # An event can become visible after a later one.
@@ -61,7 +64,8 @@ class Moderators:
                 subjects[act.uri, act.cid] = None
             if act.kind == "ResolveAppeal":
                 close_appeals(self._database, [act.uri])
-        return [message for uri, cid in subjects if (message := self._ruling(uri, cid))]
+        acted_on = {uri for uri, _ in subjects}
+        return [message for uri, cid in subjects for message in self._rulings(uri, cid, acted_on)]
 
     def sent(self) -> None:
         if self._seen:
@@ -78,8 +82,9 @@ class Moderators:
             with suppress(TokenReused):
                 file_report(self._database, report, digest(event["id"], act.at), limited=False)
 
-    def _ruling(self, uri: str, cid: str) -> Message | None:
-        """Apply to the ledger's labels every action since its last ruling, as the ledger may lag."""
+    def _rulings(self, uri: str, cid: str, acted_on: set[str]) -> list[Message]:
+        """Apply to the ledger's labels every action since its last ruling. The posts of the subject's group
+        may get a ruling too, unless they were `acted_on` themselves."""
         reconciler = LabelReconciler(self._database)
         case = Archive(self._database).case(uri)
         decision = case.decision if case else None  # Its labels show on every version.
@@ -91,7 +96,8 @@ class Moderators:
         ]
         known = {*self._ozone.account.values(), *standing(decision)}
         changes = {val: applied for act in acts for val, applied in act.labels.items() if val in known}
-        before = dict.fromkeys(reconciler.visible(uri, standing(decision)), True)
+        refused = state_store.read(self._database, OzoneProgress).refused.get(uri, {})
+        before = dict.fromkeys(reconciler.visible(uri, standing(decision)) - refused.keys(), True)
         labels = {policy_value(val) for val, applied in (before | changes).items() if applied}
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
         # taken down, or given a label that is not ours, is no example of a harmless one. Nor is an
@@ -105,7 +111,7 @@ class Moderators:
             for act in history
         )
         if not changes and (otherwise_harmful or not any(closes.get(act.kind) for act in acts)):
-            return None
+            return []
         expiries = {val: act.exp for act in acts for val, applied in act.labels.items() if applied}
         reconciler.record_external(uri, cid, changes, acts[-1].at, expiries)
         reason = next((act.comment for act in reversed(acts) if act.comment), "")
@@ -117,16 +123,17 @@ class Moderators:
         by_strikes = {
             val for val in untouched if all(each.stage == "account" for each in supporting_drafts(case, val))
         }
-        return self._rule(
-            uri,
-            labels - by_strikes,
-            cid=version,
-            reason=reason,
-            at=acts[-1].at,
-            teach=teach,
-            expiries=expiries,
-            left_to_strikes=by_strikes,
-        )
+        rule = partial(self._rule, reason=reason, at=acts[-1].at)
+        own = labels - by_strikes
+        rulings = [rule(uri, own, cid=version, teach=teach, expiries=expiries, left_to_strikes=by_strikes)]
+        if case and (labels or not otherwise_harmful):
+            added = {policy_value(val) for val, applied in changes.items() if applied}
+            for other in covered_posts(self._database, case, labels_changed=bool(changes)):
+                # A label that only a machine gave this post is not passed on.
+                kept = labels & {*added, *standing(other.decision)}
+                if other.uri not in acted_on and may_cover(self._database, other.uri, kept):
+                    rulings.append(rule(other.uri, kept, cid=other.decided_cid, teach=False))
+        return rulings
 
 
 def _parse_action(event: dict[str, Any]) -> Action | None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -15,11 +15,13 @@ from streams.atproto.session import Session, XrpcError
 from streams.events import Decision, digest
 from streams.labeler import state_store
 from streams.labeler.log import LabelLog
+from streams.labeler.outbox import load_entries
 from streams.labeler.referrals import mark_referred, next_referral
 from streams.labeler.state_store import OzoneProgress
 from streams.ledger.archive import Archive
-from streams.ledger.review_queue import ReviewQueue, group_of
+from streams.ledger.review_queue import group_of
 from workers.services.labeler.account import LabelerAccount
+from workers.services.labeler.group_actions import notice
 
 log = structlog.get_logger()
 
@@ -28,7 +30,6 @@ EVENT = "tools.ozone.moderation.defs#modEvent"
 OTHER = "com.atproto.moderation.defs#reasonOther"
 RECORD, ACCOUNT = "com.atproto.repo.strongRef", "com.atproto.admin.defs#repoRef"
 MAX_COMMENT = 2000
-MEMBERS_LISTED = 20
 
 
 @dataclass
@@ -36,29 +37,39 @@ class Ozone:
     account: LabelerAccount
     session: Session
     moderator: str  # The DID that `session` is logged in as.
+    _refused_reports: set[str] = field(default_factory=set)  # URIs and groups, until the next retry.
 
     def deliver(self, labels: LabelLog) -> None:
         """Send what is new in the log. Ozone ignores a repeated `externalId`, so a repeat is harmless."""
         for label in labels.after(state_store.read(self.account.database, OzoneProgress).delivered_seq, 100):
-            self._label(label)
-            with state_store.changing(self.account.database, OzoneProgress) as (_, progress):
-                progress.delivered_seq = max(progress.delivered_seq, label.seq)
+            self._record(label, done=self._label(label))
+
+    def retry_refused(self, labels: LabelLog) -> None:
+        """Send again what Ozone refused, unless a moderator has changed that label there since."""
+        self._refused_reports.clear()
+        refused = state_store.read(self.account.database, OzoneProgress).refused
+        for seq in sorted(seq for by_value in refused.values() for seq in by_value.values()):
+            (label,) = labels.after(seq - 1, 1)
+            with self.account.database.read() as connection:
+                outdated = load_entries(connection, [label.uri])[label.uri, label.val].is_public == label.neg
+            self._record(label, done=outdated or self._label(label))
 
     def refer(self, daily_limit: int) -> None:
         """Report the most severe `review` that the daily limit has room for."""
-        case = next_referral(self.account.database, daily_limit, time.time())
+        case = next_referral(self.account.database, daily_limit, time.time(), self._refused_reports)
         if not (case and (decision := case.decision)):
             return
         accepted = [kind for kind in self.account.announced().reason_types or () if "Appeal" not in kind]
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
         id = digest(decision.uri, decision.cid or decision.id)
-        if group := group_of(case):  # Ozone has no groups, so the report of one post lists the others.
-            members = ReviewQueue(self.account.database).members(group, MEMBERS_LISTED)
-            event["comment"] += "".join(f"\n{uri}" for uri in members if uri != decision.uri)
+        if group := group_of(case):
+            event["comment"] += notice(self.account.database, group, case.uri)
             id = digest(id, group)
-        self._emit(event, decision.uri, decision.cid, id, decision)
-        mark_referred(self.account.database, case, time.time())
+        if self._emit(event, decision.uri, decision.cid, id, decision):
+            mark_referred(self.account.database, case, time.time())
+        else:
+            self._refused_reports.add(group or case.uri)
 
     def events(self, **filters: object) -> Iterator[dict[str, Any]]:
         """Oldest first."""
@@ -70,7 +81,17 @@ class Ozone:
                 return
             params["cursor"] = page["cursor"]
 
-    def _label(self, label: SequencedLabel) -> None:
+    def _record(self, label: SequencedLabel, *, done: bool) -> None:
+        """A label replaces any earlier one of its URI and value that was refused."""
+        with state_store.changing(self.account.database, OzoneProgress) as (_, progress):
+            progress.delivered_seq = max(progress.delivered_seq, label.seq)
+            refused = progress.refused.pop(label.uri, {}) | {label.val: label.seq}
+            if done:
+                del refused[label.val]
+            if refused:
+                progress.refused[label.uri] = refused
+
+    def _label(self, label: SequencedLabel) -> bool:
         case = Archive(self.account.database).case(label.uri)
         decision = case.decision if case else None
         withdrawn = label.neg and not (decision and decision.verdict != "violation")
@@ -84,11 +105,12 @@ class Ozone:
             left_s = datetime.fromisoformat(label.exp).timestamp() - time.time()
             event["durationInHours"] = max(1, math.ceil(left_s / 3600))
         id = digest(label.uri, label.cid, label.val, label.neg, label.revision)
-        self._emit(event, label.uri, label.cid, id, decision)
+        return self._emit(event, label.uri, label.cid, id, decision)
 
     def _emit(
         self, event: dict[str, Any], uri: str, cid: str | None, id: str, decision: Decision | None
-    ) -> None:
+    ) -> bool:
+        """Return whether Ozone has the event."""
         meta: dict[str, object] = {}
         if decision:  # Ozone refuses floats.
             meta = {"decision": decision.id, "policy": decision.policy, "models": decision.models}
@@ -104,13 +126,15 @@ class Ozone:
             self.session.call("tools.ozone.moderation.emitEvent", body, self.account.did)
         except XrpcError as error:
             if error.name == "DuplicateExternalId":
-                return
+                return True
             if error.status != 400:
                 raise
             # If Ozone takes other calls, the fault is this post's, such as a protected tag or a malformed
             # name, and it must not stop the rest.
             next(self.events(limit=1), None)
             log.error("Ozone refused an event", uri=uri, cause=str(error))
+            return False
+        return True
 
 
 def _comment(decision: Decision) -> str:

@@ -11,6 +11,7 @@ from streams.atproto.syntax import check_did
 from streams.bus import Bus
 from streams.errors import Misconfigured, Unavailable
 from streams.labeler.log import LabelLog
+from streams.ledger.writer import LedgerWriter
 from streams.topics import Message
 from workers.services.labeler.account import LabelerAccount
 from workers.services.labeler.moderators import Moderators
@@ -18,6 +19,7 @@ from workers.services.labeler.ozone import Ozone
 from workers.settings import Settings
 
 POLL_EVERY_S = 2
+RETRY_EVERY_S = 600
 LOG_IN_EVERY_S = 600  # A PDS allows 300 logins a day.
 
 
@@ -26,9 +28,11 @@ class OzoneLink:
     settings: Settings
     account: LabelerAccount
     rule: Callable[..., Message]
+    ledger: LedgerWriter
     trouble: str | None = None  # Why the last exchange failed.
     logged_in_at: float = -math.inf
     polled_at: float = -math.inf
+    retried_at: float = -math.inf
 
     async def log_in(self) -> None:
         """Raises `Misconfigured` for a missing or wrong password."""
@@ -48,7 +52,7 @@ class OzoneLink:
             if self.trouble and time.monotonic() > self.logged_in_at + LOG_IN_EVERY_S:
                 await self.log_in()
             if time.monotonic() > self.polled_at + POLL_EVERY_S:
-                await bus.send(await asyncio.to_thread(self._moderators.rulings))
+                await self.ledger.submit(await asyncio.to_thread(self._moderators.rulings), bus)
                 await asyncio.to_thread(self._moderators.sent)
                 if labels:
                     await asyncio.to_thread(self._ozone.refer, self.settings.ozone_reports_per_day)
@@ -63,5 +67,8 @@ class OzoneLink:
     def _send(self, labels: LabelLog, send_one: Callable[[], int]) -> None:
         """One at a time, so that while Ozone is down the rest wait in the outbox, and can be withdrawn."""
         self._ozone.deliver(labels)
+        if time.monotonic() > self.retried_at + RETRY_EVERY_S:
+            self._ozone.retry_refused(labels)
+            self.retried_at = time.monotonic()
         while time.monotonic() < self.polled_at + POLL_EVERY_S and send_one():
             self._ozone.deliver(labels)

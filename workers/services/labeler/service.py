@@ -127,7 +127,7 @@ class Labeler:
         from workers.services.labeler.ozone_link import OzoneLink  # The SDK's client is slow to import.
 
         make_claim = partial(rule, self._database, self._resources.registry)
-        link = self._link = OzoneLink(self._settings, self._account, make_claim)
+        link = self._link = OzoneLink(self._settings, self._account, make_claim, self._resources.ledger)
         await self.stop.retry(link.log_in)
 
         async def exchange() -> None:

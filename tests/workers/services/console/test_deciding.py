@@ -16,7 +16,7 @@ from streams.storage import health
 from streams.times import DAY_S
 from tests.labeling import labels_in
 from tests.reviewing import doubt, post, serving
-from tests.support import make_claim, make_resources
+from tests.support import fold, make_claim, make_resources
 from workers.admin import review
 from workers.admin.corrections import corrections, store_correction
 from workers.registry.precedents import PRECEDENTS, decode_precedent
@@ -48,7 +48,8 @@ def test_a_decision_becomes_a_revision_and_a_precedent_and_closes_the_appeal(on_
         assert "It was a quotation." in page.text and NO_LEDGER in page.text
 
         page = reviewer.decide(page, "rude", reason=f"{rule.text} Plainly.")
-        assert page.url.params["uri"] == waiting.uri and "waiting for the ledger" in page.text
+        assert page.url.params["uri"] == waiting.uri
+        assert site.decision(appealed).stage == "human"  # Although nothing has read the bus.
         assert "Nothing is waiting" in reviewer.decide(page).text
         labels = labels_in(site.apply(2))
         assert [(label.val, label.neg) for label in labels] == [("threat", True), ("rude", False)]
@@ -132,7 +133,7 @@ def test_what_cannot_be_saved_comes_back_as_typed(site, monkeypatch):
         page = first.decide(page, "rude")
     assert page.status_code == 503 and open_appeals(site.resources.database)
     assert first.decide(page, "rude").status_code == 200
-    assert [label.val for label in labels_in(site.apply(2))] == ["rude"]
+    assert fold(labels_in(site.apply(2))) == {(one.uri, one.cid, "rude")}
 
 
 def test_an_appeal_against_nothing_can_be_closed(site):

@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from streams.labeler.reports import Report, file_report
+from streams.labeler.reports import Report, file_report, open_appeals
 from tests.groups import ADVERT, copies, pile_on
 from tests.support import make_claim
 from workers.pools.trend.behaviour import BehaviourDetector
@@ -56,6 +56,19 @@ def test_a_group_ruling_leaves_a_post_that_a_colleague_ruled_on_meanwhile(site):
     assert (answer.status_code, "1 of the posts" in answer.text) == (409, True)
     site.apply(10)
     assert [site.decision(post).verdict for post in posts] == ["approve"] + ["violation"] * 9
+
+
+def test_a_group_ruling_may_grant_an_appeal_but_leaves_it_open_rather_than_turn_it_down(site):
+    posts, reviewer = copies(10), site.reviewer()
+    raise_group(site, posts)
+    page = reviewer.get("/next")
+    site.appeal(posts[0], "Read this.", time.time())
+    page = reviewer.submit(page, "/group", post=tokens(page), label="rude")
+    assert (page.status_code, "1 of the posts" in page.text) == (409, True)
+    assert [site.decision(post).verdict for post in posts] == ["review"] + ["violation"] * 9
+    assert open_appeals(site.resources.database)
+    reviewer.submit(page, "/group", post=tokens(page), approve=1)
+    assert (site.decision(posts[0]).verdict, open_appeals(site.resources.database)) == ("approve", [])
 
 
 def test_a_reviewer_reads_what_reporters_wrote(site):

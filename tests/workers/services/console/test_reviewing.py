@@ -47,7 +47,7 @@ def test_history_names_each_reviewer_and_reason_and_your_last_stays_yours(site):
     site.enter(doubt(one := post("a"), "rude"))
     ada, bo = site.reviewer("ada"), site.reviewer("bo")
     ada.decide(ada.open(one), reason="A joke between friends.")
-    assert "You last approved post a It is waiting for the ledger" in text_of(ada.open(one))
+    assert "You last approved post a Reopen" in text_of(ada.open(one))
     site.apply()
     bo.decide(bo.open(one), "threat", reason="They are strangers.")
     site.apply()

@@ -1,6 +1,7 @@
 """What the test on Bluesky's servers cannot arrange: refusals, outages, and a ledger that lags."""
 
 import time
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -18,7 +19,7 @@ from streams.labeler.reports import open_appeals, reports_on
 from streams.ledger.accounts import account_subject
 from streams.ledger.review_queue import ReviewQueue
 from streams.times import timestamp
-from tests.groups import copies
+from tests.groups import copies, pile_on
 from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
 from tests.servers import AUTHOR
 from tests.streams.ledger.test_strikes import STRIKES, Ledger, rude, ruling
@@ -33,6 +34,7 @@ from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import ACCOUNT, EVENT, Ozone
 
 POST = network_post("a", embedding=b"\0\x3c")
+REFUSAL = XrpcError("", 400, "InvalidRequest", "a protected tag")
 
 
 class Remote:
@@ -41,9 +43,9 @@ class Remote:
     def __init__(self):
         self.events, self.faults = [], []
 
-    def act(self, kind, create=(), negate=()):
+    def act(self, kind, create=(), negate=(), post=POST):
         event = {"$type": EVENT + kind, "createLabelVals": list(create), "negateLabelVals": list(negate)}
-        self.call("", {"event": event, "subject": {"uri": POST.uri, "cid": POST.cid}}, LABELER)
+        self.call("", {"event": event, "subject": {"uri": post.uri, "cid": post.cid}}, LABELER)
 
     def report(self, kind, by="did:plc:reporter", **details):
         event = {
@@ -66,6 +68,7 @@ class Remote:
             raise self.faults.pop(0)
         start = int(params.get("cursor", 0))
         found = [each for each in self.events if each["createdAt"] >= params.get("createdAfter", "")]
+        found = [each for each in found if params.get("subject") in (None, *each["subject"].values())]
         return {"events": found[start : start + params["limit"]], "cursor": str(start + params["limit"])}
 
 
@@ -92,9 +95,7 @@ def heard(resources, ozone):
     return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
 
 
-def test_an_outage_or_a_lost_login_delays_a_label_and_only_a_refusal_of_its_own_skips_it(
-    resources, remote, ozone
-):
+def test_an_outage_or_a_lost_login_delays_every_label_and_a_refusal_only_its_own(resources, remote, ozone):
     log, posts = LabelLog(resources.database, None), [network_post(name) for name in "ab"]
     LabelReconciler(resources.database).apply(labels_in(flag(resources.database, posts, "rude")), time.time())
     send_due(resources.database, log, {1: 5}, ["rude"], time.time())
@@ -102,11 +103,46 @@ def test_an_outage_or_a_lost_login_delays_a_label_and_only_a_refusal_of_its_own_
     for remote.faults in ([Unavailable()], [forbidden], [expired, expired]):
         with pytest.raises((Unavailable, XrpcError)):
             ozone.deliver(log)
-    remote.faults = [XrpcError("", 400, "InvalidRequest", "a protected tag")]
+    remote.faults = [REFUSAL]
     ozone.deliver(log)
     ozone.deliver(log)
     assert [event["subject"]["uri"] for event in remote.events] == [log.after(0, 2)[1].uri]
     assert heard(resources, ozone) == []
+    for _ in range(2):
+        ozone.retry_refused(log)
+    assert [event["subject"]["uri"] for event in remote.events] == [
+        each.uri for each in log.after(0, 2)[::-1]
+    ]
+
+
+@pytest.mark.parametrize(("restored", "expected"), [(False, [[], ["rude"]]), (True, [[], []])])
+def test_a_refused_negation_is_sent_again_unless_a_moderator_restores_the_label(
+    resources, remote, ozone, restored, expected
+):
+    database, log = resources.database, LabelLog(resources.database, None)
+    for claim, faults in ((make_claim(POST, "rude"), []), (make_claim(replace(POST, attempt=1)), [REFUSAL])):
+        LabelReconciler(database).apply(labels_in(enter(database, claim)), time.time())
+        send_due(database, log, {1: 5}, ["rude"], time.time())
+        remote.faults = faults
+        ozone.deliver(log)
+    if restored:
+        remote.act("Label", create=["rude"])
+        heard(resources, ozone)
+    ozone.retry_refused(log)
+    assert [event["event"]["negateLabelVals"] for event in remote.events] == expected
+    assert state_store.read(database, state_store.OzoneProgress).refused == {}
+
+
+def test_a_refused_report_holds_up_no_other_and_is_sent_again(resources, remote, ozone):
+    posts = [network_post(name) for name in "ab"]
+    refer(resources.database, decoded(flag(resources.database, posts, "rude", verdict="review")), {})
+    remote.faults = [REFUSAL]
+    for _ in range(3):
+        ozone.refer(200)
+    assert len(remote.events) == 1
+    ozone.retry_refused(LabelLog(resources.database, None))
+    ozone.refer(200)
+    assert {event["subject"]["uri"] for event in remote.events} == {post.uri for post in posts}
 
 
 def test_acts_add_up_although_the_ledger_has_read_none_of_them(resources, remote, ozone):
@@ -249,6 +285,53 @@ def test_a_group_is_one_report_that_lists_its_posts(resources, remote, ozone):
             ozone.refer(200)
     (report,) = remote.events
     assert report["subject"]["uri"] == posts[0].uri and posts[5].uri in report["event"]["comment"]
+
+
+class ReportedGroup:
+    """A group whose last post is also suspected of a threat."""
+
+    def __init__(self, resources, remote, ozone, posts):
+        self.resources, self.remote, self.ozone, self.posts = resources, remote, ozone, posts
+        flag(resources.database, posts[:-1])
+        flag(resources.database, posts[-1:], "threat", verdict="review")
+        claims = BehaviourDetector(resources.database).claims(posts, resources.policy)
+        for claim in sorted(claims, key=lambda claim: claim.post.seen_at):
+            self.enter(claim)
+
+    def enter(self, *claims):
+        database = self.resources.database
+        refer(database, [each for each in decoded(enter(database, *claims)) if hasattr(each, "verdict")], {})
+
+    def open_report(self):
+        """The post of the newest report, once all that are due have been sent."""
+        for _ in range(2):
+            self.ozone.refer(200)
+        uri = [each for each in self.remote.events if "reportType" in each["event"]][-1]["subject"]["uri"]
+        return next(post for post in self.posts if post.uri == uri)
+
+    def act(self, post, *action):
+        self.remote.act(*action, post=post)
+        moderators = Moderators(self.ozone, partial(rule, self.resources.database, self.resources.registry))
+        self.enter(*decoded(moderators.rulings()))
+        moderators.sent()
+        return Counter(self.resources.archive.case(each.uri).decision.verdict for each in self.posts)
+
+
+def test_a_label_on_a_repeated_post_covers_its_copies_and_so_does_its_removal(resources, remote, ozone):
+    group = ReportedGroup(resources, remote, ozone, posts := copies(10))
+    first = group.open_report()
+    assert group.act(posts[5], "Acknowledge") == {"approve": 1, "review": 9}  # It has no report.
+    assert (group.open_report(), len(remote.events)) == (first, 2)
+    assert group.act(first, "Label", ["spam"]) == {"approve": 1, "violation": 8, "review": 1}
+    assert group.open_report() == posts[-1]
+    assert group.act(first, "Label", [], ["spam"]) == {"approve": 9, "review": 1}
+
+
+def test_a_label_in_a_pile_on_covers_one_post_and_the_rest_are_reported_again(resources, remote, ozone):
+    group = ReportedGroup(resources, remote, ozone, posts := pile_on(10))
+    assert group.act(group.open_report(), "Label", ["rude"]) == {"violation": 1, "review": 9}
+    assert group.act(group.open_report(), "Acknowledge") == {"violation": 1, "approve": 8, "review": 1}
+    assert group.open_report() == posts[-1]
 
 
 def test_closing_a_report_of_an_account_leaves_its_label_to_its_strikes(tmp_path, remote, ozone):
