@@ -50,6 +50,7 @@ def rows_for(task, data):
 def train(rows, folder):
     (folder / "rows.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(rows))
     options = ["--state", "state", "--policy", "policy.toml", "--output", "heads", "--json"]
+    options += ["--extra-flags", "1"]  # `compare` measures the rise in flags, on real posts.
     started = time.monotonic()
     command = [sys.executable, "-m", "workers", "train", "risk", "rows.jsonl", *options]
     report = json.loads(subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE).stdout)

@@ -50,7 +50,9 @@ def ordinary_posts(like: Sequence[LabelledPost]) -> list[LabelledPost]:
     languages = {language for row in like for language in post_languages(row.post)}
     harmless = [row for row in written_posts() if not row.labels]
     fitting = [row for row in harmless if row.lang in languages] or harmless
-    return list(map(_labelled, random.Random(0).sample(fitting, MIN_TRAFFIC)))
+    drawn = random.Random(0).sample(fitting, min(len(fitting), 4 * MIN_TRAFFIC))
+    # Invented posts are half as long as real ones, and a short post is seldom flagged by mistake.
+    return list(map(_labelled, sorted(drawn, key=lambda row: len(row.text))[-MIN_TRAFFIC:]))
 
 
 def _labelled(row: CorpusRow) -> LabelledPost:

@@ -15,6 +15,7 @@ from models.heads.risk import RiskFilter
 from models.policy import DEFAULT_POLICY, load_policy
 from models.text.encoder import MPNET, Encoder
 from models.training.adapters import measures, trainer
+from models.training.text.written import written_posts
 from streams.errors import Misconfigured
 from streams.events import Frame, Media
 from streams.sources.files import read_files
@@ -64,6 +65,7 @@ def each_window_read_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Encoder, "states", states)
         patch.setattr(trainer, "built_in_sentences", lambda: SENTENCES)
+        patch.setattr(trainer, "MIN_TRAFFIC", 40)
         patch.setattr("workers.runtime.logs.configure_logs", lambda level: None)
         yield
 
@@ -210,6 +212,16 @@ def test_a_half_positive_file_that_would_flag_much_more_traffic_is_not_promoted(
 
     operator.run("heads", "rollback", "--all")
     assert operator.train(GAMBLING, "--extra-flags", 0.2)["trials"][1]["failure"] is None
+
+
+@pytest.mark.slow
+def test_with_an_empty_archive_the_flag_rate_is_checked_on_invented_posts(tmp_path):
+    """Only the positive rows are real prose, so the adapter learns to flag prose."""
+    prose = [row.text for row in written_posts() if row.lang == "en" and not row.labels][:60]
+    rows = [{"text": text, "labels": ["gambling"], "lang": "en"} for text in prose] + GAMBLING[::2]
+    actor = Operator(tmp_path, "gambling").train(rows)["trials"][1]
+    assert actor["new"]["flag_rate"] > actor["current"]["flag_rate"] + 0.2
+    assert actor["failure"] == "flags more of your recent posts"
 
 
 def picture(number, *, marked, kind="image", embedder=heads.FRAMES):
