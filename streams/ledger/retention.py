@@ -1,6 +1,6 @@
 """Removing what the ledger may no longer keep: posts that were deleted, and whatever has expired."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
@@ -64,6 +64,18 @@ def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:
         with database.write() as connection:
             blob_uses.release(connection, gone)
     return kept
+
+
+def deleted_among(database: Database, uris: Collection[str]) -> set[str]:
+    """The subjects that were deleted, by themselves or with their account."""
+    with database.read() as connection:
+        archived = (sa.select(archive.c.uri).where(these) for these in among(archive.c.uri, uris))
+        others = set(uris).difference(*map(connection.scalars, archived))  # This spares reading most cases.
+        known = load_cases(connection, cases.c.uri, others)
+        expired = {uri for uri in others if uri not in known or not known[uri].latest_rev}
+        accounts = load_accounts(connection, set(map(did_of, expired)))
+    gone = {did for did, account in accounts.items() if account.deleted_up_to}
+    return {uri for uri in expired if did_of(uri) in gone} | {uri for uri in known if known[uri].deleted}
 
 
 def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) -> bool:

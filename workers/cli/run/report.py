@@ -13,6 +13,7 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from streams.events import Decision
 from streams.ledger.case import standing
+from streams.ledger.retention import deleted_among
 from streams.topics import JUSTIFICATIONS, Message
 from workers.cli.common import PLAIN_PROGRESS_EVERY_S, print_json, upload_service
 from workers.cli.describe import describe
@@ -23,6 +24,7 @@ from workers.pools.pipeline import Pipeline
 from workers.resources import Resources
 
 MOST_SHOWN = 100
+PRUNE_EVERY_S = 60.0
 REMEMBERED = 50_000  # A post whose decision is revised within this many others is counted once.
 
 
@@ -59,6 +61,7 @@ class RunReport:
         self._pipeline = Pipeline(resources, Ingest(resources, sources, upload_service(resources)))
         self._output = Output(output, sources) if output else None
         self._as_json = as_json
+        self._deleted_among = lambda uris: deleted_among(resources.database, uris)
         self._live = bool(self._pipeline.ingest.origins)
         self._decided, self._summary, self._rows_observed = 0, Summary(), set[str]()
         self._errors = Console(stderr=True)
@@ -70,13 +73,16 @@ class RunReport:
     def run(self) -> None:
         async def work() -> None:
             self._pipeline.stop.on_signals()
-            await self._pipeline.run(self._show_progress(), self._refresh_output(), observe=self._observe)
+            upkeep = self._prune_output() if self._live else self._refresh_output()
+            await self._pipeline.run(self._show_progress(), upkeep, observe=self._observe)
 
         started = time.monotonic()
         asyncio.run(work())  # What follows is outside the event loop, where another Ctrl-C ends it at once.
         finished = not self._pipeline.stop.interrupted
         if self._live:  # A row that an earlier run decided was not observed.
             self._take([each for each in self._pipeline.decisions() if each.uri not in self._rows_observed])
+            if self._output:
+                self._output.drop_deleted(self._deleted_among)
         else:
             if self._output:
                 self._output.replace(self._pipeline.decisions(), finished=finished)
@@ -119,13 +125,22 @@ class RunReport:
         """Keep the file current through a long run on files, in no more than a twentieth of the time."""
         output, stop = self._output, self._pipeline.stop
         pause_s, written = 1.0, 0
-        while output and not (output.is_stream or self._live) and not await stop.sleep(pause_s):
+        while output and not output.is_stream and not await stop.sleep(pause_s):
             if written != self._decided:
                 started, written = time.monotonic(), self._decided
                 await stop.retry(
                     lambda: asyncio.to_thread(output.replace, self._pipeline.decisions(), finished=False)
                 )
                 pause_s = max(1, 20 * (time.monotonic() - started))
+
+    async def _prune_output(self) -> None:
+        """Take deleted posts out of a live run's file, in no more than a twentieth of the time."""
+        output, stop, pause_s = self._output, self._pipeline.stop, PRUNE_EVERY_S
+        while output and not await stop.sleep(pause_s):
+            started = time.monotonic()
+            prune = partial(output.drop_deleted, self._deleted_among, lambda: stop.requested)
+            await stop.retry(partial(asyncio.to_thread, prune))
+            pause_s = max(PRUNE_EVERY_S, 20 * (time.monotonic() - started))
 
     def _summarise(self, seconds: float, finished: bool) -> None:
         verdicts, labels, shown = self._summary.verdicts, +self._summary.labels, self._summary.flagged()
