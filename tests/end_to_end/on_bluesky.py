@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+import psycopg
 import pytest
 from msgspec.structs import replace
 
@@ -29,12 +30,13 @@ from workers.registry.precedents import PRECEDENTS, decode_precedent
 from workers.services.labeler.doctor import status
 
 INSTALLED = ROOT / ".tools/bluesky"
-PLC, PDS = "http://localhost:2582", "http://localhost:2583"
+PLC, PDS, APPVIEW = "http://localhost:2582", "http://localhost:2583", "http://localhost:2584"
 FIREHOSE = "ws://localhost:2583/xrpc/com.atproto.sync.subscribeRepos"
 INSULT = "Shut up, you stupid worthless idiot"
 OTHER_INSULT = "What a pathetic loser you are, you disgusting moron"
 CALM = "Lovely walk by the river this morning"
 ADVERT = "Handmade candles at the market this weekend, come and see"
+TICKETS = "T1X FOR SALE, two floor seats"
 JEERS = ("shut up", "log off loser", "just shut up", "you disgust me")
 EVENT = "tools.ozone.moderation.defs#modEvent"
 PASSWORD = "hunter2"  # Also that of the package's own moderator.
@@ -341,9 +343,33 @@ def test_through_ozone(bluesky, tmp_path):
             server.interrupt()
 
 
-def with_strikes(folder):
-    (policy := folder / "policy.toml").write_text(STRIKES)
+def with_strikes(folder, trusted):
+    rules = f'trusted = ["{trusted.did}"]{STRIKES}[labels.spam]\nwords = ["tix for sale"]\n'
+    (policy := folder / "policy.toml").write_text(rules)
     return {"plc_url": PLC, "allow_loopback": True, "state": folder / "state", "policy": policy}
+
+
+def an_exact_rule_labels_all_but_the_trusted(server, resources, labels, author, trusted):
+    spared = trusted.post(TICKETS)
+    found = server.until(lambda: decision(resources, spared))
+    assert (found.verdict, found.cause, found.stage) == ("review", "policy", "rule")
+    matched = author.post(TICKETS)
+    (label,) = server.until(lambda: labels(matched, "spam"))
+    assert (label["cid"], decision(resources, matched).stage) == (matched["cid"], "rule")
+    assert not labels(spared, "spam")  # It was decided first, so its label would have come first.
+
+
+def appview_shows(postgres, label):
+    """Whether Bluesky's AppView puts the label on its account. The part that would store it is not public."""
+    with psycopg.connect(postgres.replace("+psycopg", "") + "/postgres") as connection:
+        connection.execute(
+            "INSERT INTO appview_skysieve.label (src, uri, cid, val, neg, cts, exp)"
+            " VALUES (%(src)s, %(uri)s, '', %(val)s, false, %(cts)s, %(exp)s) ON CONFLICT DO NOTHING",
+            label,
+        )
+    asked = {"params": {"actor": label["uri"]}, "headers": {"atproto-accept-labelers": label["src"]}}
+    profile = HTTP.get(f"{APPVIEW}/xrpc/app.bsky.actor.getProfile", **asked).raise_for_status().json()
+    return label["val"] in [each["val"] for each in profile["labels"]]
 
 
 def days_until(exp):
@@ -362,8 +388,9 @@ def earn_a_label_and_lose_it(server, author, labels, overturn):
     server.until(lambda: len(labels(author.account)) == 3)
 
 
-def test_accounts_and_profiles_on_its_own(bluesky, tmp_path):
-    owner, author, port, settings = User("strict"), User("striker"), free_port(), with_strikes(tmp_path)
+def test_accounts_and_profiles_on_its_own(bluesky, postgres, tmp_path):
+    owner, author, trusted, port = User("strict"), User("striker"), User("regular"), free_port()
+    settings = with_strikes(tmp_path, trusted)
 
     def labeler(*arguments):
         return Skysieve("labeler", *arguments, **settings, labeler_password=PASSWORD).finish()
@@ -378,6 +405,8 @@ def test_accounts_and_profiles_on_its_own(bluesky, tmp_path):
             earn_a_label_and_lose_it(
                 server, author, labels, lambda post: labeler("rule", post["uri"], "safe")
             )
+            assert appview_shows(postgres, labels(author.account)[-1])
+            an_exact_rule_labels_all_but_the_trusted(server, resources, labels, author, trusted)
             assert "rude: 3 of 3" in Skysieve("explain", author.did, **settings).finish().stdout
 
             owner.report(owner.did, author.account, "Appeal", status=403)
@@ -386,6 +415,7 @@ def test_accounts_and_profiles_on_its_own(bluesky, tmp_path):
             labeler("rule", author.did, "threat", "--days", 40 / DAY_S)
             server.until(lambda: labels(author.account)[-1].get("neg"))
             brief = server.until(lambda: labels(author.account, "threat"))[0]
+            assert appview_shows(postgres, brief)
 
             picture = {"content": encoded(scenery(0)), "headers": {"Content-Type": "image/png"}}
             avatar = author.request("POST", "com.atproto.repo.uploadBlob", None, **picture).json()["blob"]
@@ -399,12 +429,12 @@ def test_accounts_and_profiles_on_its_own(bluesky, tmp_path):
             server.until(lambda: labels(profile)[-1].get("neg"))
 
             server.until(lambda: labels(author.account, "threat")[-1].get("neg"))
-            assert days_until(brief["exp"]) < 0
+            assert days_until(brief["exp"]) < 0 and not appview_shows(postgres, brief)
 
 
 def test_accounts_and_profiles_through_ozone(bluesky, tmp_path):
-    ozone, settings = (bluesky / "ready").read_text(), with_strikes(tmp_path)
-    moderator, author = User("mod-authority", new=False), User("repeater")
+    moderator, author, trusted = User("mod-authority", new=False), User("repeater"), User("veteran")
+    ozone, settings = (bluesky / "ready").read_text(), with_strikes(tmp_path, trusted)
 
     def act(subject, kind, **fields):
         event = {"$type": EVENT + kind, **fields}
@@ -423,6 +453,16 @@ def test_accounts_and_profiles_through_ozone(bluesky, tmp_path):
     ):
         server.until(lambda: '"ready"' in server.stderr)
         earn_a_label_and_lose_it(server, author, labels, remove)
+        an_exact_rule_labels_all_but_the_trusted(server, resources, labels, author, trusted)
+
+        copies = [author.post(ADVERT) for _ in range(10)]
+        server.until(lambda: all(getattr(decision(resources, each), "group", None) for each in copies))
+        group = {"types": EVENT + "Report", "comment": "the rest of its group"}
+        (report,) = server.until(
+            lambda: moderator.ask("tools.ozone.moderation.queryEvents", ozone, **group)["events"]
+        )
+        act(report["subject"], "Label", createLabelVals=["spam"], negateLabelVals=[])
+        server.until(lambda: all(labels(each, "spam") for each in copies))
 
         remove(author.account)
         server.until(lambda: decision(resources, author.account).stage == "human")
