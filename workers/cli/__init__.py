@@ -86,7 +86,7 @@ def main(models: "type[Models] | None" = None) -> None:
     from streams.errors import DeviceLost, Misconfigured, Unavailable
 
     gc.set_threshold(GC_THRESHOLD)
-    atexit.register(gc.freeze)  # Otherwise Python scans every object several times more as it exits.
+    atexit.register(_skip_last_collections)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A post may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
@@ -102,6 +102,12 @@ def main(models: "type[Models] | None" = None) -> None:
         _fail(str(error), 2)
     except (Unavailable, DeviceLost) as error:
         _fail(str(error), 1)
+
+
+def _skip_last_collections() -> None:
+    """Python scans every object several times more as it exits, unless they are frozen."""
+    if "triton" not in sys.modules:  # PyTorch imports it, and it would report its frozen objects as leaks.
+        gc.freeze()
 
 
 def _fail(message: str, code: int) -> None:

@@ -44,6 +44,7 @@ def configure_logs(level: int) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # This hides the libraries' progress bars, except those of downloads on a terminal, which ignore it.
     os.environ.setdefault("TQDM_DISABLE", "1")
+    os.environ.setdefault("TQDM_MININTERVAL", "3")  # Above a spinner, each update of a bar takes a new line.
 
 
 def _without_exception_text(_: object, __: str, entry: EventDict) -> EventDict:
