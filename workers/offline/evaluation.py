@@ -89,7 +89,7 @@ def _isolated(settings: Settings, state: Path, models: type[Models]) -> Resource
 
 
 class _TimedIngest(Ingest):
-    """Holds the posts back until every pool has loaded its models, so that loading is not timed."""
+    """Holds the posts back until the filter and the judge have loaded, so that loading is not timed."""
 
     started = 0.0
 
@@ -105,7 +105,7 @@ def _run(
     name: str, resources: Resources, dataset: Dataset, price: float | None, progress: Progress
 ) -> EvalRun:
     ingest = _TimedIngest(resources, [str(dataset.source.absolute())])
-    pipeline = Pipeline(resources, ingest)
+    pipeline = Pipeline(resources, ingest, preload=True)
     decided: set[str] = set()
     ended = 0.0
 

@@ -29,11 +29,12 @@ Observer = Callable[[Sequence[Message]], None]
 class Pipeline:
     """Runs every pool on the sources of one `ingest`."""
 
-    def __init__(self, resources: Resources, ingest: Ingest) -> None:
+    def __init__(self, resources: Resources, ingest: Ingest, *, preload: bool = False) -> None:
+        """With `preload`, the filter and the judge load at the start, as they always do in a live run."""
         self.ingest = ingest
         self.stop = Stop()
         self.lag: dict[str, int] = {}
-        self._resources = resources
+        self._resources, self._preload = resources, preload or bool(ingest.origins)
 
     async def run(
         self,
@@ -65,7 +66,7 @@ class Pipeline:
     def _loads_on_demand(self, reader: str) -> bool:
         """A run on files may need no model at all. But a generative judge is checked before any work."""
         for_files = ("backlog", "risk", *(() if self._resources.models.actor_sees else ("actor",)))
-        return reader in MEDIA_POOLS or (reader in for_files and not self.ingest.origins)
+        return reader in MEDIA_POOLS or (reader in for_files and not self._preload)
 
     async def _readers(self, bus: Bus) -> list[str]:
         """A run on files leaves a live run's backlog, unless it is very short, for the next live run."""

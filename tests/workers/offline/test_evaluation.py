@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -135,6 +137,19 @@ def test_a_judge_that_fails_its_start_up_check_is_measured(oracle, dataset, comm
     oracle.phrases.clear()
     code, out, _ = command(dataset, "--price", "2")
     assert code == 0 and "6 posts" in out and "$2 an hour" in out
+
+
+def test_the_filter_is_loaded_before_the_timed_posts_are_sent(oracle, dataset, tmp_path):
+    sent_at_each_load = []
+
+    class Counting(oracle.models):
+        def risk_filter(self, now):
+            with closing(sqlite3.connect(self.settings.state / "bus.sqlite")) as bus:
+                sent_at_each_load.extend(bus.execute("SELECT offset FROM heads WHERE topic = 'posts'"))
+            return super().risk_filter(now)
+
+    evaluate(dataset, {"current": load_settings(state=tmp_path)}, entailment="", models=Counting)
+    assert sent_at_each_load[0] == (0,)
 
 
 def test_an_interrupted_evaluation_reports_nothing_and_leaves_nothing(oracle, dataset, scratch, tmp_path):
