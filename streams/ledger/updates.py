@@ -51,7 +51,7 @@ def _pruned(case: Case) -> Case:
     """
     if case.suspended:
         case = replace(case, claims=(*case.suspended, *case.claims), suspended=())
-    kept, suspended = [], []
+    kept, suspended = list[StoredClaim](), list[StoredClaim]()
     for claim in {claim.key(): claim for claim in case.claims}.values():
         if claim.source != "human":
             kept += [claim] if _may_matter(case, claim) else []
