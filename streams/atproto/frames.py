@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from hashlib import sha256
 from typing import Any
 
@@ -128,7 +128,7 @@ class StreamFrame:
         if not (name := parse_uri(uri)):
             return self._dead_letter(ValueError("the post's DID or record key is malformed"))
         # A rev that is malformed or far ahead would outrank every later edit and delete.
-        if not (isinstance(rev, str) and TID.fullmatch(rev) and rev <= tid(now + MAX_CLOCK_ERROR_S)):
+        if not (isinstance(rev, str) and TID.fullmatch(rev) and rev <= _latest_rev(int(now))):
             rev = tid(self.sent_at)
         if action == "delete":
             return self.events.append(Delete(uri=uri, did=did, rev=rev))
@@ -168,6 +168,11 @@ class StreamFrame:
                 at=time.time(),
             )
             self.events.append(letter)
+
+
+@lru_cache(1)
+def _latest_rev(now: int) -> str:
+    return tid(now + MAX_CLOCK_ERROR_S)
 
 
 def _describe(error: Exception) -> str:

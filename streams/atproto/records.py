@@ -135,6 +135,8 @@ class _RecordReader:
 
     def text(self, value: object) -> str:
         """The text of a field, whatever its shape."""
+        if value is None:
+            return ""
         text = value if isinstance(value, str) else "\n".join(_strings_in(value))
         if len(text) > self._characters_left:
             self.error = f"The record has over {MAX_CHARACTERS:,} characters; the rest was not read."
@@ -143,7 +145,7 @@ class _RecordReader:
         return storable(text)
 
     def strings(self, values: Iterable[object]) -> tuple[str, ...]:
-        return tuple(filter(None, dict.fromkeys(self.text(value) for value in values if value)))
+        return tuple(filter(None, dict.fromkeys(map(self.text, filter(None, values))))) if values else ()
 
     def self_labels(self, record: object) -> tuple[str, ...]:
         """The AppView ignores those that lack their type."""

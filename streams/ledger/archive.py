@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from streams.events import Claim, Post
 from streams.ledger.case import MACHINES, Case
 from streams.storage.compression import pack, unpacker
-from streams.storage.database import Database, delete_among, select_among, upsert
+from streams.storage.database import Database, among, delete_among, select_among, upsert
 from streams.storage.schema import archive, cases
 
 PAGE = 2000
@@ -51,6 +51,14 @@ class Archive:
 
 def load_cases(connection: sa.Connection, column: sa.Column[str], values: Iterable[str]) -> dict[str, Case]:
     return {row.uri: _case(row) for row in select_among(connection, column, values)}
+
+
+def deleted_posts(connection: sa.Connection, uris: Iterable[str]) -> set[str]:
+    """Those of the URIs whose case says that the post is deleted."""
+    # A delete erases the archived post, so this rules out nearly all cases without decoding them.
+    query = cases.select().where(~sa.exists().where(archive.c.uri == cases.c.uri))
+    rows = (row for these in among(cases.c.uri, uris) for row in connection.execute(query.where(these)))
+    return {row.uri for row in rows if _case(row).deleted}
 
 
 def store_posts(

@@ -35,6 +35,9 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     """
     if case.is_account:
         return _in_force_on_account(case)
+    match case.claims:  # A shortcut for what nearly all posts have.
+        case (only,) if only.source in MACHINES and case.is_current(*only.version):
+            return {only.version: [only.draft]}
     claims = sorted(case.claims, key=StoredClaim.key)
     rulings = [claim for claim in claims if claim.source == "human"]
     ruled = {_ruled_version(case, claim) for claim in rulings}

@@ -8,7 +8,7 @@ from streams.atproto.syntax import did_of, tid
 from streams.events import Post, digest
 from streams.ledger import blob_uses
 from streams.ledger.accounts import load_accounts
-from streams.ledger.archive import load_cases
+from streams.ledger.archive import deleted_posts, load_cases
 from streams.ledger.review_queue import needs_a_person
 from streams.storage import kv, schema
 from streams.storage.database import Database, among, delete_among, upsert
@@ -69,13 +69,12 @@ def without_deleted(database: Database, posts: Sequence[Post]) -> list[Post]:
 def deleted_among(database: Database, uris: Collection[str]) -> set[str]:
     """The subjects that were deleted, by themselves or with their account."""
     with database.read() as connection:
-        archived = (sa.select(archive.c.uri).where(these) for these in among(archive.c.uri, uris))
-        others = set(uris).difference(*map(connection.scalars, archived))  # This spares reading most cases.
-        known = load_cases(connection, cases.c.uri, others)
-        expired = {uri for uri in others if uri not in known or not known[uri].latest_rev}
-        accounts = load_accounts(connection, set(map(did_of, expired)))
-    gone = {did for did, account in accounts.items() if account.deleted_up_to}
-    return {uri for uri in expired if did_of(uri) in gone} | {uri for uri in known if known[uri].deleted}
+        accounts = load_accounts(connection, set(map(did_of, uris)))
+        gone = {did for did, account in accounts.items() if account.deleted_up_to}
+        of_the_gone = {uri for uri in uris if did_of(uri) in gone}
+        known = load_cases(connection, cases.c.uri, of_the_gone)
+        expired = {uri for uri in of_the_gone if uri not in known or not known[uri].latest_rev}
+        return expired | deleted_posts(connection, uris)
 
 
 def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) -> bool:

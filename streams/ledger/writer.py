@@ -111,12 +111,8 @@ class LedgerWriter:
                 if account.deleted_up_to:
                     retention.erase_reports(connection, did, account.deleted_up_to)
 
-            if rows := [{"did": did, "written_at": now, **message._asdict()} for did, message in published]:
-                connection.execute(outbox.insert(), rows)
             dids |= {case.did for case in after.values()}  # A row of a file can change its author.
-            unsent = outbox.select().where(outbox.c.did.in_(dids) | (outbox.c.written_at < now - ABANDONED_S))
-            found = connection.execute(unsent.order_by(outbox.c.id))
-            return {row.id: Message(row.topic, row.key, row.value) for row in found}
+            return _unsent(connection, dids, now) | _add_to_outbox(connection, published, now)
 
     def acknowledge(self, ids: Iterable[int]) -> None:
         """Remove messages from the outbox, once they are on the bus."""
@@ -224,6 +220,24 @@ def _outside_the_sample(
     uris = {event.uri for event in events if not isinstance(event, Claim) and not event.sampled}
     uris -= {*known, *(event.post.uri for event in events if isinstance(event, Claim))}
     return uris - {report.uri for report in select_among(connection, reports.c.uri, uris)}
+
+
+def _unsent(connection: sa.Connection, dids: set[str], now: float) -> dict[int, Message]:
+    waiting = outbox.select().where(outbox.c.did.in_(dids) | (outbox.c.written_at < now - ABANDONED_S))
+    rows = connection.execute(waiting.order_by(outbox.c.id))
+    return {row.id: Message(row.topic, row.key, row.value) for row in rows}
+
+
+def _add_to_outbox(
+    connection: sa.Connection, published: list[tuple[str, Message]], now: float
+) -> dict[int, Message]:
+    """Store each message with its author's DID, and return the messages by id, which rises with each row."""
+    rows = [
+        {"did": did, "written_at": now, "topic": topic, "key": key, "value": value}
+        for did, (topic, key, value) in published
+    ]
+    ids = connection.scalars(outbox.insert().returning(outbox.c.id), rows).all() if rows else ()
+    return {id: message for id, (_, message) in zip(sorted(ids), published, strict=True)}
 
 
 def _message(event: Decision | Label) -> Message:

@@ -37,6 +37,7 @@ _COMMON = (
     b"\xabdeleted_rev\xad3\xadever_labelled\xc3"
 )
 _DICTIONARY = zstandard.ZstdCompressionDict(_COMMON, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+_LEVEL = -1  # Three times as fast as the default, for records that are about 3% larger.
 
 
 class CorruptRecord(Exception):
@@ -45,7 +46,7 @@ class CorruptRecord(Exception):
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(dict_data=_DICTIONARY, write_checksum=True)
+        self.compressor = zstandard.ZstdCompressor(_LEVEL, dict_data=_DICTIONARY, write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor(dict_data=_DICTIONARY)
 
 

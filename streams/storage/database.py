@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from streams.errors import Misconfigured, Unavailable
 from streams.storage.compression import CorruptRecord
 from streams.storage.schema import locks as lock_rows
 from streams.storage.schema import metadata
-from streams.storage.sqlite import ROWS_AT_ONCE, compact, connect, translating_errors
+from streams.storage.sqlite import compact, connect, multi_row, translating_errors
 
 if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
@@ -128,16 +129,9 @@ def _schema_version(connection: sa.Connection) -> str | None:
 
 
 def _sqlite_engine(path: Path, **pool: int | None) -> sa.Engine:
-    engine = sa.create_engine(
-        "sqlite://",
-        creator=lambda: connect(path),
-        poolclass=sa.QueuePool,
-        insertmanyvalues_page_size=ROWS_AT_ONCE,
-        hide_parameters=True,
-        **pool,
+    return sa.create_engine(
+        "sqlite://", creator=lambda: connect(path), poolclass=sa.QueuePool, hide_parameters=True, **pool
     )
-    engine.dialect.use_insertmanyvalues_wo_returning = True
-    return engine
 
 
 @contextmanager
@@ -176,12 +170,24 @@ def insert_into(connection: sa.Connection, table: sa.Table) -> "sqlite.Insert | 
     return postgresql.insert(table)
 
 
+def insert_rows(connection: sa.Connection, insert: sa.Insert, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Run an INSERT for rows of several columns. On SQLite, SQLAlchemy would run it once for each row."""
+    if connection.dialect.name == "sqlite" and len(rows) > 1:
+        compiled = insert.compile(connection, column_keys=list(rows[0]))
+        values = list(map(itemgetter(*compiled.positiontup or ()), rows))
+        for statement, parameters in multi_row(compiled.string, values):
+            connection.exec_driver_sql(statement, parameters)
+    elif rows:
+        connection.execute(insert, rows)
+
+
 def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert whole rows, replacing those with the same primary key."""
     if rows:
         insert = insert_into(connection, table)
         others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=others), rows)
+        replace = insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
+        insert_rows(connection, replace, rows)
 
 
 def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:

@@ -1,9 +1,11 @@
 """Opening, protecting and compacting our SQLite files."""
 
 import errno
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,10 +34,20 @@ def connect(path: Path) -> sqlite3.Connection:
         db.execute("PRAGMA journal_mode = WAL")
     db.executescript(
         "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
+        # Otherwise a statement of many rows writes a copy of each page that it changes to a temporary file.
+        "PRAGMA temp_store = MEMORY;"
         # A full batch changes some 16 MB of pages, which should be written once.
         "PRAGMA cache_size = -20000; PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 50000000"
     )
     return db
+
+
+def multi_row(statement: str, rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, tuple[object, ...]]]:
+    """Turn a statement with `VALUES (?, ...)` into a few that take many rows each, with their parameters."""
+    start, row, end = re.split(r"(?<=VALUES )(\([?, ]+\))", statement)
+    for first in range(0, len(rows), ROWS_AT_ONCE):
+        some = rows[first : first + ROWS_AT_ONCE]
+        yield f"{start}{', '.join([row] * len(some))}{end}", tuple(chain.from_iterable(some))
 
 
 def make_private(path: Path) -> None:
@@ -56,7 +68,7 @@ def compact(path: Path) -> bool:
         if incremental:
             db.executescript(f"PRAGMA incremental_vacuum({FREE_PAGES_AT_ONCE})")
         elif free and pages - free < REWRITE_UP_TO_PAGES:  # Only a rewrite can turn `auto_vacuum` on.
-            db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+            db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA temp_store = FILE; VACUUM")
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         return bool(incremental and free > FREE_PAGES_AT_ONCE)
     return False

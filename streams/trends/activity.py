@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 from streams.ledger.groups import Activity
-from streams.storage.database import Database, among, insert_into
+from streams.storage.database import Database, among, insert_into, insert_rows
 from streams.storage.schema import activity
 
 KEPT_S = 3600  # From when a row is written, so that a pool that lags still sees whole windows.
@@ -24,7 +24,7 @@ def record_activity(database: Database, posts: Sequence[Activity]) -> None:
         newer = {name: insert.excluded[name] for name in rows[0] if not _c[name].primary_key}
         # A file's row gets a new rev when it is judged again.
         replace = insert.on_conflict_do_update(activity.primary_key, set_=newer, where=_c.rev < newer["rev"])
-        connection.execute(replace, rows)
+        insert_rows(connection, replace, rows)
 
 
 def frequent_keys(database: Database, keys: Iterable[str], since: float, least: int) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from streams.events import digest
-from streams.ledger.archive import Archive
+from streams.ledger.archive import deleted_posts
 from streams.storage.database import Database, insert_into
 from streams.storage.schema import counted, counted_authors, counts
 
@@ -27,8 +27,9 @@ class Occurrence(NamedTuple):
 def count(database: Database, occurrences: Iterable[Occurrence]) -> dict[CountKey, tuple[int, int]]:
     """Count the occurrences, and return the running totals of posts and authors for their keys."""
     occurrences = list(occurrences)
-    known = Archive(database).cases({each.uri for each in occurrences if each.subject.kind != "label"})
-    deleted = {uri for uri, case in known.items() if case.deleted}  # The ledger has already erased these.
+    uris = {each.uri for each in occurrences if each.subject.kind != "label"}
+    with database.read() as connection:
+        deleted = deleted_posts(connection, uris)  # The ledger has already erased their counts.
     seen = {(subject, digest(uri)): digest(did) for subject, uri, did in occurrences if uri not in deleted}
     if not seen:
         return {}

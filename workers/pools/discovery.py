@@ -25,8 +25,8 @@ MOST_SEEDS = 1024
 
 
 class DiscoveryStage(Stage[PostVectors]):
-    batch_size = 2048
-    wait_s = 0.5  # A search reads the whole window, however few posts it is for.
+    batch_size = 4096
+    wait_s = 1.0  # A search reads the whole window, however few posts it is for.
 
     def __init__(self, database: Database, archive_s: float) -> None:
         self._database, self._archive_s = database, archive_s

@@ -1,6 +1,7 @@
 """One contract, for both buses."""
 
 import asyncio
+import random
 import sqlite3
 import time
 
@@ -8,7 +9,7 @@ import pytest
 
 from streams.bus import embedded
 from streams.errors import Unavailable
-from streams.topics import JUSTIFICATIONS, LABELS, POSTS, TRENDS, Message
+from streams.topics import BACKLOG, JUSTIFICATIONS, LABELS, POSTS, TRENDS, Message
 from tests.services import free_port
 from tests.support import commit_all, make_post, make_resources, read_events
 
@@ -135,6 +136,31 @@ async def test_the_embedded_log_trims_consumed_work_and_keeps_outputs_for_their_
         monkeypatch.setattr(embedded.time, "time", lambda: later)
         await bus.send([])
         assert kept() == {"posts": 3, "labels": 1}
+
+
+async def test_an_embedded_reader_gets_its_own_process_records_and_anothers_in_order(tmp_path):
+    rng, resources, values, taken = random.Random(0), make_resources(state=tmp_path), [], []
+    async with resources.open_bus() as own, resources.open_bus() as other:  # noqa: SIM117
+        async with own.subscribe("risk", [POSTS]) as subscription:
+            for _ in range(60):
+                messages = numbered(rng.randint(1, 5), start=len(values))
+                await rng.choice([own, own, other]).send(messages)
+                values += [message.value for message in messages]
+                async with subscription.batch(rng.randint(1, 8), 0) as records:
+                    if rng.random() < 0.8:
+                        await commit_all(subscription, records)
+                        taken += records
+            taken += await take(subscription, len(values) - len(taken))
+    assert [record.value for record in taken] == values
+
+
+async def test_many_erasures_reach_a_waiting_reader_and_spare_later_messages(tmp_path):
+    keys = [f"key\0{number}" for number in range(1200)]
+    async with make_resources(state=tmp_path).open_bus() as bus, bus.subscribe(None, [BACKLOG]) as reader:
+        await bus.send([Message("backlog", key, b"old") for key in keys])
+        await bus.send([*map(BACKLOG.erasure, keys[1:]), Message("backlog", keys[-1], b"new")])
+        async with reader.batch(2000, 0) as records:
+            assert [(each.key, each.value) for each in records] == [(keys[0], b"old"), (keys[-1], b"new")]
 
 
 async def test_a_broker_that_is_away_is_an_outage(tmp_path):
