@@ -73,7 +73,7 @@ class Settings(BaseSettings):
     archive_days: Annotated[int, Field(ge=1)] = 7
     """How long a post's text, captions, embedding and decision are kept."""
     media_hours: Annotated[float, Field(ge=0)] = 24
-    """How long frames and sound are kept after a decision. An open review keeps them for `archive_days`,
+    """How long frames and sound are kept after a decision. An open review or appeal keeps them longer,
     unless this is 0."""
 
     # Kafka
@@ -178,7 +178,7 @@ class Settings(BaseSettings):
     ozone_password: SecretStr | None = None
     """That account's password, or an app password."""
     ozone_reports_per_day: Annotated[int, Field(ge=0)] = 200
-    """How many `review` verdicts go to Ozone's moderators in a day."""
+    """How many `review` verdicts go to Ozone's moderators in a day, not counting urgent ones."""
 
     @property
     def archive_s(self) -> int:
