@@ -61,7 +61,7 @@ class ScoredLabel(Part, frozen=True, kw_only=True):
     exp: str | None = None  # When an account's label expires.
 
 
-class Justification(msgspec.Struct, frozen=True, kw_only=True):
+class Justification(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     summary: str
     rules: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()

@@ -1,6 +1,8 @@
 """What the ledger has kept: cases with their decisions, and the version of each post that was decided."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import starmap
+from typing import TypeVar
 
 import sqlalchemy as sa
 
@@ -10,10 +12,13 @@ from streams.storage.compression import pack, unpacker
 from streams.storage.database import Database, among, delete_among, select_among, upsert
 from streams.storage.schema import archive, cases
 
+T = TypeVar("T")
+
 PAGE = 2000
 
 _unpack_case = unpacker(Case)
 unpack_post = unpacker(Post)
+_CASES = sa.select(cases.c.uri, cases.c.did, cases.c.revision, cases.c.record)
 
 
 class Archive:
@@ -44,21 +49,30 @@ class Archive:
 
     def standing(self) -> Iterator[Case]:
         """The cases that have a label or a person's ruling."""
-        query = cases.select().where(cases.c.expires_at.is_(None), cases.c.record.is_not(None))
+        query = _CASES.where(cases.c.expires_at.is_(None), cases.c.record.is_not(None))
         with self._database.read() as connection:
-            yield from map(_case, connection.execute(query, execution_options={"yield_per": PAGE}))
+            yield from starmap(_case, connection.execute(query, execution_options={"yield_per": PAGE}))
+
+    def newest(self, since: float, most: int, fields: type[T]) -> Iterator[tuple[T, Case]]:
+        """The newest posts since then, with their cases. Only the `fields` of each post are decoded."""
+        both = sa.select(archive.c.post, cases.c.record).join(cases, cases.c.uri == archive.c.uri)
+        query = both.where(archive.c.seen_at >= since, cases.c.record.is_not(None))
+        query, unpack = query.order_by(archive.c.seen_at.desc()).limit(most), unpacker(fields)
+        with self._database.read() as connection:
+            for post, record in connection.execute(query, execution_options={"yield_per": PAGE}):
+                yield unpack(post), _unpack_case(record)
 
 
 def load_cases(connection: sa.Connection, column: sa.Column[str], values: Iterable[str]) -> dict[str, Case]:
-    return {row.uri: _case(row) for row in select_among(connection, column, values)}
+    return {case.uri: case for these in among(column, values) for case in _cases(connection, these)}
 
 
 def deleted_posts(connection: sa.Connection, uris: Iterable[str]) -> set[str]:
     """Those of the URIs whose case says that the post is deleted."""
     # A delete erases the archived post, so this rules out nearly all cases without decoding them.
-    query = cases.select().where(~sa.exists().where(archive.c.uri == cases.c.uri))
-    rows = (row for these in among(cases.c.uri, uris) for row in connection.execute(query.where(these)))
-    return {row.uri for row in rows if _case(row).deleted}
+    erased = ~sa.exists().where(archive.c.uri == cases.c.uri)
+    found = (case for these in among(cases.c.uri, uris) for case in _cases(connection, these & erased))
+    return {case.uri for case in found if case.deleted}
 
 
 def store_posts(
@@ -100,7 +114,9 @@ def _amount_read(post: Post) -> tuple[int, int, int]:
     return sum(len(media.frames) for media in post.media), len(post.words()), len(post.embedding)
 
 
-def _case(row: sa.Row[tuple[object, ...]]) -> Case:
-    if row.record is None:
-        return Case(row.uri, row.did, revision=row.revision, ever_labelled=True)
-    return _unpack_case(row.record)
+def _cases(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> Iterator[Case]:
+    return starmap(_case, connection.execute(_CASES.where(condition)).all())
+
+
+def _case(uri: str, did: str, revision: int, record: bytes | None) -> Case:
+    return Case(uri, did, revision=revision, ever_labelled=True) if record is None else _unpack_case(record)

@@ -17,7 +17,7 @@ EARLIEST_REV = tid(0)
 Version = tuple[str, str]  # A rev and a CID. An account's CID is empty.
 
 
-class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True):
+class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A claim, stored as the decision that it would make alone."""
 
     rev: str
@@ -46,7 +46,7 @@ class StoredClaim(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.order, self.rev, self.cid, self.source
 
 
-class Step(msgspec.Struct, frozen=True, array_like=True):
+class Step(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """One revision, without any of the post's content. A withdrawal has no verdict or stage."""
 
     revision: int
@@ -56,7 +56,7 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
     labels: tuple[str, ...]
 
 
-class Case(msgspec.Struct, frozen=True, omit_defaults=True):
+class Case(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """All that the ledger knows of one subject: a post, a profile or an account."""
 
     uri: str

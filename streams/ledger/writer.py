@@ -173,11 +173,11 @@ def _apply_all(
 ) -> tuple[dict[str, Case], dict[str, Case], dict[str, AccountState]]:
     """Return the cases that the events touch, as they were and as they are, and their accounts' states."""
     about_posts = [(e.post if isinstance(e, Claim) else e, e) for e in events if not isinstance(e, Account)]
-    before = load_cases(connection, cases.c.uri, {subject.uri for subject, _ in about_posts})
-    accounts_before = load_accounts(connection, dids | {case.did for case in before.values()})
-    changed = record_accounts(connection, accounts_before, [e for e in events if isinstance(e, Account)])
-    before |= load_cases(connection, cases.c.did, changed)
-    accounts = accounts_before | changed
+    accounts = load_accounts(connection, dids)
+    changed = record_accounts(connection, accounts, [e for e in events if isinstance(e, Account)])
+    before = load_cases(connection, cases.c.did, changed)
+    before |= load_cases(connection, cases.c.uri, {subject.uri for subject, _ in about_posts} - before.keys())
+    accounts |= changed | load_accounts(connection, {case.did for case in before.values()} - dids)
 
     after = dict(before)
     for uri, case in before.items():

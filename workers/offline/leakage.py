@@ -7,12 +7,10 @@ from msgspec.structs import astuple
 
 from models.evaluation.outcomes import is_flagged
 from models.evaluation.statistics import Estimate, exact_share
-from streams.events import Post
 from streams.ledger.archive import Archive
 from streams.ledger.case import Case, standing
 from streams.ledger.deciding import decide
 from streams.ledger.queries import approved_by_filter, verdict_of
-from streams.ledger.scan import newest
 from streams.storage.database import Database
 
 
@@ -42,20 +40,26 @@ class LiveReport(msgspec.Struct, frozen=True):
     over_removal: list[OverRemoval]
 
 
+class _Filtered(msgspec.Struct):
+    """The fields of a `Post` that say what the filter did with it."""
+
+    models: dict[str, str] = {}
+    audited: bool = False
+
+
 def measure(database: Database, since: float, most: int) -> LiveReport:
     """Leakage is over the `most` newest posts since then. Over-removal is over all decisions since then."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     archive, posts = Archive(database), 0
-    for page in newest(database, since, most):
-        cases = archive.cases(post.uri for post in page)
-        posts += len(cases)
-        for post in page:
-            if post.uri in cases and (name := post.models.get("filter")):
-                counts[name].update(_outcomes(post, cases[post.uri]))
+    for post, case in archive.newest(since, most, _Filtered):
+        posts += 1
+        if name := post.models.get("filter"):
+            for outcome in _outcomes(post, case):
+                counts[name][outcome] += 1
     return LiveReport(posts, [_leakage(*each) for each in counts.items()], _over_removal(archive, since))
 
 
-def _outcomes(post: Post, case: Case) -> list[str]:
+def _outcomes(post: _Filtered, case: Case) -> list[str]:
     if approved_by_filter(case) and not post.audited:
         return ["approved"]  # A later verdict, as after a report, is not part of the random sample.
     actor = verdict_of(case, "actor")
