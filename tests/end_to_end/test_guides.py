@@ -83,7 +83,7 @@ def test_judging_files_and_correcting_a_verdict(follow, tmp_path):
     with follow("files", "corrections") as printed:
         assert [each["uri"] for each in read_lines(tmp_path / "decisions.jsonl")] == ["bread", "insult"]
         assert "8 posts in" in printed
-        assert "The ruling takes effect" in printed
+        assert "The ruling is recorded" in printed
         assert "You absolute muppet" in printed
 
 
