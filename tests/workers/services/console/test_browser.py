@@ -181,9 +181,9 @@ def test_after_a_conflict_the_reason_follows_the_choice_and_a_colleagues_caption
     site.enter(doubt(clip := site.clip("a"), "threat"))
     page.goto("/next")
     colleague = site.reviewer("bo")
-    colleague.decide(colleague.open(clip), "rude", caption0="Colours.")
+    colleague.decide(colleague.open(clip), "threat", caption0="Colours.")
     go(page, "a", "Enter")
-    expect(page.locator("#ruled")).to_contain_text("bo labelled rude")
+    expect(page.locator("#ruled")).to_contain_text("bo labelled threat")
     expect(page.locator("textarea")).to_have_value("Colours.")
     press(page, "Enter")  # One too many must not overrule the colleague.
     expect(page.locator("#save")).to_be_focused()
