@@ -13,37 +13,34 @@ import time
 
 import sqlalchemy as sa
 
+from streams.storage.compression import compress, decompress
+from streams.storage.database import upsert
 from streams.storage.schema import cases, reviews
 from tests.reviewing import doubt, post, serving
 from tests.support import make_resources
 
 REVIEWS = 540_000  # 2% of 27 million.
+MODEL = "sample"  # The name of the post that is copied. Each copy's name is as long.
 APPEALS = 200
 ROUNDS = 15
 
 
 def fill(site):
-    site.enter(doubt(post("model"), "rude"))
+    site.enter(doubt(post(MODEL), "rude"))
     chance, now, kinds = random.Random(0), time.time(), list(site.resources.policy.labels)
     with site.resources.database.write() as connection:
         review = connection.execute(reviews.select()).one()._asdict()
-        rows = [
-            review | {"uri": f"{review['uri']}{n}", "kind": chance.choice(kinds), "rank": -chance.random()}
-            for n in range(REVIEWS)
-        ]
-        connection.execute(reviews.insert(), rows)
         case = connection.execute(cases.select()).one()._asdict()
-        copies = [
-            reviews.c.uri,
-            *(sa.literal(case[column.name], column.type) for column in list(cases.c)[1:]),
-        ]
-        connection.execute(
-            cases.insert().from_select(cases.c, sa.select(*copies).where(reviews.c.uri != case["uri"]))
-        )
+        uris = [review["uri"].replace(MODEL, f"{number:06}") for number in range(REVIEWS)]
+        rows = [review | {"uri": uri, "kind": chance.choice(kinds), "rank": -chance.random()} for uri in uris]
+        upsert(connection, reviews, rows)
+        record = decompress(case["record"])
+        copies = compress([record.replace(case["uri"].encode(), uri.encode()) for uri in uris])
+        upsert(connection, cases, [case | {"uri": u, "record": c} for u, c in zip(uris, copies, strict=True)])
         if connection.dialect.name == "postgresql":  # As its autovacuum soon would.
             connection.execute(sa.text("ANALYZE"))
     for number in range(APPEALS):
-        site.appeal(post(f"model{number}"), "Please look again.", now - 200 * (APPEALS - number))
+        site.appeal(post(f"{number:06}"), "Please look again.", now - 200 * (APPEALS - number))
 
 
 def main():

@@ -13,7 +13,8 @@ from filelock import FileLock
 from streams.errors import Misconfigured, Unavailable
 from streams.storage.compression import CorruptRecord
 
-ROWS_AT_ONCE = 500  # Rows in one INSERT. Each statement releases the GIL, and getting it back is slow.
+# Rows in one statement. Each statement releases the GIL, and stays in a cache with a copy of its parameters.
+ROWS_AT_ONCE = 200
 FREE_PAGES_AT_ONCE = 25_000
 REWRITE_UP_TO_PAGES = 250_000  # About 1 GB. Rewriting a larger file would block its writers for too long.
 
