@@ -5,6 +5,7 @@ python -m benchmarks.console [DATABASE_URL]
 The database must be empty. The ledger gets a copy of one case for each review, and no other.
 """
 
+import gc
 import random
 import statistics
 import sys
@@ -18,6 +19,7 @@ from streams.storage.database import upsert
 from streams.storage.schema import cases, reviews
 from tests.reviewing import doubt, post, serving
 from tests.support import make_resources
+from workers.cli import GC_THRESHOLD
 
 REVIEWS = 540_000  # 2% of 27 million.
 MODEL = "sample"  # The name of the post that is copied. Each copy's name is as long.
@@ -44,6 +46,7 @@ def fill(site):
 
 
 def main():
+    gc.set_threshold(GC_THRESHOLD)  # As the command does.
     with tempfile.TemporaryDirectory() as state:
         resources = make_resources(state=state, database=next(iter(sys.argv[1:]), None))
         with serving(resources) as site:

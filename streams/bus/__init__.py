@@ -35,8 +35,8 @@ class Subscription(Protocol):
     def batch(self, size: int, wait_s: float) -> AbstractAsyncContextManager[list[Record]]:
         """Fetch up to `size` records, waiting `wait_s` for more once there is one.
 
-        The list is empty if nothing arrives within `IDLE_S`. A rebalance waits for the block to end.
-        Records that are not committed by then are delivered again.
+        The list is empty if nothing arrives in a fraction of a second. A rebalance waits for the block to
+        end. Records that are not committed by then are delivered again.
         """
         ...
 
@@ -85,6 +85,3 @@ class Bus(Protocol):
     async def oldest(self, readers: Iterable[str] = READERS) -> dict[str, float]:
         """When the oldest uncommitted record was sent, for each of these readers that has one."""
         ...
-
-
-IDLE_S = 0.25

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
+from cachetools import cached
 from sqlalchemy.dialects import sqlite
 
 from streams.errors import Misconfigured, Unavailable
@@ -184,10 +185,15 @@ def insert_rows(connection: sa.Connection, insert: sa.Insert, rows: Sequence[Map
 def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert whole rows, replacing those with the same primary key."""
     if rows:
-        insert = insert_into(connection, table)
-        others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-        replace = insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
-        insert_rows(connection, replace, rows)
+        insert_rows(connection, _upsert_statement(connection, table), rows)
+
+
+@cached({}, key=lambda connection, table: (connection.dialect.name, table))
+def _upsert_statement(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+    """Building the statement takes longer than running it for one row."""
+    insert = insert_into(connection, table)
+    others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
 
 
 def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
 
-from streams.bus import IDLE_S, Partition, Position, Record
+from streams.bus import Partition, Position, Record
 from streams.bus.embedded import queries
 from streams.bus.embedded.cache import RecordCache, size_of
 from streams.storage.sqlite import compact, connect, translating_errors
@@ -123,10 +123,10 @@ class EmbeddedSubscription:
     @asynccontextmanager
     async def batch(self, size: int, wait_s: float) -> AsyncIterator[list[Record]]:
         await self._bus.maintain()
-        deadline = time.monotonic() + IDLE_S
-        while not (records := await self._fetch(size)) and time.monotonic() < deadline:
+        if not (records := await self._fetch(size)):
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._arrived.wait(), POLL_S)
+                records = await self._fetch(size)
         if 0 < len(records) < size and wait_s:
             await asyncio.sleep(wait_s)
             records = await self._fetch(size, after=records)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
-from streams.bus import IDLE_S, Partition, Position, Record, Revoked
+from streams.bus import Partition, Position, Record, Revoked
 from streams.bus.kafka.calls import translating_errors
 
 if TYPE_CHECKING:
     from streams.bus.kafka import KafkaBus
 
+IDLE_S = 0.25
 REVOKED = (errors.CommitFailedError, errors.IllegalStateError)
 
 
