@@ -37,7 +37,7 @@ MAX_VALUE = 253  # The longest host name. A tag has 64 graphemes at most.
 
 
 class TrendStage(Stage[Post | Label]):
-    batch_size = 2000
+    batch_size = 6000  # On SQLite, each of its three writes may wait for a whole batch of the ledger.
     wait_s = 0.2
 
     def __init__(self, database: Database, snapshot: Callable[[], Snapshot], archive_s: float) -> None:
