@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sqlalchemy.dialects import postgresql
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-MAX_PARAMETERS = 5000
+MAX_PARAMETERS = 1000  # The limit is higher, but the driver caches each statement with its parameters.
 CONNECTIONS = 2  # Each process keeps this many open to PostgreSQL. Any more last for one transaction.
 FROZEN_MS = 60_000  # PostgreSQL rolls back a transaction that is idle this long, which frees its locks.
 
@@ -197,7 +197,7 @@ def _upsert_statement(connection: sa.Connection, table: sa.Table) -> sa.Insert:
 
 
 def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:
-    """Yield `column IN values` in chunks that stay under the limit on a statement's parameters."""
+    """Yield `column IN values` in chunks of at most `MAX_PARAMETERS` values."""
     values = list(values)
     for start in range(0, len(values), MAX_PARAMETERS):
         yield column.in_(values[start : start + MAX_PARAMETERS])

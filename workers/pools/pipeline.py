@@ -17,6 +17,7 @@ from workers.pools import build_stage
 from workers.pools.ingest.reader import Ingest, UploadServer
 from workers.resources import Resources
 from workers.runtime.loop import Worker
+from workers.runtime.memory import keep_trimming
 from workers.runtime.shutdown import Stop
 
 POOLS = ["ingest", *(name for name in READERS if name not in EXTRA_READERS)]
@@ -54,7 +55,8 @@ class Pipeline:
             workers = _workers(readers, self._resources, bus, self.stop, observe, linger=live)
             monitor.stats = [self.ingest.stats, *(worker.stats for worker in workers)]
             jobs = [worker.run(lazy=self._loads_on_demand(worker.name)) for worker in workers]
-            await self.stop.together(self._feed(bus), monitor.report(bus, self.stop), *jobs, *companions)
+            upkeep = monitor.report(bus, self.stop), keep_trimming(self.stop)
+            await self.stop.together(self._feed(bus), *upkeep, *jobs, *companions)
 
     def decisions(self) -> Iterator[Decision]:
         """The current decision of each row of the files, once, in their order."""
@@ -120,7 +122,7 @@ async def run_pool(
             readers = [reader for reader in READERS if EXTRA_READERS.get(reader, reader) == name]
             workers = _workers(readers, resources, bus, stop)
             monitor.stats, jobs = [worker.stats for worker in workers], [worker.run() for worker in workers]
-        await stop.together(monitor.report(bus, stop), *jobs)
+        await stop.together(monitor.report(bus, stop), keep_trimming(stop), *jobs)
 
 
 def _workers(
