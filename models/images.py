@@ -15,7 +15,7 @@ def flatten(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if not image.has_transparency_data:
-        return image.convert("RGB")
+        return image if image.mode == "RGB" else image.convert("RGB")  # Converting would copy it.
     image = image.convert("RGBA")
     shades = image.convert("L").histogram(mask=image.getchannel("A"))
     backdrop = min((255, 0, 128), key=lambda shade: sum(shades[max(0, shade - 48) : shade + 48]))

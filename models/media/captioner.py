@@ -10,6 +10,7 @@ from PIL.Image import Image
 
 from models.chat import ChatModel, Prompt, fit_picture
 from models.policy import Policy
+from streams.events import Frame
 
 MAX_WORDS = 150
 
@@ -27,12 +28,16 @@ class Captioner:
     instructions: str
     frames: int
     tokens: int
+    small: bool = False
 
     @classmethod
     def of(cls, policy: Policy, small: bool) -> "Captioner":
-        """A small model is not told the policy, because it may repeat it as if the picture showed it."""
+        """A small model is not told the policy, because it may repeat it as if the picture showed it.
+
+        It writes about one sentence, since what follows mostly repeats that or is invented.
+        """
         if small:
-            return cls("", frames=3, tokens=48)
+            return cls("", frames=3, tokens=32, small=True)
         concerns = "\n".join(f"- {label.definition}" for label in policy.labels.values())
         return cls(_GUIDE.format(words=MAX_WORDS, concerns=concerns), frames=8, tokens=220)
 
@@ -45,6 +50,12 @@ class Captioner:
                 break
             picked.append(int(similarity.argmin()))
         return sorted(picked)
+
+    def shown(self, picked: Sequence[Frame]) -> Sequence[Frame]:
+        """A small model describes only one scene, so it sees the suspected frames, or else the middle one."""
+        if not self.small:
+            return picked
+        return [frame for frame in picked if frame.resembles] or [picked[len(picked) // 2]]
 
     def prompt(self, pictures: Sequence[Image]) -> Prompt:
         fitted = [fit_picture(picture, frame=len(pictures) > 1) for picture in pictures]

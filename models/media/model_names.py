@@ -4,7 +4,7 @@ import shutil
 from importlib.metadata import version
 
 # Raise it when the same bytes would be decoded or read differently, so that caches are not reused.
-REVISION = 3
+REVISION = 4
 
 
 def model_names(profile: str, captioner: str) -> dict[str, str]:

@@ -49,7 +49,6 @@ class MediaReader:
         """
         if not batch:
             return []
-        # Transformers cannot load two models at once, so Whisper loads before the threads start.
         transcriber = self._transcriber if any(media.audio for media in batch) else None
         openers = [[partial(open_unchecked, frame, load) for frame in media.frames] for media in batch]
         with ThreadPoolExecutor(2) as background:
@@ -75,7 +74,8 @@ class MediaReader:
 
     def _caption(self, batch: Sequence[Screened], load: Load) -> list[str | None]:
         def prompt(screened: Screened) -> Prompt:
-            return self._captioner.prompt([open_frame(screened.frames[at], load) for at in screened.picked])
+            shown = self._captioner.shown([screened.frames[at] for at in screened.picked])
+            return self._captioner.prompt([open_frame(frame, load) for frame in shown])
 
         prompts = list(parallel_map(prompt, batch))
         return self._captioner.caption(self._vlm(), prompts) if prompts else []

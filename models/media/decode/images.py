@@ -21,7 +21,7 @@ Image.MAX_IMAGE_PIXELS = MAX_IMAGE_PIXELS
 STILL_PIXELS = 8_000_000
 FRAME_PIXELS = 1280 * 720
 # A JPEG is decoded at a half, a quarter or an eighth of its size, if both sides then have this many pixels.
-MIN_REDUCED_SIDE = 1200
+MIN_REDUCED_SIDE = 1000
 _MAX_JPEG_SIDE = 65_500
 
 
