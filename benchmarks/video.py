@@ -90,7 +90,10 @@ def splice(data, scratch, trials=50):
             index = rng.randrange(total)
             decoded = decode(write_mp4(scratch / "video", footage.spliced(index, kinds[kind])), scratch)
             assert not decoded.error, decoded.error
-            found[kind].append(index in [round(at_s * FPS) for _, at_s in decoded.frames])
+            # An overlay only has to reach OCR, but a photo or a card must also be screened.
+            unscreened = () if kind == "overlay" else decoded.same_scene
+            seen = [round(at_s * FPS) for file, at_s in decoded.frames if file not in unscreened]
+            found[kind].append(index in seen)
             uniform.append(index in sixteen(total))
             kept.append(len(decoded.frames))
         chosen = ", ".join(f"{kind} {sum(hits)}/{len(hits)}" for kind, hits in found.items())

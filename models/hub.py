@@ -8,7 +8,13 @@ from hashlib import file_digest, sha256
 from pathlib import Path
 from threading import RLock
 
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.utils.sha import git_hash
 from safetensors import SafetensorError, safe_open
 
@@ -54,6 +60,11 @@ def loading_weights(name: str) -> Iterator[None]:
     """
     with loading(name), _ONE_AT_A_TIME:
         yield
+
+
+def model_file(name: str, filename: str) -> Path:
+    """Return a file of a model in a folder or on the Hub."""
+    return Path(name, filename) if Path(name).is_dir() else Path(hf_hub_download(name, filename))
 
 
 def _reach(name: str, revision: str | None) -> None:

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from models.hub import loading
+from models.hub import loading, model_file
 from models.parallel import parallel_map
 from models.text.encoder import Floats
 from models.text.graph import FUSED, OnnxGraph
@@ -23,13 +22,10 @@ class Int8VisionTower:
     """Each picture runs on one core, so its vector does not depend on the rest of its batch."""
 
     def __init__(self, name: str) -> None:
-        def file(filename: str) -> Path:
-            return Path(name, filename) if Path(name).is_dir() else Path(hf_hub_download(name, filename))
-
         with loading(name):
-            stated = json.loads(file("config.json").read_bytes())
+            stated = json.loads(model_file(name, "config.json").read_bytes())
             config = DEFAULTS | stated.get("vision_config", stated)
-            graph = OnnxGraph(_Checkpoint(file("model.safetensors")).weight, config)
+            graph = OnnxGraph(_Checkpoint(model_file(name, "model.safetensors")).weight, config)
             self.side: int = config["image_size"]
             self.width = len(graph.weight("post_layernorm.bias"))
             states = graph.siglip_layers(_patches(graph, "pixels"), "encoder.", config["num_hidden_layers"])

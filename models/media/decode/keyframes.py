@@ -24,7 +24,8 @@ MIN_OVERLAY_CELLS = 3  # A short word covers about this many.
 INTERVAL_S = 2.0  # During gradual change, one frame is kept per interval.
 STATIC_S = 0.15  # A picture shown for this long is not treated as part of a motion.
 READABLE_S = 0.5  # A picture shown for this long is kept, however gradually it appeared.
-SAME_SCENE_S = 8.0  # A gradual change that keeps the scene's colours is screened only this often.
+MIN_SCREENED_CELLS = 16  # A smaller overlay is read for text, but is too small to be screened as a picture.
+SAME_SCENE_S = 8.0  # A minor change that keeps the scene's colours is screened only this often.
 SAME_COLOURS = 0.9  # The share that two colour histograms have in common.
 
 # A cut or flash ranks above SHOT, an overlay above OVERLAY, and gradual change below both.
@@ -74,8 +75,8 @@ class KeyframeSelector:
         picture.save(self._folder / name, quality=85)
         self.hashes[name] = picture_hashes(picture)
         colours, (since_s, scene) = _histogram(frame.signature), self._scene
-        recent = abs(frame.at_s - since_s) < SAME_SCENE_S
-        if rank < OVERLAY and recent and np.minimum(colours, scene).sum() >= SAME_COLOURS:
+        wait_s = SAME_SCENE_S if np.minimum(colours, scene).sum() >= SAME_COLOURS else INTERVAL_S
+        if _is_minor(rank) and abs(frame.at_s - since_s) < wait_s:
             self.same_scene.add(name)
         else:
             self._scene = frame.at_s, colours
@@ -140,6 +141,11 @@ class ChangeDetector:
             return False
         similarity = cv2.matchTemplate(before[:GRID], now[:GRID], cv2.TM_CCOEFF_NORMED)[0, 0]
         return bool(similarity < 0.55 or change > 4 * cv2.norm(self._earlier, cv2.NORM_L1))
+
+
+def _is_minor(rank: float) -> bool:
+    """Whether it is the rank of a gradual change or a small overlay. A picture that stays has OVERLAY."""
+    return rank != OVERLAY and rank < OVERLAY + MIN_SCREENED_CELLS / _NO_CHANGE.size
 
 
 def _histogram(signature: MatLike) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from models.hub import model_file
 from models.text.encoder import Floats
 from models.text.graph import FUSED, OnnxGraph
 
-# Its layers are SigLIP's under other names.
+# Its layers are SigLIP's under other names, except that SigLIP approximates the GELU.
 _NAMES = {"layer_norm1": "self_attn_layer_norm", "layer_norm2": "final_layer_norm", "mlp.": ""}
 
 
@@ -31,7 +31,8 @@ def build_encoder(name: str, threads: int) -> Any:
     for stride in (1, 2):
         kernel, bias = (weight(f"conv{stride}.{part}") for part in ("weight", "bias"))
         x = graph.op("Gelu", graph.op("Conv", x, kernel, bias, strides=[stride], pads=[1, 1]), domain=FUSED)
-    positions = graph.op("Slice", weight("embed_positions.weight")[None], [0], graph.op("Shape", x, start=2), [1])
+    length = graph.op("Shape", x, start=2)
+    positions = graph.op("Slice", weight("embed_positions.weight")[None], [0], length, [1])
     x = graph.op("Add", graph.op("Transpose", x, perm=[0, 2, 1]), positions)
     encoded = graph.layer_norm(graph.siglip_layers(x, "", config["encoder_layers"]), "layer_norm")
     return graph.session("features", [1, config["num_mel_bins"], "frames"], encoded, threads)

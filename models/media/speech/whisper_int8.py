@@ -1,4 +1,4 @@
-"""Whisper on a CPU, in int8, by CTranslate2."""
+"""Whisper on a CPU, in int8: the encoder by ONNX Runtime, and the decoder by CTranslate2."""
 
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from filelock import FileLock
 
 from models.hub import loading, loading_weights
 from models.media.speech.whisper import NO_SPEECH_RATIO, Window
+from models.media.speech.whisper_encoder import build_encoder
 from models.parallel import cores, parallel_map
 from streams.errors import Misconfigured
 from streams.events import digest
@@ -24,6 +25,8 @@ class Int8Whisper:
     def __init__(self, name: str, cache: Path) -> None:
         folder = _converted(name, cache)
         threads = min(4, max(1, cores() // 2))  # For one window. The other cores take other windows.
+        with loading(name):
+            self._encoder = build_encoder(name, threads)
         with loading(str(folder)):
             self._model = ctranslate2.models.Whisper(
                 str(folder), compute_type="int8", intra_threads=threads, inter_threads=cores() // threads
@@ -38,7 +41,8 @@ class Int8Whisper:
         short = min(whole, FRAMES_PER_S * (int(window.seconds) + PADDING_S)) if penalty == 1 else whole
         for frames in sorted({short, whole}):
             features = np.ascontiguousarray(window.features[None, :, :frames])
-            encoded = self._model.encode(ctranslate2.StorageView.from_array(features))
+            [states] = self._encoder.run(None, {"features": features})
+            encoded = ctranslate2.StorageView.from_array(states)
             language, share = self._model.detect_language(encoded)[0][0]
             if share >= SURE_OF_LANGUAGE:
                 break

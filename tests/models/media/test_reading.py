@@ -88,10 +88,7 @@ def test_an_added_label_is_screened_for_and_its_frame_captioned(read, vlm, share
     done = read(photos, if_suspected={0})
     assert done.caption and not done.caption_skipped and "captioner" in done.models
     assert [(frame.at_s, *frame.resembles) for frame in done.frames if frame.resembles] == [(2, "snake")]
-    shown = vlm.batches[-1][0].parts[:-1]
-    assert len(shown) == 3 and any(
-        picture.size == fit_picture(photos[2], frame=True).size for picture in shown
-    )
+    assert [picture.size for picture in vlm.batches[-1][0].parts[:-1]] == [fit_picture(photos[2]).size]
 
 
 @pytest.mark.slow
@@ -188,6 +185,14 @@ def test_only_a_large_captioner_is_told_the_policy():
 def test_the_captioner_keeps_to_the_pixel_budget(count, tokens):
     *shown, _ = Captioner.of(POLICY, small=False).prompt([scenery(0, (2000, 1500))] * count).parts
     assert all(0.8 * tokens < each.width * each.height / TOKEN_SIDE**2 <= tokens for each in shown)
+
+
+def test_a_small_captioner_sees_every_suspected_frame_or_else_one():
+    plain = [Frame(key=key) for key in "abc"]
+    suspects = [Frame(key=key, resembles={"porn": 0.9}) for key in "de"]
+    small, large = (Captioner.of(POLICY, small) for small in (True, False))
+    assert small.shown([plain[0], *suspects]) == suspects
+    assert small.shown(plain) == plain[1:2] and large.shown(plain) == plain
 
 
 def test_the_riskiest_frames_are_captioned_first_and_in_time_order():

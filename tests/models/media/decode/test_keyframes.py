@@ -103,6 +103,14 @@ def test_a_scene_that_only_moves_is_screened_seldom_but_a_flash_in_the_same_colo
     assert 1 in screened_at(frames)
 
 
+def test_a_flashed_word_is_only_read_but_a_small_picture_is_screened_too():
+    frames = pan(0, 40)
+    frames[10] = lettered(frames[10], "die", top=0.9, letters=40)
+    frames[30] = frames[30].copy()
+    frames[30].paste(scenery(1, (64, 36)), (100, 50))
+    assert 10 in choose(frames)[0] and screened_at(frames)[:2] == [0, 30 / FPS]
+
+
 def test_a_picture_that_fades_in_is_screened():
     frames = [Image.blend(scenery(0), scenery(1), step / (6 * FPS)) for step in range(6 * FPS)]
     assert len(screened_at(frames)) == len(choose(frames)[0]) > 2
