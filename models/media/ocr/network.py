@@ -11,7 +11,7 @@ from models.hub import loading
 from models.media.ocr.boxes import Pixels
 
 # Reusing memory between calls saves a fifth of the time. After a larger input than this, it is given back.
-MAX_KEPT_PIXELS = 1_000_000
+MAX_KEPT_PIXELS = 300_000
 
 
 class OcrNetwork:
