@@ -90,7 +90,7 @@ def test_a_live_source_resumes_after_a_kill_and_follows_edits_and_deletes(run):
         with run(relay.url) as running:
             running.until(lambda: len(verdicts()) == 3)
             assert Skysieve(*running.process.args[3:]).finish(2).stderr.startswith("skysieve: another run")
-        before = run.decisions()[:3]
+        before = [d for d in run.decisions() if d["uri"] != deleted]
         relay.edit(edited, THREAT)
         relay.delete(deleted)
         later = relay.post(CALM)
@@ -98,7 +98,7 @@ def test_a_live_source_resumes_after_a_kill_and_follows_edits_and_deletes(run):
             running.until(lambda: later in verdicts() and verdicts()[edited] == "violation")
             shown = running.interrupt().stdout
     assert edited in shown and kept not in shown
-    assert run.decisions()[:3] == before  # The file was only added to.
+    assert run.decisions()[:2] == before and deleted not in verdicts()
     assert relay.cursors[:2] == [None, 3]
 
 
