@@ -14,7 +14,7 @@ from streams.topics import ESCALATIONS, POSTS, Routed
 from tests.labeling import enter, flag, network_post
 from tests.processes import Skysieve, write_lines
 from tests.support import make_claim, make_post, make_resources, read_events
-from workers.admin.policy_check import ListChange, Misfit, check_policy
+from workers.admin.policy_check import ListChange, OutdatedHead, check_policy
 from workers.offline.replay import Replay
 from workers.pools.ingest.reader import Ingest
 from workers.pools.pipeline import Pipeline
@@ -148,9 +148,9 @@ def test_the_check_names_what_no_longer_fits(tmp_path, policy):
     assert found.precedents == {label: [kept[label].id] for label in ("threat", "rude")}
     assert found.standing_labels == {"threat": 2}
     assert [misfit for misfit in found.heads if misfit.head == "filter"] == [
-        Misfit("filter", "rude", "reworded"),
-        Misfit("filter", "threat", "removed"),
-        Misfit("filter", "snake", "unlearned"),
+        OutdatedHead("filter", "rude", "reworded"),
+        OutdatedHead("filter", "threat", "removed"),
+        OutdatedHead("filter", "snake", "unlearned"),
     ]
     assert check_policy(resources, load_policy()).heads == []
 
