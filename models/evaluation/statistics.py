@@ -52,9 +52,13 @@ def share(hits: Mask, among: Mask) -> Estimate | None:
 
 def exact_share(hits: int, among: int) -> Estimate | None:
     """With the Clopper-Pearson interval."""
+    from scipy.special import betaincinv  # Slow to import, though much less so than `scipy.stats`.
+
     if not among:
         return None
-    return Estimate(hits / among, 1 - _upper_limit(among - hits, among), _upper_limit(hits, among))
+    low = float(betaincinv(hits, among - hits + 1, TAIL)) if hits else 0.0
+    high = float(betaincinv(hits + 1, among - hits, 1 - TAIL)) if hits < among else 1.0
+    return Estimate(hits / among, low, high)
 
 
 def ranking(truth: Mask, scores: Floats) -> Sequence[Estimate | None]:
@@ -86,18 +90,6 @@ def gwet_ac1(first: Column, second: Column, categories: int) -> Estimate | None:
 
     uses = [(first == category).astype(int) + (second == category) for category in range(categories)]
     return of_totals(coefficient, np.ones(len(first), bool), first == second, *uses)
-
-
-def _upper_limit(hits: int, among: int) -> float:
-    """The share at which so few hits have a chance of `TAIL`. SciPy has this, but is slow to import."""
-    counts = np.arange(hits + 1)
-    log_ways = np.append(0, np.log((among - counts[:-1]) / counts[1:]).cumsum())
-    low, high = 0.0, 1.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        chance = np.exp(log_ways + counts * np.log(middle) + (among - counts) * np.log1p(-middle)).sum()
-        low, high = (middle, high) if chance > TAIL else (low, middle)
-    return high
 
 
 def _areas(counts: Floats) -> list[Floats]:

@@ -34,10 +34,8 @@ from workers.runtime.runner import InMemoryRunner
 log = structlog.get_logger()
 
 THROUGH = ("decode", "caption", "risk", "actor", "vision")
-SHORT_CHARACTERS, SHORT_CONTENTS = (
-    10_000,
-    32,
-)  # A request with more than this counts as bulk text.
+# A request with more than this counts as bulk text.
+SHORT_CHARACTERS, SHORT_CONTENTS = 10_000, 32
 
 
 class Content(NamedTuple):
