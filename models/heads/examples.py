@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from models.policy import Examples
-from models.text.encoder import MPNET, Floats, load_encoder
+from models.text.embedder import embed
+from models.text.encoder import MPNET, Floats
 from models.text.sentences import MAX_CHARACTERS, sentences
 from streams.events import Evidence
 
@@ -15,7 +16,6 @@ MIN_EXAMPLES = 5  # And as many counterexamples. With three, the definition alon
 # These two were chosen with `python -m benchmarks.examples`. A match only asks for review.
 MIN_SCORE = 0.45
 _PENALTY = 0.5
-_WIDTH = 768  # Of the encoder's last layer.
 
 
 def are_enough(given: Examples) -> bool:
@@ -25,7 +25,8 @@ def are_enough(given: Examples) -> bool:
 class ExampleMatcher:
     """Ridge regression on sentence embeddings, towards 1 for examples and 0 for counterexamples.
 
-    It has no intercept, so text that is like neither scores about 0.
+    It has no intercept, so text that is like neither scores about 0. The embeddings are from the
+    actor's encoder, which tells a breach from talk about it better than the filter's smaller one does.
     """
 
     def __init__(self, labels: Mapping[str, Examples]) -> None:
@@ -37,7 +38,7 @@ class ExampleMatcher:
             return
         # Sentences are scored as well as whole passages, so that filler cannot dilute a breach.
         parts = [replace(each, text=text) for each in passages for text in (*sentences(each.text), each.text)]
-        vectors = embed_texts([part.text for part in parts])
+        vectors = embed([part.text for part in parts], MPNET)
         for name, weights in self._weights.items():
             scores = vectors @ weights
             if scores.max() >= MIN_SCORE:
@@ -46,22 +47,10 @@ class ExampleMatcher:
 
 
 def _fit(given: Examples) -> Floats:
-    vectors = embed_texts([*given.examples, *given.counterexamples])
+    vectors = embed([*given.examples, *given.counterexamples], MPNET)
     return fit_ridge(vectors, np.arange(len(vectors)) < len(given.examples))
 
 
 def fit_ridge(vectors: Floats, targets: ArrayLike) -> Floats:
     gram = vectors @ vectors.T + _PENALTY * np.eye(len(vectors))
     return np.asarray(vectors.T @ np.linalg.solve(gram, np.asarray(targets, float)))
-
-
-def embed_texts(texts: Sequence[str]) -> Floats:
-    """The actor's encoder tells a breach from talk about it better than the filter's smaller one does."""
-    states = (np.vstack([window.states for window in own]) for own in load_encoder(MPNET).encode(texts))
-    return np.array(list(map(pool_states, states)))
-
-
-def pool_states(states: Floats) -> Floats:
-    """The mean of the last layer's states, at unit length."""
-    mean = states[:, -_WIDTH:].mean(axis=0)
-    return np.asarray(mean / np.linalg.norm(mean))

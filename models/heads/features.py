@@ -43,7 +43,7 @@ def featurize(
     features = []
     for post, own in zip(posts, texts, strict=True):
         windows = [each for of_text in islice(scored, len(own)) for each in of_text]
-        embedding = mean_pool([each.window for each in windows])
+        embedding = mean_pool([each.window.states for each in windows])
         fused = embedding.astype(np.float16).tobytes() if fuse else b""
         frames = [[segment for _, segment in frame_segments(media, fused)] for media in post.media]
         features.append(PostFeatures([text_segment(*each) for each in windows], frames, embedding))

@@ -1,13 +1,12 @@
 """Fits a head's outputs to the labels of a policy."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 
-from models.heads.head import WEIGHTS, Head
+from models.heads.head import WEIGHTS, Head, Spans
 from models.heads.scorer import ENGLISH
 from models.policy import Policy, added_labels
 from models.text.encoder import Floats
@@ -41,6 +40,6 @@ class _SupplementedHead(Head):
     def _columns(self) -> list[int]:
         return list(map((*self.older.meta.outputs, *self.shipped.meta.outputs).index, self.meta.outputs))
 
-    def span_logits(self, states: Floats, spans: Sequence[tuple[int, int]]) -> Floats:
+    def span_logits(self, states: Floats, spans: Spans) -> Floats:
         both = np.hstack([head.span_logits(states, spans) for head in (self.older, self.shipped)])
         return both[:, self._columns]

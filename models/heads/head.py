@@ -1,7 +1,7 @@
 """A head: a small trained network over a frozen encoder's states, with its adapters and its file format."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
@@ -14,13 +14,16 @@ import safetensors.numpy
 
 from models.heads.adapter import AdapterMeta, LinearAdapter, Score
 from models.heads.features import ScoredWindow, Segment
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, load_encoder
+from models.heads.ngrams import buckets, tf_idf
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, Window, load_encoder
 from streams.errors import Misconfigured
 from streams.events import Media
 
 _ADAPTER_TENSOR = "lesson.{}"  # Head files store this name.
 WEIGHTS = Path(__file__).with_name("weights")
 ENCODERS = {"filter": MINILM, "multilingual": MPNET, "english": TOXIC_BERT}  # By the head's role.
+
+Spans = Mapping[tuple[int, int], str]  # Ranges of a window's tokens, each with its normalised text.
 
 
 class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,10 +39,10 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Head:
-    """An MLP over a window's mean state, plus attention over its tokens, followed by any adapters.
+    """An MLP over a window's mean state, attention over its tokens and an n-gram model, then any adapters.
 
     The mean captures the meaning of the whole window. The attention lets each output find the few words
-    that matter to it, which the mean of a long window would dilute.
+    that matter to it, which the mean of a long window would dilute. The n-grams know words by their spelling.
     """
 
     meta: HeadMeta
@@ -115,7 +118,7 @@ class Head:
     def score_windows(self, texts: Sequence[str]) -> list[list[ScoredWindow]]:
         """The windows of each text, with their scores before any adapter."""
         return [
-            [ScoredWindow(window, self.by_output(self.logits(window.states))) for window in windows]
+            [ScoredWindow(window, self.by_output(self.logits(window))) for window in windows]
             for windows in load_encoder(self.meta.encoder).encode(texts)
         ]
 
@@ -133,11 +136,11 @@ class Head:
     def by_output(self, logits: Floats) -> dict[str, Score]:
         return dict(zip(self.meta.outputs, map(Score, logits.tolist()), strict=True))
 
-    def logits(self, states: Floats) -> Floats:
-        """The network's logit for each output, from one window's states."""
-        return np.asarray(self.span_logits(states, [(0, len(states))])[0])
+    def logits(self, window: Window) -> Floats:
+        """The logit for each output."""
+        return np.asarray(self.span_logits(window.states, {(0, len(window.states)): window.text})[0])
 
-    def span_logits(self, states: Floats, spans: Sequence[tuple[int, int]]) -> Floats:
+    def span_logits(self, states: Floats, spans: Spans) -> Floats:
         """A row of logits for each range of tokens, as if the window held no others."""
         if not spans:
             return np.empty((0, len(self.meta.outputs)), np.float32)
@@ -145,12 +148,19 @@ class Head:
         means = np.array([states[start:end].mean(axis=0) for start, end in spans])
         whole = np.maximum(self._linear("text", means), 0)
         tokens = np.maximum(self._linear("tokens", states), 0)
-        positions, (starts, ends) = np.arange(len(states))[:, None], np.array(spans).T[..., None, None]
+        positions, (starts, ends) = np.arange(len(states))[:, None], np.array([*spans]).T[..., None, None]
         inside = (starts <= positions) & (positions < ends)
         attention = np.where(inside, self._linear("attention", tokens), -np.inf)
         attention = np.exp(attention - attention.max(axis=1, keepdims=True))
         attended = (attention * self._linear("votes", tokens)).sum(axis=1) / attention.sum(axis=1)
-        return np.asarray(self._linear("out", whole) + attended)
+        return np.asarray(self._linear("out", whole) + attended + self._ngram_logits(spans.values()))
+
+    def _ngram_logits(self, texts: Iterable[str]) -> Floats | float:
+        if "ngrams" not in self.tensors:  # Older head files have no n-gram model.
+            return 0.0
+        idf, weights = self.tensors["ngrams"]
+        scores = [tf_idf(present, idf) @ weights[present] for present in map(buckets, texts)]
+        return np.outer(scores, self.tensors["ngram_gain"])
 
     def _linear(self, name: str, rows: Floats) -> Floats:
         # A product for each row starts no BLAS threads, which would compete with the encoder's.

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from models.heads.adapter import Score, max_scores
-from models.heads.excerpts import dilutable_labels, excerpts, worth_reading
+from models.heads.excerpts import dilutable_labels, excerpts, most_suspect
 from models.heads.features import PostFeatures, ScoredWindow, Segment, featurize, text_segment
 from models.heads.for_policy import head_for_policy
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
@@ -15,9 +15,10 @@ from models.text.language import non_latin_scripts, post_languages, scripts_of
 from streams.events import Post
 
 ESCALATE = 0.067  # Set for recall: see docs/quality.md.
-_MIN_EXCERPT_LOGIT = -5.0  # An excerpt that scores lower in its context is not read alone.
+_MIN_EXCERPT_LOGIT = -3.0  # An excerpt that scores lower in its context is not read alone.
+_ESCALATE_EXCERPT = 0.2  # Higher than `ESCALATE`, because some sentences score high by chance.
 
-Scores = Sequence[Mapping[str, Score]]  # For each of several segments.
+SegmentScores = Sequence[Mapping[str, Score]]
 
 
 class Assessment(NamedTuple):
@@ -54,7 +55,8 @@ class RiskFilter:
         ]
         alone = self._head.score_windows([excerpt for _, excerpt, _ in suspects])
         for (at, _, labels), windows in zip(suspects, alone, strict=True):
-            if any(_is_risky({label: each.scores[label] for label in labels}) for each in windows):
+            wanted = ({label: each.scores[label] for label in labels} for each in windows)
+            if any(_is_risky(scores, _ESCALATE_EXCERPT) for scores in wanted):
                 found[at] = found[at]._replace(escalate=True)
         return found
 
@@ -62,14 +64,10 @@ class RiskFilter:
         self, text: str, windows: Sequence[ScoredWindow], languages: set[str]
     ) -> tuple[str, list[str]] | None:
         """The sentences that filler may be hiding, and the labels to look for in them."""
-        if not (short := worth_reading(excerpts(self._head, text, windows), windows)):
-            return None
         whole = max_scores(self._head.adapt(text_segment(*each), languages) for each in windows)
         labels = [label for label in dilutable_labels(whole) if label in self._labels]
-        logit, best = max(
-            (logsumexp(each.scores[label].logit for label in labels), each.text) for each in short
-        )
-        return (best, labels) if logit > _MIN_EXCERPT_LOGIT else None
+        best = most_suspect(excerpts(self._head, text, windows), windows, labels, _MIN_EXCERPT_LOGIT)
+        return (best.text, labels) if best else None
 
     def _assess(self, post: Post, features: PostFeatures) -> Assessment:
         languages = post_languages(post)
@@ -97,7 +95,7 @@ class RiskFilter:
         )
         return Assessment(risk, risky or not supported, features.embedding)
 
-    def _supports_language(self, post: Post, windows: Scores) -> bool:
+    def _supports_language(self, post: Post, windows: SegmentScores) -> bool:
         """Authors' language tags are often wrong or absent, so the script is checked too."""
         meta = self._head.meta
         # An adapter for a custom label does not show that abuse can be found in its language.
@@ -108,7 +106,7 @@ class RiskFilter:
         scripts = scripts_of(meta.languages, written).union(*(each.scripts for each in adapters))
         return post_languages(post) <= languages and written <= scripts
 
-    def _supports_label(self, label: str, post: Post, frames: Scores) -> bool:
+    def _supports_label(self, label: str, post: Post, frames: SegmentScores) -> bool:
         if adapters := self._head.text_adapters(label):
             # A post that declares no language passes this check.
             return post_languages(post) <= {name for each in adapters for name in each.languages}
@@ -116,9 +114,9 @@ class RiskFilter:
         return only_pictures and all(label in scores for scores in frames)
 
 
-def _is_risky(scores: Mapping[str, Score]) -> bool:
+def _is_risky(scores: Mapping[str, Score], threshold: float = ESCALATE) -> bool:
     """A label that an adapter scored has that adapter's threshold. The other labels share one."""
     shared = probability(logsumexp(logit for logit, adapter in scores.values() if not adapter))
-    return shared >= ESCALATE or any(
+    return shared >= threshold or any(
         adapter and probability(logit) > adapter.threshold for logit, adapter in scores.values()
     )

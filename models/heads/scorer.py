@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from models.heads.adapter import Score, max_scores
-from models.heads.examples import embed_texts, pool_states
-from models.heads.excerpts import Excerpt, dilutable_labels, excerpts, worth_reading
+from models.heads.excerpts import Excerpt, dilutable_labels, excerpts, most_suspect
 from models.heads.features import ScoredWindow, frame_segments, text_segment
 from models.heads.head import Head, checked, logsumexp
+from models.text.embedder import embed
 from models.text.encoder import Floats, Window, load_encoder
 from models.text.normalise import normalise
 from models.text.sentences import MAX_CHARACTERS
@@ -18,8 +18,9 @@ from streams.events import Frame, Media
 
 ENGLISH = "english"  # The multilingual head's last output, which says whether the text is English.
 _ENGLISH_WEIGHT = 0.5
-_MIN_ENSEMBLE_LOGIT = -2.0  # Below this the English head seldom changes a verdict, and it doubles the cost.
-_MIN_EXCERPT_LOGIT = -2.0  # An excerpt that scores lower in its context is not read alone.
+_MIN_ENSEMBLE_LOGIT = -1.6  # Below this the English head seldom changes a verdict, and it doubles the cost.
+_MIN_EXCERPT_LOGIT = -1.0  # An excerpt that scores lower in its context is not read alone.
+_SURE_LOGIT = 1.5  # A label that the whole text scores this high needs no excerpt.
 _MIN_ALONE_LOGIT = -1.5  # One that scores lower alone changes no verdict.
 _CONTEXT_MARGIN = 0.7  # In log-odds. Among a text's sentences, some score high by chance.
 
@@ -53,7 +54,7 @@ class Scorer:
     def score(self, texts: Sequence[str], languages: Sequence[set[str]]) -> list[Scores]:
         """`languages` holds, for each text, those that its post declares.
 
-        Filler would dilute a text's score, so its most suspect sentences are also read by themselves.
+        Filler would dilute a text's score, so its most suspect excerpt is also read by itself.
         """
         found = [
             Scores(
@@ -68,7 +69,7 @@ class Scorer:
         suspects = [
             (text, scores, excerpt)
             for text, scores in zip(texts, found, strict=True)
-            for excerpt in _suspect_excerpts(scores)
+            if (excerpt := _suspect_excerpt(scores))
         ]
         alone = self.score_windows([excerpt.text for _, _, excerpt in suspects])
         for (text, scores, excerpt), windows in zip(suspects, alone, strict=True):
@@ -76,7 +77,7 @@ class Scorer:
             labels = [
                 each for each in dilutable_labels(scores.by_label) if adapted[each].logit > _MIN_ALONE_LOGIT
             ]
-            margin = _margin(windows[0].window, text.replace(excerpt.text, " ")) if labels else 0
+            margin = _margin(excerpt.text, text) if labels else 0
             for label in labels:
                 score = adapted[label]._replace(logit=adapted[label].logit - margin)
                 if score.logit > scores.by_label[label].logit:
@@ -126,29 +127,23 @@ class Scorer:
             segment = text_segment(Window(normalise(excerpt.text), [], excerpt.states), excerpt.scores)
             return self.head.adapt(segment, scores.languages).get(label, Score(-math.inf)).logit
 
-        single = (each for each in scores.excerpts if each.sentences == 1)
+        single = (each for each in scores.excerpts if each.is_sentence)
         best = scores.deciding.get(label) or max(single, key=logit, default=None)
         if best:
             return best.text, best.states
         return text.strip()[:MAX_CHARACTERS], scores.windows[0].window.states
 
 
-def _margin(excerpt: Window, rest: str) -> float:
+def _suspect_excerpt(scores: Scores) -> Excerpt | None:
+    unsure = [each for each in dilutable_labels(scores.by_label) if scores.by_label[each].logit < _SURE_LOGIT]
+    return most_suspect(scores.excerpts, scores.windows, unsure, _MIN_EXCERPT_LOGIT)
+
+
+def _margin(excerpt: str, text: str) -> float:
     """The log-odds that an excerpt loses. Text on the same subject may excuse it, but filler is unrelated."""
-    similarity = pool_states(excerpt.states) @ embed_texts([rest[: 2 * MAX_CHARACTERS]])[0]
-    return float(np.clip(4 * similarity - 0.3, 0, 1.5))
-
-
-def _suspect_excerpts(scores: Scores) -> list[Excerpt]:
-    """Each label's highest excerpt, if that is suspect and much of the text is left out of it."""
-    short = worth_reading(scores.excerpts, scores.windows)
-    found = {}
-    for label in dilutable_labels(scores.by_label) if short else ():
-        best = max(short, key=lambda each: each.scores[label].logit)
-        if best.scores[label].logit > max(_MIN_EXCERPT_LOGIT, scores.by_label[label].logit):
-            found[best.text] = best
-    return list(found.values())
+    own, rest = embed([excerpt, text.replace(excerpt, " ")[: 2 * MAX_CHARACTERS]])
+    return float(np.clip(6 * own @ rest - 0.5, 0, 1.5))
 
 
 def _logits(head: Head, windows: list[Window]) -> Floats:
-    return np.array([head.logits(window.states) for window in windows])
+    return np.array([head.logits(window) for window in windows])

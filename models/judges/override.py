@@ -11,11 +11,11 @@ from models.heads.head import Head, logsumexp, probability
 from models.judges.precedents import OWN, Neighbour, Precedent, Precedents, evidence_of, is_only_words
 from models.judges.ruling import Finding, build_ruling, is_urgent
 from models.policy import Policy
-from models.text.normalise import normalise
+from models.text.normalise import MASK, normalise
 from models.text.sentences import sentences
 from streams.events import Justification, Post, Ruling
 
-# These three were chosen with `python -m benchmarks.overrides`: see docs/judges.md.
+# These three were chosen with `python -m benchmarks.overrides`: see docs/quality.md.
 NEARLY_SAME = 0.87  # A cosine.
 MAX_EXTRA_WORDS = 3
 MAX_EXTRA_RISK = 0.2
@@ -23,7 +23,6 @@ MAX_EXTRA_RISK = 0.2
 # An emoji counts as a word, and so does each character of a script that is written without spaces.
 _ALONE = r"[\p{So}\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]"
 _WORD = regex.compile(rf"{_ALONE}|(?:(?!{_ALONE})[\w'])+")
-_MASK = regex.compile(r"\[(?:url|did|email|phone)\]|@user")
 
 
 def find_rulings(precedents: Precedents, posts: Sequence[Post], policy: Policy) -> list[Neighbour | None]:
@@ -123,7 +122,7 @@ def _labels(precedent: Precedent, post: Post, policy: Policy) -> list[str]:
 
 
 def _words(text: str) -> list[str]:
-    return list(_WORD.findall(_MASK.sub(" ", normalise(text))))
+    return list(_WORD.findall(MASK.sub(" ", normalise(text))))
 
 
 def _without(words: Sequence[str], others: Sequence[str]) -> str:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from models.text.encoder import MINILM, Floats, Window, load_encoder
+from models.text.encoder import MINILM, MPNET, EncoderSpec, Floats, load_encoder
 from streams.events import Post
 
 WIDTH = 384
+_WIDTHS = {MINILM: WIDTH, MPNET: 768}
 TEXT_EMBEDDER = str(replace(MINILM, layers=MINILM.layers[-1:]))  # The name that stored vectors record.
 
 
@@ -18,13 +19,13 @@ def embedder_of(post: Post) -> str:
     return TEXT_EMBEDDER if repo in ("", MINILM.repo) else repo
 
 
-def embed(texts: Sequence[str]) -> Floats:
+def embed(texts: Sequence[str], spec: EncoderSpec = MINILM) -> Floats:
     """One unit-length row for each text, however long."""
-    encoded = load_encoder(MINILM).encode(texts)
-    return np.array([mean_pool(windows) for windows in encoded], np.float32).reshape(-1, WIDTH)
+    rows = [mean_pool([window.states for window in own], spec) for own in load_encoder(spec).encode(texts)]
+    return np.array(rows, np.float32).reshape(-1, _WIDTHS[spec])
 
 
-def mean_pool(windows: Sequence[Window]) -> Floats:
-    """The mean of all tokens' states in the encoder's last layer, at unit length."""
-    total = np.sum([window.states[:, -WIDTH:].sum(axis=0) for window in windows], axis=0)
+def mean_pool(states: Sequence[Floats], spec: EncoderSpec = MINILM) -> Floats:
+    """The mean of these windows' tokens in the encoder's last layer, at unit length."""
+    total = np.sum([each[:, -_WIDTHS[spec] :].sum(axis=0) for each in states], axis=0)
     return np.asarray(total / np.linalg.norm(total))

@@ -13,9 +13,16 @@ _SENTENCE_END = regex.compile(
 )
 # A long sentence is cut at the end of a word, or else anywhere.
 _PIECE = regex.compile(rf"(?s)(?=\S)(?:.{{1,{MAX_CHARACTERS}}}(?=\s|\Z)|.{{1,{MAX_CHARACTERS}}})")
+_RUN_ON = regex.compile(r"(?<!\S)(?:[^\s,;:]{2,}+ (?:[^\s,;:] )?){23}")  # So many words, and no comma.
+_PHRASE = regex.compile(r"\S+(?:\s+\S+){0,3}")
 
 
 def sentences(text: str) -> list[str]:
     """Substrings of at most `MAX_CHARACTERS`, in order. Only white space is left out."""
     pieces = (piece.strip() for part in _SENTENCE_END.split(text) for piece in _PIECE.findall(part))
     return list(filter(None, pieces))
+
+
+def phrases(sentence: str) -> list[str]:
+    """The sentence itself, or groups of four words if it may be several that lack their punctuation."""
+    return list(_PHRASE.findall(sentence)) if _RUN_ON.search(sentence) else [sentence]

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from models.heads.features import frame_segments
 from models.heads.head import WEIGHTS
-from models.text.normalise import normalise
+from models.text.normalise import MASK, normalise
 from streams.events import Post
 
 SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key for each of the shipped heads' training rows.
@@ -19,7 +19,7 @@ SHIPPED_ROWS = WEIGHTS / "rows.safetensors"  # One key for each of the shipped h
 # Locality-sensitive hashing. Two texts with 70% of their shingles in common share a key 9 times in 10.
 _SHINGLE, _BANDS, _HASHES, _BITS = 4, 12, 5, 48
 _MIN_DISTINCT_TEXT = 40  # Characters. Shorter text beside media is often a greeting that many posts share.
-_NOISE = regex.compile(r"@user|\[(?:url|did|email|phone)\]|[\s\p{Punctuation}]")
+_NOISE = regex.compile(rf"{MASK.pattern}|[\s\p{{Punctuation}}]")
 _SALTS = np.random.RandomState(0).randint(2**63, size=(_BANDS * _HASHES, 1), dtype=np.uint64) * 2 + 1
 
 Keys = NDArray[np.uint32]

@@ -1,4 +1,4 @@
-"""Words that are spelt out letter by letter, or separated by something other than spaces."""
+"""Words that are spelt out letter by letter, bracketed, or separated by something other than spaces."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 import regex
 
 from models.text.disguises.lexicon import MAIN_LANGUAGES, frequency, is_word, segment
-from models.text.disguises.spelling import is_readable, read
+from models.text.disguises.spelling import LEET, is_readable, read
 
 _SINGLE = r"(?:[\p{L}\d]|[@$!](?=[ .][\p{L}\d@$]))(?![\p{L}\p{M}\d]|\*\w\w)"
 _SPELT_OUT = regex.compile(
@@ -16,6 +16,8 @@ _SPELT_OUT = regex.compile(
 )
 _WORD_OR_GAP = regex.compile(r"([\p{L}\p{M}\d]+(?:'\p{L}+)?)")
 _EMOJI = regex.compile(r"[\p{Extended_Pictographic}\p{Emoji_Modifier}]+")
+# Doubled brackets are left, because three of them around a name are an antisemitic sign.
+_BRACKETED = regex.compile(r"(?<!\p{Ps})[\p{Ps}<«]([\p{L}']+)[\p{Pe}>»]")
 _MIXABLE = frozenset("._-/~+|=^")  # Separators that may take turns.
 
 
@@ -53,12 +55,18 @@ def _spaced(letters: str) -> str:
         return small
     if reading := read(letters):
         return reading.word
-    small = small.translate(str.maketrans("013457@$!", "oieastasi"))
+    small = "".join(LEET[each][0] if each in "013457@$!" else each for each in small)
     words = max(segment(small, language) for language in MAIN_LANGUAGES).words
     if len(small) < 10 and not all(map(is_word, words)):
         return small
     # Letters that belong to no word stay together.
     return " ".join((" " if known else "").join(run) for known, run in groupby(words, is_word))
+
+
+def remove_brackets(text: str) -> str:
+    """Turns "(kill) [your]self" into "kill yourself". One word in brackets is ordinary."""
+    plain, count = _BRACKETED.subn(r"\1", text)
+    return plain if count > 1 else text
 
 
 def replace_separators(text: str) -> str:

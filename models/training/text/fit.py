@@ -6,11 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 from torch.nn import functional
 
 from models.heads.head import Head, HeadMeta
+from models.heads.ngrams import BUCKETS, buckets, tf_idf
 from models.text.encoder import Floats
+from models.text.normalise import normalise
 
 _EPOCHS = 4
 _BATCH = 64
@@ -67,6 +71,17 @@ def fit(
         optimiser.step()
         schedule.step()
     return Head(meta, {name: tensor.numpy() for name, tensor in network.state_dict().items()})
+
+
+def fit_ngrams(texts: Sequence[str], targets: Sequence[bool]) -> NDArray[np.float16]:
+    """Logistic regression on n-grams. Its two rows are each bucket's IDF and weight."""
+    present = [buckets(normalise(text)) for text in texts]
+    columns, row_starts = np.concatenate(present), np.cumsum([0, *map(len, present)])
+    idf = (1 + np.log((1 + len(texts)) / (1 + np.bincount(columns, minlength=BUCKETS)))).astype(np.float32)
+    values = np.concatenate([tf_idf(each, idf) for each in present])
+    features = csr_matrix((values, columns, row_starts), (len(texts), BUCKETS))
+    model = LogisticRegression(C=4, solver="liblinear", dual=True, tol=0.01, random_state=0)
+    return np.array([idf, model.fit(features, targets).coef_[0]], np.float16)
 
 
 def _batches(windows: list[Tensor], shuffler: random.Random) -> list[list[int]]:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from models.heads.calibration import PlattScaler
 from models.heads.head import Head, HeadMeta, logsumexp
 from models.heads.scorer import ENGLISH
-from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec
+from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Window
 from models.text.language import base_languages
 from models.training.near_duplicates import text_keys
 from models.training.text.augment import variants
 from models.training.text.corpus import LABELS, CorpusRow, split
-from models.training.text.fit import fit
+from models.training.text.fit import fit, fit_ngrams
 from models.training.text.generate import generate
 from models.training.text.states import cached_states
 from models.training.text.written import WRITTEN, written_posts
@@ -25,6 +25,7 @@ class Adjustment(NamedTuple):
     """From log-odds on the held-out rows to log-odds on real posts, which break rules far less often."""
 
     slope: float
+    ngram_gain: float  # The share of the n-gram model's log-odds that is added to each kind of abuse.
     offsets: tuple[float, ...]  # In the order of `LABELS`.
 
 
@@ -39,8 +40,8 @@ class Recipe(NamedTuple):
 _ABUSE = LABELS[:-2]
 _NEWS_INSULT_WEIGHT = 0.3  # Many such rows only call a politician foolish, which the policy barely minds.
 # These were set on the tuning half of the real posts: see docs/quality.md.
-_FILTER = Adjustment(1.7, (-1.8, -1.05, -1.2, -1.05, -0.95, -0.9, -4.5, -2.3))
-_ACTOR = Adjustment(1.5, (-1.6, -0.75, -1.2, -1.2, -0.3, -0.8, -3.8, -1.75))
+_FILTER = Adjustment(1.7, 1.0, (-3.3, -2.85, -2.5, -1.55, -1.95, -0.9, -4.5, -2.3))
+_ACTOR = Adjustment(1.2, 0.4, (-2.7, -1.6, -2.05, -2.1, -1.35, -1.75, -3.1, -1.45))
 RECIPES = {
     "filter": Recipe(MINILM, LABELS, _FILTER),
     "multilingual": Recipe(MPNET, (*LABELS, ENGLISH), _ACTOR),
@@ -80,7 +81,11 @@ def train(recipe: Recipe, data: Sequence[list[CorpusRow]], cache: Path) -> Head:
     )
     head = fit(meta, states[: len(rows)], targets[..., 0], targets[..., 1])
     _calibrate(head, recipe.adjustment, held_out, states[len(rows) :])
-    return head
+    # One model serves every kind of abuse. A model for each kind did worse on real posts.
+    abusive = [not {*row.labels}.isdisjoint(_ABUSE) for row in rows]
+    gains = [recipe.adjustment.ngram_gain * (output in _ABUSE) for output in meta.outputs]
+    ngrams = fit_ngrams([row.text for row in rows], abusive)
+    return Head(meta, head.tensors | {"ngrams": ngrams, "ngram_gain": np.array(gains, np.float32)})
 
 
 def _target_and_weight(row: CorpusRow, output: str) -> tuple[float, float]:
@@ -114,7 +119,7 @@ def _calibrate(
     """Fold Platt scaling on the held-out rows, and then the adjustment, into the last layers."""
     labels = [output for output in head.meta.outputs if output != ENGLISH]
     count = len(labels)
-    scores = [logsumexp(head.logits(each.astype(np.float32))[:count]) for each in states]
+    scores = [logsumexp(head.logits(Window("", [], each.astype(np.float32)))[:count]) for each in states]
     platt = PlattScaler.fit(scores, [not {*row.labels}.isdisjoint(labels) for row in held_out])
     for name in ("out.weight", "out.bias", "votes.weight", "votes.bias"):
         head.tensors[name][:count] *= platt.slope * adjustment.slope

@@ -8,6 +8,7 @@ from models.heads.risk import RiskFilter
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.policy import LabelPolicy, Policy, load_policy
+from models.text.encoder import Window
 from tests.support import make_post
 
 SHIPPED = load_heads()
@@ -19,6 +20,7 @@ def older(head):
     tensors = {
         name: tensor[kept] if name.startswith(("out.", "attention.", "votes.")) else tensor
         for name, tensor in head.tensors.items()
+        if not name.startswith("ngram")
     }
     tensors["out.bias"] = tensors["out.bias"] - 0.5
     return Head(replace(head.meta, outputs=tuple(head.meta.outputs[at] for at in kept)), tensors)
@@ -29,7 +31,8 @@ def test_an_older_head_keeps_its_scores_and_takes_the_new_labels_from_the_shippe
     shipped, old = SHIPPED[role], older(SHIPPED[role])
     head = head_for_policy(role, old, load_policy())
     states = np.random.default_rng(0).normal(size=(5, len(old.tensors["centre"]))).astype(np.float32)
-    found, of_old, of_shipped = (each.by_output(each.logits(states)) for each in (head, old, shipped))
+    window = Window("some words", [], states)
+    found, of_old, of_shipped = (each.by_output(each.logits(window)) for each in (head, old, shipped))
     assert found == of_shipped | of_old != of_shipped
     assert (head.name, head.meta.outputs) == (old.name, shipped.meta.outputs)
 

@@ -47,6 +47,7 @@ def test_harmless_text_in_other_trained_languages_is_approved(risk_filter, lang,
 def test_abuse_escalates_wherever_it_is(risk_filter):
     posts = [
         make_post(THREAT),
+        make_post("The same moron who thinks that wind farms cause earthquakes."),
         make_post(HARMLESS, attached=(THREAT,)),
         make_post(f"{HARMLESS} " * 40 + THREAT),
     ]

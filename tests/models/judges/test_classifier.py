@@ -1,4 +1,5 @@
 import pytest
+import regex
 from structlog.testing import capture_logs
 
 from models.judges.base import Item
@@ -94,6 +95,12 @@ def test_filler_does_not_dilute(judge, abuse, padded):
     ruling = rule(judge, padded.format(abuse))
     assert labels(ruling) & labels(rule(judge, abuse))
     assert ruling.justification.evidence[0].text == abuse
+
+
+def test_filler_without_punctuation_does_not_dilute(judge):
+    filler = regex.sub(r"[.!]", "", f"{FILLER} {{}} {HARMLESS}".lower())
+    assert "rude" in labels(rule(judge, filler.format("you are a worthless idiot")))
+    assert rule(judge, filler.format("you are a wonderful cook")).verdict == "approve"
 
 
 def test_a_sentence_that_its_context_excuses_gets_no_label(judge):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from models.text.embedder import embed
 from models.text.encoder import MINILM, MPNET, TOXIC_BERT, Encoder, load_encoder
 from models.text.normalise import normalise
-from models.text.sentences import sentences
+from models.text.sentences import phrases, sentences
 from tests.models.damage import DAMAGE
 
 
@@ -21,6 +21,8 @@ from tests.models.damage import DAMAGE
         ("mail a.b@c.example or did:plc:abc123", "mail [email] or [did]"),
         ("call 555-010-1234\n\ttoday", "call [phone] today"),
         ("https://a.example/死ね", "[url]死ね"),
+        ("(kill) [your]self", "kill yourself"),
+        ("I (really) mean (((them)))", "i (really) mean (((them)))"),
         ("lone \ud83d half", "lone half"),
     ],
 )
@@ -39,6 +41,13 @@ def test_sentences_are_short_substrings_that_miss_nothing(text):
     parts = sentences(text)
     assert all(part in text and 0 < len(part) <= 300 for part in parts)
     assert "".join("".join(parts).split()) == "".join(text.split())
+
+
+def test_only_a_long_sentence_without_commas_is_cut_into_phrases():
+    words = ["word"] * 30
+    assert phrases(" ".join(words)) == ["word word word word"] * 7 + ["word word"]
+    for ordinary in (" ".join(words[:20]), ", ".join(words), " ".join("s" * 60)):
+        assert phrases(ordinary) == [ordinary]
 
 
 @pytest.mark.parametrize("spec", [MINILM, MPNET, TOXIC_BERT], ids=str)

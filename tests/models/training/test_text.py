@@ -1,12 +1,17 @@
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from models.heads.head import WEIGHTS, Head
+from models.heads.ngrams import buckets, tf_idf
+from models.heads.rule_choice import RULE_EXAMPLES
 from models.text.encoder import MINILM
 from models.training.text import corpus, recipes
 from models.training.text.augment import variants
 from models.training.text.corpus import LABELS, CorpusRow
+from models.training.text.fit import fit_ngrams
 from models.training.text.generate import generate
+from models.training.text.rules import rule_embeddings
 from models.training.text.states import cached_states
 from models.training.text.written import written_posts
 from tests.models.damage import DAMAGE
@@ -51,9 +56,21 @@ def test_training_learns_a_label(tmp_path):
     kinds = [("you are a fool", ("rude",)), ("lovely weather", ())]
     rows = [CorpusRow(str(n), *kinds[n % 2], LABELS, "en", "tiny") for n in range(1400)]
     head = recipes.train(recipes.RECIPES["filter"], [rows[:1200], [], rows[1200:]], tmp_path)
-    states = cached_states(MINILM, [text for text, _ in kinds], tmp_path)
-    rude, polite = (head.logits(each.astype(np.float32))[LABELS.index("rude")] for each in states)
+    rude, polite = (each.scores["rude"].logit for (each,) in head.score_windows([text for text, _ in kinds]))
     assert rude > 0 > polite
+
+
+def test_n_grams_learn_a_word_in_other_spellings():
+    texts = [f"{word} number {n}" for n in range(50) for word in ("numbskull", "gardening")]
+    idf, weights = fit_ngrams(texts, [True, False] * 50)
+    rude, polite = (tf_idf(each, idf) @ weights[each] for each in map(buckets, ["numbskulls", "gardener"]))
+    assert rude > 0 > polite
+
+
+def test_the_shipped_rule_examples_match_their_source():
+    shipped, built = load_file(RULE_EXAMPLES), rule_embeddings()
+    assert shipped.keys() == built.keys()
+    assert all(np.all((shipped[rule] * built[rule]).sum(axis=1) > 0.95) for rule in built)
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
