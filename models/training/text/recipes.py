@@ -41,7 +41,7 @@ _ABUSE = LABELS[:-2]
 _NEWS_INSULT_WEIGHT = 0.3  # Many such rows only call a politician foolish, which the policy barely minds.
 # These were set on the tuning half of the real posts: see docs/quality.md.
 _FILTER = Adjustment(1.7, 1.0, (-3.3, -2.85, -2.5, -1.55, -1.95, -0.9, -4.5, -2.3))
-_ACTOR = Adjustment(1.2, 0.4, (-2.7, -1.6, -2.05, -2.1, -1.35, -1.75, -3.1, -1.45))
+_ACTOR = Adjustment(1.2, 0.4, (-2.8, -1.75, -2.2, -2.25, -1.5, -1.9, -3.2, -1.45))
 RECIPES = {
     "filter": Recipe(MINILM, LABELS, _FILTER),
     "multilingual": Recipe(MPNET, (*LABELS, ENGLISH), _ACTOR),
