@@ -1,5 +1,6 @@
-"""Moments as text, in UTC."""
+"""Lengths of time, and moments as text in UTC."""
 
+import time
 from datetime import UTC, datetime
 
 DAY_S = 86_400
@@ -20,3 +21,8 @@ def span(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def poll_interval_s(since: float) -> float:
+    """The pause before the next look, for a wait that began at this monotonic time. It grows to save CPU."""
+    return min(max((time.monotonic() - since) / 30, 0.05), 0.5)

@@ -1,6 +1,7 @@
 """Running pools in this process: all of them for `run`, or one for `worker`."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 from streams.bus import Bus
 from streams.errors import Misconfigured
 from streams.events import Decision
+from streams.times import poll_interval_s
 from streams.topics import EXTRA_READERS, MEDIA_POOLS, NETWORK_READERS, READERS, Message
 from workers.pools import build_stage
 from workers.pools.ingest.reader import Ingest, UploadServer
@@ -21,7 +23,6 @@ from workers.runtime.memory import keep_trimming
 from workers.runtime.shutdown import Stop
 
 POOLS = ["ingest", *(name for name in READERS if name not in EXTRA_READERS)]
-LOOK_EVERY_S = 0.05
 FEW_POSTS = 16
 
 Observer = Callable[[Sequence[Message]], None]
@@ -92,12 +93,13 @@ class Pipeline:
             self.lag = await self.stop.retry(bus.lag) or {}
 
     async def _drain(self, bus: Bus, ignoring: Sequence[str]) -> None:
+        started = time.monotonic()
         while not self.stop.requested:
             self.lag = await self.stop.retry(bus.lag) or {}
             self.ingest.stats.progress()
             if not any(lag for pool, lag in self.lag.items() if pool not in ignoring):
                 return
-            await self.stop.sleep(LOOK_EVERY_S)
+            await self.stop.sleep(poll_interval_s(started))
 
 
 async def run_pool(

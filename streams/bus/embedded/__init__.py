@@ -14,11 +14,11 @@ from streams.bus import Partition, Position, Record
 from streams.bus.embedded import queries
 from streams.bus.embedded.cache import RecordCache, size_of
 from streams.storage.sqlite import compact, connect, translating_errors
+from streams.times import poll_interval_s
 from streams.topics import BACKLOG, GROUPS, JUSTIFICATIONS, READERS, TOPICS, TRENDS, Message, Topic
 
 T = TypeVar("T")
 
-POLL_S = 0.1  # Only other processes' messages need polling. A send wakes this process's readers at once.
 MAINTAIN_EVERY_S = 60
 MAX_BATCH_BYTES = 32 * 1024 * 1024
 
@@ -107,7 +107,7 @@ class EmbeddedSubscription:
         self.lock = FileLock(bus.file.with_name(f"reader-{group}.lock"))
         self._bus, self._group, self._topics = bus, group, topics
         self._positions: dict[str, Position] | None = None if group else {}
-        self._arrived = asyncio.Event()
+        self._arrived, self._busy_at = asyncio.Event(), time.monotonic()
         # A cached record could outlive its erasure or its expiry, so only work that has neither is cached.
         self._caches = {
             topic: RecordCache() for topic in topics if not (TOPICS[topic].public or topic in bus.erasable)
@@ -124,12 +124,15 @@ class EmbeddedSubscription:
     async def batch(self, size: int, wait_s: float) -> AsyncIterator[list[Record]]:
         await self._bus.maintain()
         if not (records := await self._fetch(size)):
+            # Only other processes' messages need polling. A send wakes this process's readers at once.
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._arrived.wait(), POLL_S)
+                await asyncio.wait_for(self._arrived.wait(), poll_interval_s(self._busy_at))
                 records = await self._fetch(size)
         if 0 < len(records) < size and wait_s:
             await asyncio.sleep(wait_s)
             records = await self._fetch(size, after=records)
+        if records:
+            self._busy_at = time.monotonic()
         yield records
 
     def position(self, partition: Partition) -> Position | None:
