@@ -16,7 +16,7 @@ from platformdirs import user_cache_path
 
 from models.media.decode.file import decode
 from models.media.embedder import FrameEmbedder
-from models.media.model_names import model_names
+from models.media.model_names import FRAME_EMBEDDER
 from models.media.zero_shot import ZeroShotClassifier
 from models.policy import LabelPolicy, Policy, load_policy
 
@@ -57,7 +57,7 @@ def report(rows):
 
 
 def main(data):
-    embedder = FrameEmbedder(model_names("cpu", "")["frames"], user_cache_path("skysieve"))
+    embedder = FrameEmbedder(FRAME_EMBEDDER, user_cache_path("skysieve"))
     policy = Policy({**load_policy().labels, "snake": LabelPolicy("Shows a snake.")}, {})
     screen, rows = ZeroShotClassifier(embedder, policy), list(read_rows(data))
     for row in rows:

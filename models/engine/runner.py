@@ -15,7 +15,7 @@ TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 """The processor outputs that have an entry for each token. All others have one for each image."""
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 0.1}
 """The largest `relative_error` that an optimization may cause."""
-FALLING_BACK = "shortcut failed its check; taking a slower path"
+FALLING_BACK = "an optimization failed its check; taking a slower path"
 
 
 class Runner(Protocol):

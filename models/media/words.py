@@ -7,6 +7,7 @@ from models.media.decode.result import Unreadable
 from models.text.entities import unescape
 from streams.events import Evidence
 
+MAX_CHARACTERS, MAX_S = 200, 8  # A sentence that has grown longer than either takes no more pieces.
 _TIMING = re.compile(r"^[ \t]*(?:(\d{1,9}):)?(\d\d):(\d\d[.,]\d{3})\s*-->.*$", re.MULTILINE)
 _MARKUP = re.compile(r"<[^<>]*>")
 
@@ -20,17 +21,17 @@ def read_subtitles(content: bytes) -> list[Evidence]:
     for hours, minutes, seconds, body in zip(*[iter(fields)] * 4, strict=True):
         at_s = 3600 * int(hours or 0) + 60 * int(minutes) + float(seconds.replace(",", "."))
         cues.append((at_s, unescape(_MARKUP.sub("", body.partition("\n\n")[0]))))
-    return sentences(cues)
+    return join_cues(cues)
 
 
-def sentences(pieces: list[tuple[float, str]], longest: int = 200, pause_s: float = 8) -> list[Evidence]:
+def join_cues(pieces: list[tuple[float, str]]) -> list[Evidence]:
     """Join timed pieces of speech, since half a sentence can mean something else than the whole."""
     joined: list[tuple[float, str]] = []
     for at_s, piece in pieces:
         if not (piece := " ".join(piece.split())):
             continue
         start_s, text = joined[-1] if joined else (0, ".")
-        if text.rstrip("\"'”")[-1:] in ".!?。！？" or len(text) > longest or at_s - start_s > pause_s:
+        if text.rstrip("\"'”")[-1:] in ".!?。！？" or len(text) > MAX_CHARACTERS or at_s - start_s > MAX_S:
             joined.append((at_s, piece))
         else:
             joined[-1] = (start_s, f"{text} {piece}")

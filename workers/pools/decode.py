@@ -19,7 +19,7 @@ from models.media.decode.result import Unreadable
 from models.media.decode.sandbox import Decoder
 from models.media.limits import MAX_SUBTITLE_BYTES
 from models.media.model_names import REVISION
-from models.media.words import distinct, read_subtitles, sentences
+from models.media.words import distinct, join_cues, read_subtitles
 from models.parallel import cores
 from streams.atproto.client import NetworkClient
 from streams.atproto.http import PermanentError, TryLater
@@ -200,7 +200,7 @@ class DecodeStage(Stage[Post]):
                 for name, at_s in decoded.frames
             ),
             audio=decoded.sound and store(decoded.sound),
-            words=distinct(words for cues in decoded.subtitles.values() for words in sentences(cues)),
+            words=distinct(words for cues in decoded.subtitles.values() for words in join_cues(cues)),
             error=decoded.error,
         )
         if decoded.repeatable and decoded.frames:

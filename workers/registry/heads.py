@@ -6,14 +6,13 @@ from pathlib import Path
 import msgspec
 
 from models.heads.head import Head, checked, load_heads
-from models.media.model_names import model_names
+from models.media.model_names import FRAME_EMBEDDER
 from streams.errors import Misconfigured
 from streams.storage.kv import VersionedKV
 
 LIVE = "trained/live"  # Holds each role's safetensors file. Without it, the shipped heads are live.
 PAST = "trained/past/"  # Followed by a number. These are the heads that were replaced.
 KEPT = 10
-FRAMES = model_names("cpu", "")["frames"]  # The same in every profile.
 
 Heads = Mapping[str, Head]  # By role: `filter`, and the classifier's `multilingual` and `english`.
 
@@ -71,8 +70,9 @@ def _decode(value: bytes | None) -> Heads:
 def _check_frames(heads: Heads) -> Heads:
     for role, head in heads.items():
         for adapter in head.meta.adapters:
-            if adapter.media and adapter.frame_embedder != FRAMES:
+            if adapter.media and adapter.frame_embedder != FRAME_EMBEDDER:
                 raise Misconfigured(
-                    f"the {role} head was trained on {adapter.frame_embedder}, but frames go to {FRAMES}"
+                    f"the {role} head was trained on {adapter.frame_embedder},"
+                    f" but frames go to {FRAME_EMBEDDER}"
                 )
     return heads

@@ -14,7 +14,7 @@ from models.hub import loading
 from models.media.decode.result import SAMPLE_RATE
 from models.media.speech.voice import Sound, speech_probabilities, windows
 from models.media.speech.whisper import Whisper, Window
-from models.media.words import sentences
+from models.media.words import join_cues
 from streams.events import Evidence
 
 BATCH = 8
@@ -45,7 +45,7 @@ class Transcriber:
         for index, pieces in enumerate(in_batches(self._hear, sounds(), BATCH)):
             track_pieces, start_s = places[index]
             track_pieces += [(start_s + at_s, text) for at_s, text in pieces]
-        return [sentences(pieces) for pieces in heard]
+        return [join_cues(pieces) for pieces in heard]
 
     def _hear(self, sounds: Sequence[Sound]) -> list[Pieces]:
         waves = [sound.astype(np.float32) / max(np.abs(sound).max(), 1) for sound in sounds]

@@ -65,7 +65,7 @@ def _shipped(space: Space) -> Floats:
 
 def build(train: Path) -> None:
     from models.media.embedder import FrameEmbedder
-    from models.media.model_names import model_names
+    from models.media.model_names import FRAME_EMBEDDER
     from models.training.text.corpus import read
 
     texts = []
@@ -76,15 +76,14 @@ def build(train: Path) -> None:
     centres = clusters.fit(embed(texts)).cluster_centers_
 
     lines = FILE.with_name("subjects.txt").read_text().splitlines()
-    name = model_names("cpu", "")["frames"]
     with TemporaryDirectory() as folder:
         prompts = [f"a photo of {subject}" for line in lines for subject in line.split(", ")]
-        subjects = FrameEmbedder(name, Path(folder)).embed_texts(prompts)
+        subjects = FrameEmbedder(FRAME_EMBEDDER, Path(folder)).embed_texts(prompts)
     tensors = {"text": centres, "media": subjects - subjects.mean(axis=0)}
     save_file(
         {medium: unit(vectors).astype(np.float16) for medium, vectors in tensors.items()},
         FILE,
-        {"text": TEXT_EMBEDDER, "media": name},
+        {"text": TEXT_EMBEDDER, "media": FRAME_EMBEDDER},
     )
 
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models.media.decode.result import Unreadable
-from models.media.words import distinct, read_subtitles, sentences
+from models.media.words import distinct, join_cues, read_subtitles
 from streams.events import Evidence
 
 VTT = """WEBVTT - a title
@@ -42,7 +42,7 @@ def test_what_is_not_webvtt_is_refused():
 @given(st.lists(st.tuples(st.floats(0, 600), st.text())))
 def test_joining_sentences_loses_no_word(pieces):
     said = [word for _, text in pieces for word in text.split()]
-    assert [word for words in sentences(pieces) for word in words.text.split()] == said
+    assert [word for words in join_cues(pieces) for word in words.text.split()] == said
 
 
 def test_only_exact_repeats_are_dropped():

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from models.heads.head import Head, load_heads
 from models.heads.risk import RiskFilter
+from models.media.model_names import FRAME_EMBEDDER
 from models.policy import DEFAULT_POLICY, load_policy
 from models.text.encoder import MPNET, Encoder
 from models.training.adapters import measures, trainer
@@ -224,7 +225,7 @@ def test_with_an_empty_archive_the_flag_rate_is_checked_on_invented_posts(tmp_pa
     assert actor["failure"] == "flags more of your recent posts"
 
 
-def picture(number, *, marked, kind="image", embedder=heads.FRAMES):
+def picture(number, *, marked, kind="image", embedder=FRAME_EMBEDDER):
     vector = np.random.default_rng(number).normal(size=32) + 3 * marked * (np.arange(32) < 4)
     frame = Frame(key="k", embedding=(vector / np.linalg.norm(vector)).astype(np.float16).tobytes())
     return (Media(kind=kind, frames=(frame,), caption="A photo.", models={"frames": embedder}),)
