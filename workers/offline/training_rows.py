@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from models.evaluation.outcomes import GroundTruth, is_flagged
 from models.judges.precedents import Precedent
+from models.media.model_names import FRAME_EMBEDDER
 from models.policy import Policy, load_policy
 from models.training.adapters.rows import LabelledPost
 from streams.errors import Misconfigured
@@ -24,7 +25,6 @@ from streams.sources.files import Row, read_files
 from streams.storage.database import Database
 from streams.storage.kv import VersionedKV
 from workers.offline.datasets import load_dataset
-from workers.registry.heads import FRAMES
 from workers.registry.policies import Policies
 from workers.registry.precedents import stored_precedents
 
@@ -145,7 +145,7 @@ def _by_stratum(
 
 def _is_usable(post: Post) -> bool:
     embedders = {media.models.get("frames") for media in post.media if media.frames}
-    return not post.errors() and embedders <= {FRAMES}
+    return not post.errors() and embedders <= {FRAME_EMBEDDER}
 
 
 def _human_labels(
