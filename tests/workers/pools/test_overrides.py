@@ -18,8 +18,8 @@ from workers.registry.precedents import store_precedents, stored_precedents
 from workers.resources.models import Models
 from workers.runtime.runner import InMemoryRunner
 
-JOKE = "I'm going to kill you, brother, you ate the last slice of my pizza"
-JOKE_AGAIN = "I am going to kill you, brother, for eating the last slice of my pizza"
+JOKE = "I'm going to find you and kill you, brother, you ate the last slice of my pizza"
+JOKE_AGAIN = "I am going to find you and kill you, brother, for eating the last slice of my pizza"
 VEILED = "What a lovely garden you have, it would be a pity if it had a visitor tonight"
 VEILED_AGAIN = "What a nice garden you have. It'd be a pity if it had a visitor tonight"
 PHOTO = (Media(kind="image"),)
