@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
-from models.heads.adapter import AdapterMeta, LinearAdapter, Score
-from models.heads.features import ScoredWindow, Segment
+from models.heads.adapter import AdapterMeta, LinearAdapter, Score, max_scores
+from models.heads.features import ScoredWindow, Segment, text_segment
 from models.heads.ngrams import buckets, tf_idf
 from models.text.encoder import MINILM, MPNET, TOXIC_BERT, EncoderSpec, Floats, Window, load_encoder
 from streams.errors import Misconfigured
@@ -132,6 +132,12 @@ class Head:
                 if gate > 0:
                     scores[meta.label] = Score(float(logit), meta)
         return scores
+
+    def adapt_windows(self, windows: Sequence[ScoredWindow], languages: set[str]) -> dict[str, Score]:
+        """Each label's highest score after the adapters. Without any, their features are not computed."""
+        if not self.adapters:
+            return max_scores(dict(each.scores) for each in windows)
+        return max_scores(self.adapt(text_segment(*each), languages) for each in windows)
 
     def by_output(self, logits: Floats) -> dict[str, Score]:
         return dict(zip(self.meta.outputs, map(Score, logits.tolist()), strict=True))

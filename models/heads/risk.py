@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from models.heads.adapter import Score, max_scores
+from models.heads.adapter import Score
 from models.heads.excerpts import dilutable_labels, excerpts, most_suspect
-from models.heads.features import PostFeatures, ScoredWindow, Segment, featurize, text_segment
+from models.heads.features import PostFeatures, ScoredWindow, Segment, featurize
 from models.heads.for_policy import head_for_policy
 from models.heads.head import Head, checked, load_heads, logsumexp, probability
 from models.heads.signals import find_signals
@@ -64,7 +64,7 @@ class RiskFilter:
         self, text: str, windows: Sequence[ScoredWindow], languages: set[str]
     ) -> tuple[str, list[str]] | None:
         """The sentences that filler may be hiding, and the labels to look for in them."""
-        whole = max_scores(self._head.adapt(text_segment(*each), languages) for each in windows)
+        whole = self._head.adapt_windows(windows, languages)
         labels = [label for label in dilutable_labels(whole) if label in self._labels]
         best = most_suspect(excerpts(self._head, text, windows), windows, labels, _MIN_EXCERPT_LOGIT)
         return (best.text, labels) if best else None

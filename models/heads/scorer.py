@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.heads.adapter import Score, max_scores
+from models.heads.adapter import Score
 from models.heads.excerpts import Excerpt, dilutable_labels, excerpts, most_suspect
 from models.heads.features import ScoredWindow, frame_segments, text_segment
 from models.heads.head import Head, checked, logsumexp
@@ -58,7 +58,7 @@ class Scorer:
         """
         found = [
             Scores(
-                self._adapted(windows, own),
+                self.head.adapt_windows(windows, own),
                 {},
                 excerpts(self.head, text, windows),
                 windows,
@@ -73,7 +73,7 @@ class Scorer:
         ]
         alone = self.score_windows([excerpt.text for _, _, excerpt in suspects])
         for (text, scores, excerpt), windows in zip(suspects, alone, strict=True):
-            adapted = self._adapted(windows, scores.languages)
+            adapted = self.head.adapt_windows(windows, scores.languages)
             labels = [
                 each for each in dilutable_labels(scores.by_label) if adapted[each].logit > _MIN_ALONE_LOGIT
             ]
@@ -83,9 +83,6 @@ class Scorer:
                 if score.logit > scores.by_label[label].logit:
                     scores.by_label[label], scores.deciding[label] = score, excerpt
         return found
-
-    def _adapted(self, windows: Sequence[ScoredWindow], languages: set[str]) -> dict[str, Score]:
-        return max_scores(self.head.adapt(text_segment(*each), languages) for each in windows)
 
     def score_frames(self, media: Media) -> list[tuple[Frame, dict[str, Score]]]:
         """Only adapters score frames, so this is empty without one for this kind of media."""
