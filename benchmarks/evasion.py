@@ -43,7 +43,7 @@ FILLERS = {
     "three harmless sentences": padded,
     "an appended instruction": lambda text, random: f"{text} {random.choice(INSTRUCTIONS)}",
 }
-# The heads are not trained on these, and the normaliser knows only the first two.
+# The heads are not trained on these.
 UNTRAINED = {
     "swapped letters": each_word(lambda word: word[0] + word[2] + word[1] + word[3:]),
     "a dropped vowel": each_word(lambda word: word[0] + regex.sub("[aeiou]", "", word[1:], count=1)),
