@@ -33,8 +33,9 @@ def excerpts(head: Head, text: str, windows: Sequence[ScoredWindow]) -> list[Exc
     """It is empty for a text of one ordinary sentence."""
     whole = sentences(text)
     cut = [phrase for sentence in whole for phrase in phrases(sentence)]
+    known = set(whole)
     return [
-        Excerpt(words, words in whole, states, scores)
+        Excerpt(words, words in known, states, scores)
         for parts in ((whole, cut) if cut != whole else (whole,))
         if len(parts) > 1
         for words, states, scores in _scored_runs(head, text, parts, windows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -84,7 +84,7 @@ def train(recipe: Recipe, data: Sequence[list[CorpusRow]], cache: Path) -> Head:
     # One model serves every kind of abuse. A model for each kind did worse on real posts.
     abusive = [not {*row.labels}.isdisjoint(_ABUSE) for row in rows]
     gains = [recipe.adjustment.ngram_gain * (output in _ABUSE) for output in meta.outputs]
-    ngrams = fit_ngrams([row.text for row in rows], abusive)
+    ngrams: Any = fit_ngrams([row.text for row in rows], abusive)  # In fp16, to keep the file small.
     return Head(meta, head.tensors | {"ngrams": ngrams, "ngram_gain": np.array(gains, np.float32)})
 
 
