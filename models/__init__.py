@@ -1,1 +1,7 @@
 """What computes: plain synchronous code, batch in and batch out."""
+
+import os
+
+# By default, these libraries report on the machine to their makers. Each reads its switch when imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
