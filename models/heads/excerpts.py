@@ -33,13 +33,11 @@ def excerpts(head: Head, text: str, windows: Sequence[ScoredWindow]) -> list[Exc
     """It is empty for a text of one ordinary sentence."""
     whole = sentences(text)
     cut = [phrase for sentence in whole for phrase in phrases(sentence)]
+    runs = list(_scored_runs(head, text, whole, windows)) if len(whole) > 1 else []
+    if cut != whole:
+        runs += _scored_runs(head, text, cut, windows)
     known = set(whole)
-    return [
-        Excerpt(words, words in known, states, scores)
-        for parts in ((whole, cut) if cut != whole else (whole,))
-        if len(parts) > 1
-        for words, states, scores in _scored_runs(head, text, parts, windows)
-    ]
+    return [Excerpt(words, words in known, states, scores) for words, states, scores in runs]
 
 
 def most_suspect(

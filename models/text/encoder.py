@@ -87,14 +87,15 @@ class Encoder:
         from models.text.session import open_session  # Many commands need only an `EncoderSpec`.
 
         config = json.loads(Path(spec.file("config.json")).read_bytes())
-        checkpoint: Any = safe_open(spec.file("model.safetensors"), "np")
+        path = spec.file("model.safetensors")
+        checkpoint: Any = safe_open(path, "np")
         names = {name.removeprefix("bert."): name for name in checkpoint.keys()}  # noqa: SIM118
 
         def weight(name: str) -> Floats:
             return np.asarray(checkpoint.get_tensor(names[name]))
 
         # This table is most of a multilingual model, so its rows are read from the file as needed.
-        self._token_embeddings = checkpoint.get_slice(names["embeddings.word_embeddings.weight"])
+        self._token_embeddings = _memory_map(path, names["embeddings.word_embeddings.weight"])
         first = config["pad_token_id"] + 1 if config["model_type"] == "xlm-roberta" else 0
         self._position_embeddings = (
             weight("embeddings.position_embeddings.weight")[first:]
@@ -134,7 +135,7 @@ class Encoder:
         return dict(zip(chain(*batches), chain(*parallel_map(self._run, batches)), strict=True))
 
     def _run(self, batch: list[TokenIds]) -> Floats:
-        tokens = np.array([[self._token_embeddings[token] for token in ids] for ids in batch])
+        tokens = self._token_embeddings[np.array(batch)]
         (states,) = self._session.run(None, {"embedded": tokens + self._position_embeddings[: len(batch[0])]})
         return np.asarray(states)
 
@@ -144,6 +145,14 @@ def load_encoder(spec: EncoderSpec) -> Encoder:
     """The one instance in this process."""
     with loading(str(Path(spec.file("config.json")).parent)):
         return Encoder(spec)
+
+
+def _memory_map(path: str, name: str) -> Floats:
+    """One float32 tensor of a safetensors file. The library can only copy it whole, or a row at a time."""
+    with Path(path).open("rb") as file:
+        tensor = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start = file.tell() + tensor["data_offsets"][0]
+    return np.asarray(np.memmap(path, np.float32, "r", start, tuple(tensor["shape"])))
 
 
 def _cached_graph(

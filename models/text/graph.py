@@ -14,6 +14,7 @@ FUSED = "com.microsoft"
 _WEIGHT_RANGE = 63
 _STEP = np.float32(1 / 127)
 _ZERO = np.uint8(128)
+_GELU_MIN = np.float32(-0.171)  # GELU gives no lower value.
 
 
 class OnnxGraph:
@@ -44,19 +45,28 @@ class OnnxGraph:
         self.constants.append(tensor)
         return name
 
-    def linears(self, x: str, *names: str) -> list[str]:
+    def linears(self, x: str, *names: str, peak: str = "") -> list[str]:
+        """`peak` is each token's largest magnitude, if the caller has a cheaper way to find it."""
         # Activations are quantised per token. The usual single scale for the whole batch doubles the
         # error, and makes a post's score depend on the other posts in its batch.
-        peak = self.op("ReduceMax", self.op("Abs", x), axes=[-1])
-        small = self.op("QuantizeLinear", self.op("Div", x, peak), _STEP, _ZERO)
+        step = self.op("Mul", peak or self.op("ReduceMax", self.op("Abs", x), [-1]), _STEP)
+        weights = {name: self.weight(f"{name}.weight") for name in names}
+        zeros, width = self.op("Expand", _ZERO, self.op("Shape", step)), weights[names[0]].shape[1]
+        small = self.op("QuantizeLinear", x, step, zeros, axis=-1, block_size=width)
         results = []
-        for name in names:
-            weight = self.weight(f"{name}.weight")
+        for name, weight in weights.items():
             scale = np.abs(weight).max(axis=1) / _WEIGHT_RANGE
             rounded = np.rint(weight / scale[:, None]).astype(np.int8).T
-            product = self.op("MatMulIntegerToFloat", small, rounded, _STEP, scale, _ZERO, domain=FUSED)
-            results.append(self.op("Add", self.op("Mul", product, peak), self.weight(f"{name}.bias")))
+            product = self.op(
+                "MatMulIntegerToFloat", small, rounded, np.float32(1), scale, _ZERO, domain=FUSED
+            )
+            results.append(self.op("Add", self.op("Mul", product, step), self.weight(f"{name}.bias")))
         return results
+
+    def mlp(self, x: str, up: str, down: str, approximate: str = "none") -> str:
+        wide = self.op("Gelu", *self.linears(x, up), approximate=approximate)
+        peak = self.op("Max", self.op("ReduceMax", wide, [-1]), -_GELU_MIN)
+        return self.linears(wide, down, peak=peak)[0]
 
     def layer_norm(self, x: str, name: str) -> str:
         gain, bias = (self.weight(f"{name}.{part}") for part in ("weight", "bias"))
@@ -65,15 +75,14 @@ class OnnxGraph:
     def norm(self, x: str, name: str) -> str:
         return self.layer_norm(x, f"{name}.LayerNorm")
 
-    def residual(self, x: str, update: str, name: str) -> str:
-        return self.norm(self.op("Add", x, *self.linears(update, f"{name}.dense")), name)
-
     def layer(self, x: str, name: str) -> str:
-        parts = (f"{name}.attention.self.{part}" for part in ("query", "key", "value"))
-        attended = self.op("MultiHeadAttention", *self.linears(x, *parts), num_heads=self.heads, domain=FUSED)
-        x = self.residual(x, attended, f"{name}.attention.output")
-        wide = self.op("Gelu", *self.linears(x, f"{name}.intermediate.dense"), domain=FUSED)
-        return self.residual(x, wide, f"{name}.output")
+        parts = self.linears(x, *(f"{name}.attention.self.{part}" for part in ("query", "key", "value")))
+        # This kernel is the faster one on a post's few tokens, and `MultiHeadAttention` on a thousand.
+        attended = self.op("Attention", *parts, q_num_heads=self.heads, kv_num_heads=self.heads)
+        [update] = self.linears(attended, f"{name}.attention.output.dense")
+        x = self.norm(self.op("Add", x, update), f"{name}.attention.output")
+        update = self.mlp(x, f"{name}.intermediate.dense", f"{name}.output.dense")
+        return self.norm(self.op("Add", x, update), f"{name}.output")
 
     def siglip_layers(self, x: str, prefix: str, count: int) -> str:
         """Unlike BERT's, these layers normalise before each block. SmolVLM's vision encoder has them too."""
@@ -86,8 +95,7 @@ class OnnxGraph:
         return x
 
     def siglip_mlp(self, x: str, norm: str, name: str) -> str:
-        wide = self.op("FastGelu", *self.linears(self.layer_norm(x, norm), f"{name}.fc1"), domain=FUSED)
-        return self.op("Add", x, *self.linears(wide, f"{name}.fc2"))
+        return self.op("Add", x, self.mlp(self.layer_norm(x, norm), f"{name}.fc1", f"{name}.fc2", "tanh"))
 
     def session(self, first: str, shape: list[int | str], last: str, threads: int) -> Any:
         return open_session(self.export(first, shape, last), threads)
@@ -101,8 +109,8 @@ class OnnxGraph:
             [helper.make_tensor_value_info(last, TensorProto.FLOAT, None)],
             self.constants,
         )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(FUSED, 1)]
-        model = helper.make_model(body, ir_version=9, opset_imports=opsets)
+        opsets = [helper.make_opsetid("", 23), helper.make_opsetid(FUSED, 1)]
+        model = helper.make_model(body, ir_version=11, opset_imports=opsets)
         return self.matrices | {MODEL: np.frombuffer(model.SerializeToString(), np.int8)}
 
 

@@ -13,7 +13,8 @@ _SENTENCE_END = regex.compile(
 )
 # A long sentence is cut at the end of a word, or else anywhere.
 _PIECE = regex.compile(rf"(?s)(?=\S)(?:.{{1,{MAX_CHARACTERS}}}(?=\s|\Z)|.{{1,{MAX_CHARACTERS}}})")
-_RUN_ON = regex.compile(r"(?<!\S)(?:[^\s,;:]{2,}+ (?:[^\s,;:] )?){23}")  # So many words, and no comma.
+# Ordinary sentences seldom have 23 words in a row without a comma, but unpunctuated filler does.
+_RUN_ON = regex.compile(r"(?<!\S)(?:[^\s,;:]{2,}+ (?:[^\s,;:] )?){23}")
 _PHRASE = regex.compile(r"\S+(?:\s+\S+){0,3}")
 
 

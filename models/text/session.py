@@ -14,6 +14,7 @@ def open_session(arrays: Mapping[str, NDArray[np.int8]], threads: int) -> Any:
     """`arrays` is what `OnnxGraph.export` gives."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # It plans memory for each input shape, and shapes seldom repeat.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Pools share cores.
     names = [name for name in arrays if name != MODEL]
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(arrays[name]) for name in names]
@@ -22,5 +23,6 @@ def open_session(arrays: Mapping[str, NDArray[np.int8]], threads: int) -> Any:
         arrays[MODEL].tobytes(),
         options,
         ["CPUExecutionProvider"],
-        disabled_optimizers=["SkipLayerNormFusion"],  # The fused kernel is slower than its parts.
+        # These fused kernels are slower than their parts.
+        disabled_optimizers=["SkipLayerNormFusion", "BiasGeluFusion"],
     )
