@@ -114,10 +114,13 @@ def _to_report_on(database: Database, group: str) -> list[str]:
 
 
 def _for_a_moderator(case: Case) -> Decision | None:
-    """What could not be read stays local, since a moderator has nothing to go on, unless it is urgent.
-    What users reported is in Ozone already."""
+    """What users reported is in Ozone already. An unreadable post that is suspected of nothing stays local,
+    because a moderator would have nothing to go on."""
     review = awaiting(case) if is_network_subject(case.uri, case.decided_cid) else None
-    return review if review and (review.urgent or review.cause not in ("unreadable", "reported")) else None
+    if review is None or review.urgent:
+        return review
+    is_local = review.cause == "reported" or (review.cause == "unreadable" and not review.labels)
+    return None if is_local else review
 
 
 def _key(case: Case) -> tuple[str, str]:

@@ -338,7 +338,7 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
         review("t", "threat"),
         review("settled", "threat"),
     ]
-    claims += [trial, review("broken", "threat", error="no"), scored("r2", "rude", 0.5, verdict="review")]
+    claims += [trial, scored("r2", "rude", 0.5, verdict="review")]
     decisions = decoded(enter(database, *claims))
     referrals.refer(database, decisions, SEVERITIES)
     bench.rule("settled")
@@ -366,6 +366,13 @@ def test_an_urgent_review_is_referred_first_whatever_its_verdict_and_the_daily_l
     assert refer(*threats, urgent("intent", "self-harm", "review")) == ["intent", "t1"]
     later = urgent("abusive", "rude", "violation"), urgent("broken", "self-harm", "review", error="no")
     assert refer(*later) == ["abusive", "broken"]
+
+
+def test_an_unreadable_part_does_not_keep_a_suspected_post_from_moderators(bench):
+    suspected = make_claim(network_post("suspected", error="no"), "threat", verdict="review")
+    decisions = decoded(enter(bench.database, suspected, make_claim(network_post("broken", error="no"))))
+    assert [each.cause for each in decisions] == ["unreadable"] * 2
+    assert referrals.refer(bench.database, decisions, SEVERITIES) == [suspected.post.uri]
 
 
 def test_a_resync_neither_trips_the_breaker_nor_uses_over_half_of_a_budget(bench):
