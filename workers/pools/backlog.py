@@ -117,8 +117,9 @@ def describe_capacity(profile: str) -> str:
         return f"The share of Bluesky's media that this machine can read depends on its model. {measured}"
     share = min(1, cores() / NETWORK_CORES)
     return (
-        f"This machine can read about {share:.0%} of Bluesky's media (SKYSIEVE_SAMPLE={share:.2g})."
-        f" The rest waits, and beyond {MAX_WAITING:,} posts is dropped unread. {measured}"
+        f"This machine can read about {share:.0%} of Bluesky's media. The rest waits, and beyond"
+        f" {MAX_WAITING:,} posts is dropped unread, so for the whole network set SKYSIEVE_SAMPLE={share:.2g}."
+        f" {measured}"
     )
 
 

@@ -67,7 +67,7 @@ class RunReport:
         self._errors = Console(stderr=True)
         piped = self._output is not None and self._output.is_stream  # Then standard output may be taken.
         self._console = Console(stderr=piped, highlight=False, soft_wrap=True)
-        tell_capacity = self._pipeline.ingest.follows_network and not as_json
+        tell_capacity = self._pipeline.ingest.follows_network and not (as_json or resources.settings.members)
         self._capacity = describe_capacity(resources.models.profile) if tell_capacity else None
 
     def run(self) -> None:
