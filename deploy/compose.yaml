@@ -103,6 +103,9 @@ services:
     image: grafana/grafana:12.1.1
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set GRAFANA_PASSWORD}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
     volumes: [./monitoring/dashboard.json:/etc/skysieve/dashboard.json:ro]
     configs:
       - {source: datasource, target: /etc/grafana/provisioning/datasources/skysieve.yaml}

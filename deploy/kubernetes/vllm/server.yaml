@@ -28,6 +28,7 @@ spec:
             - '--mm-processor-kwargs={"max_pixels":262144}'
           env:
             - {name: HF_HOME, value: /cache}
+            - {name: VLLM_NO_USAGE_STATS, value: "1"}
             - name: VLLM_API_KEY # The same key that the pools send.
               valueFrom: {secretKeyRef: {name: endpoint, key: key}}
           ports: [{name: http, containerPort: 8000}]
