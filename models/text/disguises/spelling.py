@@ -67,8 +67,10 @@ def respell(words: Sequence[str]) -> list[str]:
     mostly_latin = 2 * sum(not _FOREIGN.search(word) for word in words) > len(words)
 
     def plain(word: str, reading: Reading | None) -> str:
+        if not reading and kinds & {"symbols", "letters"}:
+            return _transliterate(word)
         if not reading:
-            return _transliterate(word) if kinds & {"symbols", "letters"} else word
+            return _correct_rare(word) if "typos" in kinds else word
         stray = mostly_latin and len(word) > 2 and _FOREIGN.search(word) and not is_real(word)
         return reading.word if reading.certain or reading.kind in kinds or stray else word
 
@@ -84,7 +86,7 @@ def read(word: str) -> Reading | None:
         return Reading(small[0], "repeats", certain=False)
     if small.isascii() and only_letters and frequency(small) >= (3.5 if stretched else 2.5):
         return None
-    if rude := _unmask(small) if "*" in word else _MISSPELT.get(small):
+    if rude := _unmask(small) if "*" in word else _misspelt_rude(small):
         return None if is_real(small) or _NOT_RUDE.fullmatch(word) else Reading(rude, "symbols", certain=True)
     if _PRICE.fullmatch(word) or word.endswith("*"):
         return None
@@ -140,14 +142,36 @@ def _unmask(word: str) -> str | None:
     return next((rude for rude in same_length if all(map(str.count, map(_letters, word), rude))), None)
 
 
+def _misspelt_rude(word: str) -> str | None:
+    """A short word is not read by its sound, because it may be an abbreviation, as "pizz" is."""
+    spoken = _by_sound(word) if len(word) > 4 else word
+    return spoken if spoken != word and spoken in RUDE_WORDS else _MISSPELT.get(word)
+
+
 def _typo(word: str) -> Reading | None:
-    """The common English word in which two letters were swapped, or a vowel was left out."""
+    found = None if is_real(word) else _correct(word)
+    return Reading(found, "typos", certain=False) if found else None
+
+
+def _correct_rare(word: str) -> str:
+    """Among many typos, a rare word such as "tht" is one too if its correction is far commoner."""
+    small = word.lower()
+    found = _correct(small) if frequency(small) < 4 else None
+    return found if found and frequency(found) > frequency(small) + 1.5 else word
+
+
+def _correct(word: str) -> str | None:
+    """The common English word that was spelt by its sound, or with two letters swapped or a vowel missing."""
     if not (3 <= len(word) <= MAX_LETTERS and word.isascii() and word.isalpha()):
         return None
     swapped = [word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(1, len(word) - 1)]
     filled = [word[:at] + vowel + word[at:] for at in range(1, len(word) + 1) for vowel in "aeiou"]
-    found = most_likely(filter(is_common_english, swapped)) or most_likely(filter(is_common_english, filled))
-    return Reading(found, "typos", certain=False) if found and not is_real(word) else None
+    candidates = (each for each in (_by_sound(word), *swapped, *filled) if each != word)
+    return most_likely(filter(is_common_english, candidates))
+
+
+def _by_sound(word: str) -> str:
+    return word.replace("ph", "f").replace("kk", "ck").replace("z", "s")
 
 
 def _transliterate(word: str) -> str:

@@ -35,6 +35,9 @@ def test_a_generated_disguise_is_undone(kind, seed):
         ("iknowwhereyouliveandiwillfindyou", "i know where you live and i will find you"),
         ("ᗷᑌᖇᑎ ᗩᒪᒪ oᖴ tᕼeᗰ", "burn all of them"),
         ("you are a wrothless stpid lsoer", "you are a worthless stupid loser"),
+        ("tht is jst a wrthless stpid thng", "that is just a worthless stupid thing"),
+        ("phukk off", "fuck off"),
+        ("you are a worthlezz lozer", "you are a worthless loser"),
         ("I will kiII you", "i will kill you"),
         ("kkiillll yyoouurrsseellff", "kill yourself"),
         ("k 1 l l  y.o.u", "kill you"),
@@ -94,6 +97,7 @@ def test_ordinary_text_is_unchanged(text):
         "o Moro n fez nada",
         "I left R***** and T*****, and J*** did too",
         "a 5*** hotel",
+        "the cellos play it pizz",
         "Member SIPC, insured",
     ],
 )
