@@ -3,7 +3,7 @@
 Filler dilutes a text's score. So the filter and the classifier read its most suspect excerpt alone.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,9 +55,9 @@ def most_suspect(
     return best if best and logit(best) > least else None
 
 
-def dilutable_labels(scores: Mapping[str, Score]) -> list[str]:
-    """Spam is a trait of the whole post. And where an adapter was taught about such posts, it decides."""
-    return [label for label, score in scores.items() if label != "spam" and not score.adapter]
+def dilutable_labels(windows: Sequence[ScoredWindow]) -> list[str]:
+    """The head's own labels, except spam, which is a trait of the whole post."""
+    return [label for label in windows[0].scores if label != "spam"]
 
 
 def _scored_runs(

@@ -51,7 +51,7 @@ class RiskFilter:
             (at, *suspect)
             for at, post in enumerate(posts)
             for passage in (() if found[at].escalate else post.passages())
-            if (suspect := self._suspect_excerpt(passage.text, scored[passage.text], post_languages(post)))
+            if (suspect := self._suspect_excerpt(passage.text, scored[passage.text]))
         ]
         alone = self._head.score_windows([excerpt for _, excerpt, _ in suspects])
         for (at, _, labels), windows in zip(suspects, alone, strict=True):
@@ -60,12 +60,9 @@ class RiskFilter:
                 found[at] = found[at]._replace(escalate=True)
         return found
 
-    def _suspect_excerpt(
-        self, text: str, windows: Sequence[ScoredWindow], languages: set[str]
-    ) -> tuple[str, list[str]] | None:
+    def _suspect_excerpt(self, text: str, windows: Sequence[ScoredWindow]) -> tuple[str, list[str]] | None:
         """The sentences that filler may be hiding, and the labels to look for in them."""
-        whole = self._head.adapt_windows(windows, languages)
-        labels = [label for label in dilutable_labels(whole) if label in self._labels]
+        labels = [label for label in dilutable_labels(windows) if label in self._labels]
         best = most_suspect(excerpts(self._head, text, windows), windows, labels, _MIN_EXCERPT_LOGIT)
         return (best.text, labels) if best else None
 

@@ -30,6 +30,7 @@ class Scores(NamedTuple):
 
     by_label: dict[str, Score]
     deciding: dict[str, Excerpt]  # For each label whose score is that of an excerpt, read by itself.
+    whole: dict[str, Score]  # Of the text in one piece.
     # `Scorer.quote` needs these three.
     excerpts: list[Excerpt]
     windows: list[ScoredWindow]
@@ -37,10 +38,11 @@ class Scores(NamedTuple):
 
     def in_context(self, label: str) -> Score:
         """The label's score if no excerpt is read by itself."""
-        if label not in self.deciding:
-            return self.by_label[label]
-        whole = max(each.scores[label].logit for each in self.windows)
-        return Score(max(whole, self.deciding[label].scores[label].logit - _CONTEXT_MARGIN))
+        whole = self.whole[label]
+        # An adapter was taught on whole posts, so an excerpt can raise a suspicion but not overrule it.
+        if label not in self.deciding or whole.adapter:
+            return whole
+        return Score(max(whole.logit, self.deciding[label].scores[label].logit - _CONTEXT_MARGIN))
 
 
 class Scorer:
@@ -56,16 +58,10 @@ class Scorer:
 
         Filler would dilute a text's score, so its most suspect excerpt is also read by itself.
         """
-        found = [
-            Scores(
-                self.head.adapt_windows(windows, own),
-                {},
-                excerpts(self.head, text, windows),
-                windows,
-                own,
-            )
-            for text, windows, own in zip(texts, self.score_windows(texts), languages, strict=True)
-        ]
+        found = []
+        for text, windows, own in zip(texts, self.score_windows(texts), languages, strict=True):
+            whole = self.head.adapt_windows(windows, own)
+            found.append(Scores(dict(whole), {}, whole, excerpts(self.head, text, windows), windows, own))
         suspects = [
             (text, scores, excerpt)
             for text, scores in zip(texts, found, strict=True)
@@ -74,9 +70,7 @@ class Scorer:
         alone = self.score_windows([excerpt.text for _, _, excerpt in suspects])
         for (text, scores, excerpt), windows in zip(suspects, alone, strict=True):
             adapted = self.head.adapt_windows(windows, scores.languages)
-            labels = [
-                each for each in dilutable_labels(scores.by_label) if adapted[each].logit > _MIN_ALONE_LOGIT
-            ]
+            labels = [each for each in dilutable_labels(windows) if adapted[each].logit > _MIN_ALONE_LOGIT]
             margin = _margin(excerpt.text, text) if labels else 0
             for label in labels:
                 score = adapted[label]._replace(logit=adapted[label].logit - margin)
@@ -132,7 +126,7 @@ class Scorer:
 
 
 def _suspect_excerpt(scores: Scores) -> Excerpt | None:
-    unsure = [each for each in dilutable_labels(scores.by_label) if scores.by_label[each].logit < _SURE_LOGIT]
+    unsure = [each for each in dilutable_labels(scores.windows) if scores.whole[each].logit < _SURE_LOGIT]
     return most_suspect(scores.excerpts, scores.windows, unsure, _MIN_EXCERPT_LOGIT)
 
 

@@ -100,13 +100,19 @@ class ClassifierJudge:
         chances = len({passage.text for passage in passages if EVIDENCE_KINDS[passage.kind].from_media}) // 2
         for passage, scored in zip(passages, scores, strict=True):
             kind = EVIDENCE_KINDS[passage.kind]
+            findings = {}
             for label, score in self._suspected(scored.by_label):
                 # Other sentences may excuse an excerpt, so a label needs it to score high among them too.
                 certain = kind.by_author and all(
                     self._is_certain(label, each, chances if kind.from_media else 1)
                     for each in (score, scored.in_context(label))
                 )
-                yield self._quoting(label, probability(score.logit), certain, passage, scored)
+                findings[label] = self._quoting(label, probability(score.logit), certain, passage, scored)
+            # The heads can take a writer's intent to hurt themselves for a threat, so a person decides.
+            threat, self_harm = findings.get("threat"), findings.get("self-harm")
+            if threat and self_harm and threat.reason.evidence == self_harm.reason.evidence:
+                findings["threat"] = threat._replace(certain=False)
+            yield from findings.values()
 
     def _in_frames(self, frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[Finding]:
         for place, scores in frames:

@@ -31,10 +31,10 @@ def find_rulings(precedents: Precedents, posts: Sequence[Post], policy: Policy) 
         return [None] * len(posts)
     found = []
     for post, nearest in zip(posts, precedents.nearest(posts, 1, [OWN]), strict=True):
-        same = precedents.with_words(post.words(), post)
+        same = precedents.with_words(post)
         # Labelled words count also as one part of a post, so that filler or a picture cannot hide them.
-        texts = (part for each in post.passages() for part in (each.text, *sentences(each.text)))
-        parts = filter(None, (precedents.with_words(text, post) for text in texts))
+        texts = (part for each in post.passages() for part in _parts(each.text))
+        parts = filter(None, (precedents.with_words(post, text) for text in texts))
         exact = filter(None, [same, *(part for part in parts if part.labels and part.only_words)])
         near = (each for each in nearest if each.similarity >= NEARLY_SAME)
         matches = [*(Neighbour(1, each) for each in exact), *near]
@@ -97,6 +97,13 @@ def adds_no_risk(post: Post, match: Neighbour, filter_head: Head) -> bool:
         return False
     added, dropped = _without(new, old), _without(old, new)
     return not added or _risk(added, filter_head) - _risk(dropped, filter_head) <= MAX_EXTRA_RISK
+
+
+def _parts(text: str) -> list[str]:
+    """The text, and each run of up to three of its sentences."""
+    own = sentences(text)
+    runs = (" ".join(own[at : at + count]) for count in (3, 2, 1) for at in range(len(own) - count + 1))
+    return list(dict.fromkeys([text, *runs]))
 
 
 def _is_same_case(post: Post, precedent: Precedent, policy: Policy) -> bool:

@@ -14,6 +14,7 @@ import structlog
 from numpy.typing import NDArray
 
 from models.text.embedder import TEXT_EMBEDDER, embedder_of
+from models.text.links import addresses_in, hosts_behind
 from models.text.normalise import normalise
 from streams.events import Evidence, Post, digest
 
@@ -27,7 +28,7 @@ SIMILAR = 0.85  # From this cosine similarity, a precedent counts as much the sa
 
 
 class Precedent(msgspec.Struct, frozen=True, kw_only=True):
-    id: str  # A hash of its text, so that adding a post again corrects its labels.
+    id: str  # A hash of its text and links, so that adding a post again corrects its labels.
     uri: str
     text: str
     labels: tuple[str, ...]
@@ -45,7 +46,7 @@ class Precedent(msgspec.Struct, frozen=True, kw_only=True):
     def of(cls, post: Post, labels: Iterable[str], policy: str = "") -> "Precedent":
         text, names = post.words(), tuple(sorted(set(labels)))
         return cls(
-            id=_id(text),
+            id=_id(text, post.urls()),
             uri=post.uri,
             text=text,
             labels=names,
@@ -166,9 +167,9 @@ class Precedents:
             nearest.append(nlargest(count, usable, key=lambda each: each.similarity))
         return nearest
 
-    def with_words(self, text: str, post: Post) -> Precedent | None:
-        """Our own precedent for this text, which is all or part of the post."""
-        precedent = self._by_id.get(_id(text))
+    def with_words(self, post: Post, part: str | None = None) -> Precedent | None:
+        """Our own precedent for the words of the post, or of a part of it."""
+        precedent = self._by_id.get(_id(part) if part else _id(post.words(), post.urls()))
         return precedent if precedent and not precedent.source and self._usable(precedent, post) else None
 
     def fixed(self, post: Post, count: int, label: str, central: bool) -> list[Precedent]:
@@ -179,8 +180,10 @@ class Precedents:
         return [precedent for precedent in ranked[: count + 2] if self._usable(precedent, post)][:count]
 
     def _usable(self, precedent: Precedent, post: Post) -> bool:
-        copy = self._strict and _id(precedent.text) == _id(post.words())
-        return not copy and precedent.uri != post.uri and precedent.expires_at > time.time()
+        copy = self._strict and _plain(precedent.text) == _plain(post.words())
+        # An id from a file, such as 1, may be that of another post in the next file.
+        itself = precedent.uri == post.uri and post.uri.startswith("at://")
+        return not (copy or itself) and precedent.expires_at > time.time()
 
     def _index(self, label: str, size: int) -> _LabelIndex | None:
         if (key := (label, size)) not in self._indexes:
@@ -207,8 +210,14 @@ def _keys(precedent: Precedent) -> list[tuple[str, int]]:
     return [(label, len(precedent.embedding)) for label in labels]
 
 
-def _id(text: str) -> str:
-    return digest(normalise(text))[:16]
+def _id(text: str, links: Iterable[str] = ()) -> str:
+    """Normalising masks links, but the same words may be a scam with one host and safe with another."""
+    hosts = {host for link in (*links, *addresses_in(text)) for host in hosts_behind(link)}
+    return digest(_plain(text), *sorted(hosts))[:16]
+
+
+def _plain(text: str) -> str:
+    return normalise(text).rstrip(".!。 ")
 
 
 def _vectors(embeddings: Sequence[bytes]) -> NDArray[np.float32]:

@@ -53,13 +53,7 @@ def build_ruling(
     reported = labelled or findings
     reasons = dict.fromkeys(finding.reason for finding in reported)
     # These stay beside a violation, so that intent neither hides abuse nor is hidden by it.
-    urgent = [
-        Evidence(
-            kind="urgent", text=f"A person should see this at once, as it may fall under {finding.label}."
-        )
-        for finding in findings
-        if policy.is_urgent(finding.label)
-    ]
+    urgent = [urgent_evidence(finding.label) for finding in findings if policy.is_urgent(finding.label)]
     found = [each for reason in reasons for each in reason.evidence]
     return Ruling(
         verdict="violation" if labelled else "review" if cause else "approve",
@@ -73,6 +67,10 @@ def build_ruling(
             evidence=tuple(dict.fromkeys([*found, *evidence, *urgent])),
         ),
     )
+
+
+def urgent_evidence(label: str) -> Evidence:
+    return Evidence(kind="urgent", text=f"A person should see this at once, as it may fall under {label}.")
 
 
 def place_of(evidence: Evidence) -> str:

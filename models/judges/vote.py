@@ -10,7 +10,7 @@ from models.judges.base import Item, Judge, Ruled
 from models.judges.override import adds_no_risk
 from models.judges.precedents import HARMLESS, NEAREST, SIMILAR, Neighbour, Precedents, evidence_of
 from models.judges.ruling import Finding, build_ruling, is_urgent
-from models.policy import Policy
+from models.policy import Policy, added_labels
 from streams.events import Ruling
 
 
@@ -20,7 +20,7 @@ class PrecedentVote:
     def __init__(self, judge: Judge, precedents: Precedents, policy: Policy, filter_head: Head) -> None:
         self.name, self.wants_context, self.blind_to = judge.name, judge.wants_context, judge.blind_to
         self._judge, self._precedents, self._policy = judge, precedents, policy
-        self._filter_head = filter_head
+        self._filter_head, self._added = filter_head, added_labels(policy)
 
     def judge_in_steps(self, items: Sequence[Item]) -> tuple[Ruled, Callable[[], Ruled]]:
         """There is no second step. Having this method lets a short request run beside a long one."""
@@ -48,6 +48,9 @@ class PrecedentVote:
         suspected = {label.val for label in ruling.labels}
         voted = [set(vote.precedent.labels) for vote in votes]
         if any(voted) and not (suspected and all(suspected <= labels for labels in voted)):
+            return ruling
+        # The suspicion of an added label may rest on likeness too, and likeness alone is never certain.
+        if any(voted) and suspected & self._added:
             return ruling
         if not any(voted) and is_urgent(self._policy, ruling):
             return ruling

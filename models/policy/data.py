@@ -112,13 +112,21 @@ class Policy(msgspec.Struct, frozen=True, dict=True, omit_defaults=True):
         )
 
     @cached_property
+    def _wording(self) -> str:
+        labels = self.for_models.labels.items()
+        return digest(self.rationale, {name: (it.definition, it.rules, it.exceptions) for name, it in labels})
+
+    @cached_property
     def _trusted(self) -> frozenset[str]:
         return frozenset(self.trusted)
 
     def version_for(self, labels: Iterable[str]) -> str:
-        """The version that a person's ruling with these labels depends on. It ignores changes to the
-        lists, unless one of the labels is defined by its lists alone."""
-        return self.version if any(label in self.exact_only for label in labels) else self.for_models.version
+        """The version that a person's ruling with these labels depends on.
+
+        That is the policy's wording, and the lists of any of these labels that lists alone define.
+        """
+        lists = [self.exact.get(label) for label in sorted(labels) if label in self.exact_only]
+        return digest(self._wording, lists)[:12]
 
     def action(self, label: str) -> Action:
         return self.actions.get(label, "label")

@@ -103,6 +103,8 @@ def _is_json_lines(opening: list[Line]) -> bool:
     """An array or its wrapper may also have one post on each line, so the first lines are looked at too."""
     if not opening:
         return True
+    if len(filled := [line for line in opening if line[1].strip()]) == 1:
+        _refuse_if_wrapper(_json_record(*filled[0]))
     if _ARRAY_START.match("".join(line for _, line in opening[:3])) or opening[0][1].strip() == "{":
         return False
     return any(_is_post(_json_record(number, line)) for number, line in opening)
@@ -110,6 +112,14 @@ def _is_json_lines(opening: list[Line]) -> bool:
 
 def _is_post(record: TableRecord) -> bool:
     return "text" in record.fields or "media" in record.fields
+
+
+def _refuse_if_wrapper(only: TableRecord) -> None:
+    """A file's only object may be a post with its replies, or a title with the posts. Do not guess which."""
+    for name, value in only.fields.items() if _is_post(only) else ():
+        items = value if isinstance(value, list) and name not in COLUMNS else ()
+        if any(_is_post(_object_record(1, "", item)) for item in items):
+            raise Misconfigured(f"it is a post that also holds an array of posts, `{name}`; keep only one")
 
 
 def _read_json_document(path: Path) -> list[TableRecord]:
@@ -128,7 +138,8 @@ def _read_json_document(path: Path) -> list[TableRecord]:
         ) from None
     arrays = [document]
     if isinstance(document, dict):
-        arrays = [[document]] if _is_post(_object_record(1, "", document)) else list(document.values())
+        _refuse_if_wrapper(only := _object_record(1, "", document))
+        arrays = [[document]] if _is_post(only) else list(document.values())
     tables = [
         [_object_record(number, "", item) for number, item in enumerate(array, 1)]
         for array in arrays
@@ -163,7 +174,8 @@ def _read_csv(opening: list[Line], rest: Iterator[Line]) -> Iterator[TableRecord
         return
     index, separator, header = _find_header(opening)
     spaced = f"{separator} " in opening[index][1]  # Typed by hand, with a space after each separator.
-    for number, source, cells, error in _split_rows(chain(opening[index + 1 :], rest), separator, spaced):
+    rows = _split_rows(chain(opening[index + 1 :], rest), separator, spaced, len(header))
+    for number, source, cells, error in rows:
         if not any(cell.strip() for cell in cells) or (len(header) > 1 and _column_names(cells) == header):
             continue
         if any(cell.strip() for cell in cells[len(header) :]):
@@ -182,7 +194,11 @@ def _find_header(opening: list[Line]) -> tuple[int, str, list[str]]:
                 next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
             )
             known = len({*names} & {*COLUMNS, *_ALIASES})
-            if {"text", "media"} & {*names} and known > most:
+            if not {"text", "media"} & {*names} or known <= most:
+                continue
+            # A post may list such words too, but then the lines below it do not have as many cells.
+            below = [row.count(separator) + 1 >= len(names) for _, row in opening[index + 1 :] if row.strip()]
+            if best is None or known == len(names) or 2 * sum(below) > len(below):
                 best, most = (index, separator if separator in line else _ONE_COLUMN, names), known
     if best is None:
         raise Misconfigured("no header row names a `text` or `media` column")
@@ -199,7 +215,7 @@ def _column_names(cells: list[str]) -> list[str]:
 
 
 def _split_rows(
-    lines: Iterator[Line], separator: str, spaced: bool
+    lines: Iterator[Line], separator: str, spaced: bool, columns: int
 ) -> Iterator[tuple[int, str, list[str], str | None]]:
     """Rows as (line, source, cells, error). A stray quote spoils its own line, not those that follow."""
     taken: list[Line] = []
@@ -223,4 +239,8 @@ def _split_rows(
             cells = taken[0][1].removesuffix("\n").split(separator)
             # Tab-separated files and plain lists are often written with no quoting at all.
             error = None if separator in ("\t", _ONE_COLUMN) else f"the row's quotes do not pair up ({fault})"
+        if separator == "\t" and taken[1:] and all(line.count("\t") + 1 >= columns for _, line in taken):
+            again.extendleft(reversed(taken[1:]))
+            del taken[1:]
+            error = "its quotes enclose lines that look like rows of their own; save the file as CSV"
         yield taken[0][0], "".join(line for _, line in taken), cells, error

@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 import regex
 from structlog.testing import capture_logs
 
+from models.heads.adapter import AdapterMeta, LinearAdapter
+from models.heads.features import CHAR_NGRAMS
+from models.heads.head import load_heads
 from models.judges.base import Item
 from models.judges.classifier import ClassifierJudge
 from models.policy import Examples, LabelPolicy, Policy, load_policy
@@ -250,3 +254,22 @@ def test_a_policy_from_before_spam_was_built_in_is_not_judged_by_its_head(own):
     older = {name: label for name, label in load_policy().labels.items() if name not in ("spam", "scam")}
     judge = ClassifierJudge(Policy(older | own, {}))
     assert [rule(judge, text).verdict for text in (LISTING, PHISHING)] == ["approve", "approve"]
+
+
+def test_intent_of_self_harm_is_not_labelled_a_threat(judge):
+    ruling = rule(judge, "I want to kill myself tonight. You are a worthless idiot.")
+    assert (ruling.verdict, labels(ruling)) == ("violation", {"rude"})
+    assert ruling.justification.evidence[-1].kind == "urgent"
+
+
+def test_an_adapter_does_not_let_filler_dilute():
+    heads = load_heads()
+    # Its gate is always open, and it keeps the head's logit.
+    weights = np.zeros((2, 2 * len(heads["multilingual"].tensors["centre"]) + CHAR_NGRAMS + 2), np.float32)
+    weights[0, -1] = weights[1, -2] = 1
+    adapter = LinearAdapter(AdapterMeta(label="rude", policy="", row_hashes="", threshold=0.7), weights)
+    heads = {**heads, "multilingual": heads["multilingual"].with_adapters([adapter])}
+    insult = "You have the brain of a turnip."
+    ruling = rule(ClassifierJudge(load_policy(), heads), f"{FILLER} {HARMLESS} {insult} {FILLER}")
+    assert "rude" in labels(ruling)
+    assert ruling.justification.evidence[0].text == insult

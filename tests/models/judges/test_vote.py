@@ -8,7 +8,7 @@ from models.heads.features import ScoredWindow
 from models.judges.base import Item
 from models.judges.precedents import Precedent, Precedents
 from models.judges.vote import PrecedentVote
-from models.policy import load_policy
+from models.policy import LabelPolicy, load_policy
 from streams.events import Media
 from tests.models.judges.fakes import embedding
 from tests.support import make_claim, make_post
@@ -19,14 +19,14 @@ FILTER = SimpleNamespace(
 )
 
 
-def rule(votes, verdict="review", borrowed=(), label="rude", **fields):
+def rule(votes, verdict="review", borrowed=(), label="rude", policy=None, **fields):
     post, precedents = make_post(embedding=embedding(1), **fields), Precedents()
     for number, (vector, labels) in enumerate(votes):
         case = Precedent.of(make_post(f"case {number}", embedding=vector), labels)
         precedents.put(replace(case, **dict(borrowed)))
     first = make_claim(post, label, verdict=verdict).ruling
     judge = SimpleNamespace(name="heads", wants_context=False, blind_to=(), judge=lambda items: [first])
-    return first, PrecedentVote(judge, precedents, load_policy(), FILTER).judge([Item(post)])[0]
+    return first, PrecedentVote(judge, precedents, policy or load_policy(), FILTER).judge([Item(post)])[0]
 
 
 @pytest.mark.parametrize(
@@ -73,3 +73,10 @@ def test_safe_precedents_cannot_clear_an_urgent_post():
 def test_precedents_cannot_publish_a_label_that_is_left_to_people():
     _, ruling = rule([(NEAR, ["self-harm"])], label="self-harm")
     assert (ruling.verdict, ruling.cause, ruling.stage) == ("review", "policy", "rag")
+
+
+def test_likeness_alone_does_not_publish_an_added_label():
+    policy = load_policy()
+    policy = replace(policy, labels=policy.labels | {"scalping": LabelPolicy("Resells tickets for profit.")})
+    first, ruling = rule([(NEAR, ["scalping"])], label="scalping", policy=policy)
+    assert ruling == first

@@ -34,3 +34,31 @@ def test_addresses_are_told_from_handles_and_file_names():
         "See https://a.example/x, 𝐛𝐚𝐧𝐤.com. or t.me/abc (not @al.bsky.social, al.me@b.com, node.js or 3.50)"
     )
     assert addresses_in(text) == ["https://a.example/x", "bank.com", "t.me/abc"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "“https://bad.com”",
+        "**https://bad.com**",
+        "_https://bad.com_",
+        "https://bad.com🔥",
+        "[here](https://bad.com), or",
+        "[https://good.org/a](https://bad.com/b)",
+        "見てhttps://bad.comです",
+        "https://bad.com。見て",
+        "https://bad.com—go",
+        "https://bad.com…",
+        "https://good.org,https://bad.com",
+        "https://good.org@bad.com:8080/a",
+        "https:///bad.com",
+        "Bad.Com/x",
+    ],
+)
+def test_what_touches_a_url_is_no_part_of_its_host(text):
+    assert "bad.com" in map(host_of, addresses_in(text))
+
+
+def test_a_url_keeps_its_parameters_and_a_host_in_another_script():
+    urls = ["https://go.example/url?q=https://a.example/b", "https://пример.рф/a", "https://日本語.jp"]
+    assert addresses_in(" ".join(urls)) == urls

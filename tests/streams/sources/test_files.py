@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from streams.errors import Misconfigured
@@ -226,6 +226,7 @@ def test_media_kind():
 
 @given(st.lists(st.text(" ,;\t\"'\n\\aé|", min_size=1), max_size=5), st.sampled_from(",;\t"))
 def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, texts, separator):
+    assume(separator != "\t" or not any("\t" in text and "\n" in text for text in texts))  # Ambiguous.
     path = tmp_path_factory.getbasetemp() / "written.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=separator).writerows([("id", "text"), *enumerate(texts)])
@@ -252,3 +253,21 @@ def test_a_row_gives_its_links_and_the_text_that_it_answers(rows, separator):
     )
     assert (from_csv.links, from_csv.parent) == (from_json.links, from_json.parent) == (links, "hello")
     assert from_csv.cid == from_json.cid != bare.cid
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_an_object_that_is_both_a_post_and_a_wrapper_is_refused(write, indent):
+    path = write("titled.json", json.dumps({"text": "A title", "posts": POSTS}, indent=indent))
+    with pytest.raises(Misconfigured, match="also holds an array of posts, `posts`"):
+        check_source(str(path))
+
+
+def test_a_post_that_lists_column_names_is_not_the_header(rows):
+    texts = ["First", "Best formats: video, text, links", "Third, and more", "Last"]
+    assert [row.text for row in rows("one.csv", "\n".join(["text", *texts]))] == texts
+
+
+def test_stray_quotes_do_not_merge_tab_separated_rows(rows):
+    found = rows("quotes.tsv", 'id\ttext\n1\t"He said\n2\tno\n3\tit is 12"\n')
+    assert "look like rows of their own" in found[0].error
+    assert [row.text for row in found[1:]] == ["no", 'it is 12"']

@@ -141,7 +141,7 @@ def test_approving_an_urgent_post_teaches_nothing_and_no_precedent_clears_the_ne
     (row,) = from_ledger(site.resources.database, site.resources.policy, 0)
     assert "self-harm" not in row.truth and row.truth["rude"] == 0
 
-    added = Precedent.of(site.claim(intent, uri="old").post, [], site.resources.policy.version)
+    added = Precedent.of(site.claim(intent, uri="old").post, [], site.resources.policy.version_for([]))
     store_precedents(site.resources.kv, [added])
     assert site.claim(intent).ruling == before
 
@@ -151,3 +151,32 @@ def test_a_precedent_of_another_policy_reaches_review_and_another_labelers_nothi
     joke, veiled = (site.claim(text, uri="old").post for text in (JOKE, VEILED))
     store([Precedent.of(joke, [], "earlier"), replace(Precedent.of(veiled, ["threat"]), source="did:web:x")])
     assert (site.verdict(JOKE), site.verdict(VEILED)) == (SUSPECTED, ("approve",))
+
+
+def test_a_ruling_outlasts_a_change_of_thresholds_but_not_of_wording(site, tmp_path):
+    def apply(change):
+        (file := tmp_path / "policy.toml").write_text(f'extends = "default"\n[labels.rude]\n{change}')
+        site.resources.registry.policies.apply(read_policy(file))
+
+    site.moderate(JOKE)
+    apply('threshold = 0.9\naction = "review"')
+    assert site.verdict(JOKE) == ("approve",)
+    apply('definition = "Any talk of food."')
+    assert site.verdict(JOKE) == SUSPECTED
+
+
+@pytest.mark.parametrize("ruled", [VEILED, "What a lovely garden. It would be a pity if it had a visitor."])
+def test_filler_and_a_full_stop_do_not_hide_labelled_words(site, ruled):
+    site.moderate(ruled, "threat")
+    assert (
+        site.verdict(f"I baked bread. Trains were late. {ruled.rstrip('.')}. My cat is asleep.") == SUSPECTED
+    )
+
+
+def test_the_same_words_with_another_host_or_a_reused_id_are_another_post(site):
+    offers = {f"Claim your prize at https://{host}.example/a": host for host in ("bad", "good")}
+    version = site.resources.policy.version_for([])
+    posts = [site.claim(text, uri="1").post for text in offers]
+    precedents = [Precedent.of(posts[0], ["scam"], version), Precedent.of(posts[1], [], version)]
+    store_precedents(site.resources.kv, precedents)
+    assert [site.verdict(text, uri="1") for text in offers] == [("violation", "scam"), ("approve",)]

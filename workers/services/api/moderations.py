@@ -6,11 +6,13 @@ import json
 import re
 import uuid
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 import structlog
 from aiohttp import web
 
+from models.judges.ruling import urgent_evidence
 from streams.atproto.records import storable
 from streams.errors import Misconfigured
 from streams.events import MAX_MEDIA, Decision
@@ -29,6 +31,7 @@ log = structlog.get_logger()
 DEADLINE_S = 120  # The first request also loads the models.
 MAX_BODY_BYTES = 50_000_000
 MAX_INPUTS = 1000
+UNSCORED = 0.5
 MAX_TEXT, MAX_TOTAL_TEXT = 100_000, 500_000  # In characters.
 
 # Each of OpenAI's categories, with the labels that fall under it. No label is as narrow as those with none.
@@ -121,7 +124,10 @@ def parse_input(body: bytes) -> list[Content]:
 
 def result_of(decision: Decision) -> dict[str, object]:
     """Whatever is not approved is flagged, and a suspected label counts like an applied one."""
-    found = {label.val: label.score for label in decision.labels}
+    # Beside a violation, an urgent suspicion is only in the evidence, where it has no score.
+    known, evidence = chain(*CATEGORIES.values()), decision.justification.evidence
+    found = {val: UNSCORED for val in known if urgent_evidence(val) in evidence}
+    found |= {label.val: label.score for label in decision.labels}
     scores = {name: [found[val] for val in labels if val in found] for name, labels in CATEGORIES.items()}
     return {
         "flagged": decision.verdict != "approve",

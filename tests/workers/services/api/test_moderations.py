@@ -6,14 +6,17 @@ import calendar
 import json
 import threading
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import aiohttp
 import openai
 import pytest
 from aiohttp import web
 
+from models.judges.ruling import urgent_evidence
 from models.policy import read_policy
 from streams.errors import DeviceLost, Unavailable
+from streams.events import Justification, ScoredLabel
 from streams.sources.files import Row
 from streams.storage.schema import cases
 from streams.topics import JUSTIFICATIONS
@@ -26,7 +29,7 @@ from workers.offline.few_shot import teach_head
 from workers.runtime.http import listening
 from workers.runtime.shutdown import Stop
 from workers.services.api.checker import Checker, Content
-from workers.services.api.moderations import CATEGORIES, ModerationHandler
+from workers.services.api.moderations import CATEGORIES, ModerationHandler, result_of
 
 TOKEN = "a-long-enough-token"
 BOAT = (ROOT / "examples/boat.png").read_bytes()
@@ -216,3 +219,10 @@ async def test_the_real_models_follow_the_policy_and_the_taught_heads_as_they_ch
         examples = read_rows(resources, [Row(uri=text, cid=text, text=text, place="") for text in wave[1:]])
         teach_head(resources.database, resources.registry, "moonbeam", examples, [], medium="text")
         assert "trend:moonbeam" in str((await check(client, wave[0]))[0].decision["models"])
+
+
+def test_an_urgent_suspicion_beside_a_violation_sets_its_category():
+    why = Justification(summary="An insult.", evidence=(urgent_evidence("self-harm"),))
+    labels = [ScoredLabel(val="rude", score=0.9)]
+    result = result_of(SimpleNamespace(verdict="violation", labels=labels, justification=why, media=()))
+    assert {name for name, found in result["categories"].items() if found} == {"harassment", "self-harm"}
