@@ -6,8 +6,10 @@ import base64
 import httpx
 import libipld
 from atproto_crypto.verify import verify_signature
+from msgspec.structs import replace
 from websockets.sync.client import connect
 
+from streams.events import Evidence
 from streams.ledger.writer import LedgerWriter
 from streams.topics import LABELS, TOPICS
 from tests.servers import AUTHOR, POSTS, record_cid
@@ -32,6 +34,12 @@ def enter(database, *events, policy=None):
 
 def flag(database, posts, *labels, **options):
     return enter(database, *(make_claim(post, *labels, **options) for post in posts))
+
+
+def urgent(post, val="self-harm", verdict="review"):
+    claim = make_claim(post, val, verdict=verdict)
+    why = replace(claim.ruling.justification, evidence=(Evidence(kind="urgent", text="See this at once."),))
+    return replace(claim, ruling=replace(claim.ruling, justification=why))
 
 
 def decoded(messages):

@@ -57,7 +57,7 @@ class Decision(Event, frozen=True, kw_only=True):
 
     @property
     def judged(self) -> bool:
-        """False if the post is in review only because some of it could not be read or judged."""
+        """False for a review of a post that could not all be read or judged. It may be suspected too."""
         return self.cause not in ("unreadable", "unjudged")
 
     @property

@@ -13,7 +13,7 @@ from streams.ledger.case import (
     Version,
     standing,
 )
-from streams.ledger.drafts import edited_after, merge, merge_versions
+from streams.ledger.drafts import edited_after, findings, merge, merge_versions
 
 
 def decide(case: Case) -> Decision | None:
@@ -29,7 +29,7 @@ def decide(case: Case) -> Decision | None:
 
 def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
     """For each judged version that counts, newest first: the latest ruling by a person on its content, or
-    else the pipeline's best claim with its exact match, and each other source's latest claim.
+    else the pipeline's claims with their exact matches, and each other source's latest claim.
 
     A ruling settles earlier versions too.
     """
@@ -53,14 +53,42 @@ def drafts_in_force(case: Case) -> dict[Version, list[Decision]]:
         if same := [each for each in rulings if each.cid == cid or each.content in contents]:
             in_force[rev, cid] = [_with_captions(replace(same[-1].draft, cid=cid), own)]
         elif machines := [claim for claim in own if claim.source in MACHINES]:
-            best = max(machines, key=_authority)
-            # A post that is judged again without a match no longer has the match of an earlier attempt.
-            matches = [claim.draft for claim in own if claim.source == RULE and claim.order >= best.order]
+            machines = unreplaced(sorted(machines, key=_sequence))
+            judgements = _last_and_additions([claim.draft for claim in sorted(machines, key=_authority)])
+            # A post that is judged again in full without a match no longer has that of an earlier attempt.
+            matches = [c.draft for c in own if c.source == RULE and c.order >= machines[0].order]
             others = {claim.source: claim.draft for claim in own if claim.source not in (*MACHINES, RULE)}
-            in_force[rev, cid] = [*matches[-1:], best.draft, *map(others.__getitem__, sorted(others))]
+            in_force[rev, cid] = [
+                *_last_and_additions(matches),
+                *judgements,
+                *map(others.__getitem__, sorted(others)),
+            ]
             if contents and rulings and standing(rulings[-1].draft):
-                in_force[rev, cid].append(edited_after(rulings[-1].draft, best.draft))
+                in_force[rev, cid].append(edited_after(rulings[-1].draft, judgements[0]))
     return in_force
+
+
+def unreplaced(claims: list[StoredClaim]) -> list[StoredClaim]:
+    """Of claims given oldest first, the last that judged all of the post and those that came after it.
+
+    What a claim found may be in the very part that a later one could not read.
+    """
+    complete = (index for index, claim in enumerate(claims) if _is_complete(claim.draft))
+    return claims[max(complete, default=0) :]
+
+
+def _is_complete(draft: Decision) -> bool:
+    return draft.judged and all(each.kind != "error" for each in draft.justification.evidence)
+
+
+def _last_and_additions(drafts: list[Decision]) -> list[Decision]:
+    """The last draft, and then each earlier one that adds a label or urgency."""
+    kept = drafts[-1:]
+    for draft in reversed(drafts[:-1]):
+        found = {finding for each in kept for finding in findings(each)}
+        if any(reason not in (None, draft.cause) for _, reason in findings(draft) - found):
+            kept.append(draft)
+    return kept
 
 
 def _with_captions(ruling: Decision, claims: list[StoredClaim]) -> Decision:
@@ -87,9 +115,13 @@ def _in_force_on_account(case: Case) -> dict[Version, list[Decision]]:
     return in_force
 
 
+def _sequence(claim: StoredClaim) -> tuple[int, int]:
+    return claim.order, MACHINES.index(claim.source)
+
+
 def _authority(claim: StoredClaim) -> tuple[bool, int, int]:
     """A failure to judge, however late, does not undo a judgement."""
-    return claim.draft.judged, claim.order, MACHINES.index(claim.source)
+    return claim.draft.judged, *_sequence(claim)
 
 
 def _ruled_version(case: Case, ruling: StoredClaim) -> Version:

@@ -21,7 +21,7 @@ from streams.storage.schema import reports, reviews
 APPEAL = "Appeal"  # The other kinds are labels and causes, which are all in lower case.
 DROPPED = "it was dropped unread, because more media arrives than this installation can read"
 APPEALS_SHOWN = 10
-URGENT = -2  # Added to the rank, which is otherwise the negated priority. The lowest rank is first.
+URGENT_OFFSET = -2  # Added to the rank, which is otherwise the negated priority. The lowest is first.
 GROUP_RANK = -1
 IN_GROUP = {"kind": "", "rank": 1}  # A post that only its group's row stands for.
 
@@ -53,7 +53,7 @@ def update(
     for case in changed:
         if decision := awaiting(case):
             group, reporters = group_of(case), _reporters(case)
-            rank = (URGENT if decision.urgent else 0) - _priority(decision.score or 0, reporters)
+            rank = (URGENT_OFFSET if decision.urgent else 0) - _priority(decision.score or 0, reporters)
             times = {"at": case.history[-1].at, "expires_at": until}
             row = {"cid": case.decided_cid, "kind": _kind(decision), "rank": rank, "group_id": group, **times}
             rows[case.uri] = row | IN_GROUP if group and not reporters else row
@@ -87,12 +87,12 @@ class ReviewQueue:
         An empty `kind` is any. A post that is both in review and appealed is listed once.
         """
         with self._database.read() as connection:
-            return _waiting(connection, kind, offset + limit)[offset:]
+            return _first_listed(connection, kind, offset + limit)[offset:]
 
     def take_next(self, kind: str, reviewer: str) -> list[Waiting]:
         """Hold the first post, if there is one, that this reviewer has not skipped and no colleague holds."""
         with self._database.write([review_marks.LOCK]) as connection:
-            for each in (found := _waiting(connection, kind, 1, free_for=reviewer)):
+            for each in (found := _first_listed(connection, kind, 1, free_for=reviewer)):
                 review_marks.hold(connection, each.uri, reviewer)
             return found
 
@@ -121,7 +121,9 @@ class ReviewQueue:
         return list(map(Appeal._make, self._database.rows(query.order_by(_a.id.desc()).limit(APPEALS_SHOWN))))
 
 
-def _waiting(connection: sa.Connection, kind: str, limit: int, free_for: str | None = None) -> list[Waiting]:
+def _first_listed(
+    connection: sa.Connection, kind: str, limit: int, free_for: str | None = None
+) -> list[Waiting]:
     first = sa.func.min(_a.at)
     appeals = sa.select(_a.uri, sa.literal(APPEAL), first).where(_is_listed_appeal())
     appeals = appeals.group_by(_a.uri).order_by(first)
@@ -132,7 +134,11 @@ def _waiting(connection: sa.Connection, kind: str, limit: int, free_for: str | N
     if kind:
         queries = [appeals if kind == APPEAL else cases.where(_r.kind == kind)]
     else:
-        queries = [cases.where(_r.rank <= URGENT), appeals, cases.where(_r.rank > URGENT, _r.rank <= 0)]
+        queries = [
+            cases.where(_r.rank <= URGENT_OFFSET),
+            appeals,
+            cases.where(_r.rank > URGENT_OFFSET, _r.rank <= 0),
+        ]
     found: list[Waiting] = []
     for query in queries:
         found += map(Waiting._make, connection.execute(query.limit(limit - len(found))))
@@ -143,11 +149,11 @@ def _is_listed() -> sa.ColumnElement[bool]:
     """A review of an appealed post is listed as the appeal, unless it is urgent."""
     member = reviews.alias()
     has_members = sa.exists().where(member.c.group_id == _r.uri)
-    return ((_r.rank <= URGENT) | _r.uri.not_in(_APPEALED)) & (~_IS_GROUP | has_members)
+    return ((_r.rank <= URGENT_OFFSET) | _r.uri.not_in(_APPEALED)) & (~_IS_GROUP | has_members)
 
 
 def _is_listed_appeal() -> sa.ColumnElement[bool]:
-    return _OPEN_APPEAL & _a.uri.not_in(sa.select(_r.uri).where(_r.rank <= URGENT))
+    return _OPEN_APPEAL & _a.uri.not_in(sa.select(_r.uri).where(_r.rank <= URGENT_OFFSET))
 
 
 def awaiting(case: Case | None) -> Decision | None:
@@ -187,6 +193,6 @@ def _priority(score: float, reporters: int) -> float:
 
 def _kind(decision: Decision) -> str:
     """The suspected label with the highest score, or else the cause of the review."""
-    if decision.judged and decision.labels:
+    if decision.labels:
         return max(decision.labels, key=lambda label: label.score).val
     return decision.cause or "unsure"

@@ -1,11 +1,14 @@
 """Applying events to a case, as pure functions. Any order or repetition of them gives the same claims."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from streams.atproto.record_types import parse_uri
 from streams.atproto.syntax import TID, tid, time_of
 from streams.events import Claim, Delete, Edit, Justification, Post, digest
 from streams.ledger.case import EARLIEST_REV, MACHINES, REPORTS, RULE, Case, StoredClaim, outlasts_edits
+from streams.ledger.deciding import unreplaced
 from streams.ledger.drafts import draft_of, findings
 from streams.revs import is_local
 
@@ -137,10 +140,13 @@ def _bounded(claims: list[StoredClaim]) -> tuple[StoredClaim, ...]:
     versions = sorted({claim.version for claim in claims})
     if len(versions) <= VERSIONS_KEPT:
         return tuple(claims)
-    latest = {(claim.version, claim.source): claim for claim in sorted(claims, key=StoredClaim.key)}
+    attempts = defaultdict(list)
+    for claim in sorted(claims, key=StoredClaim.key):
+        attempts[claim.version, claim.source].append(claim)
     newest = {
         (source, finding): version
-        for (version, source), claim in sorted(latest.items())
+        for version, source in sorted(attempts)
+        for claim in unreplaced(attempts[version, source])
         for finding in findings(claim.draft)
     }
     kept = {versions[0], *versions[-VERSIONS_KEPT:], *newest.values()}

@@ -1,5 +1,6 @@
 """The ledger's deciding function."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from streams.ledger.case import EARLIEST_REV, Case
 from streams.ledger.revisions import reconcile
 from streams.ledger.updates import VERSIONS_KEPT, apply_event
 from streams.revs import local_rev
+from tests.labeling import urgent
 from tests.support import fold, make_claim, make_post
 
 URI, DID = "at://did:plc:a/app.bsky.feed.post/1", "did:plc:a"
@@ -70,7 +72,7 @@ def histories(draw):
         verdict = draw(st.sampled_from(["approve", "violation", "review"]))
         labels = draw(st.lists(st.sampled_from(["rude", "threat", "porn"]), min_size=1, unique=True))
         labels = labels if verdict != "approve" else []
-        post = version(rev, attempt=attempt)
+        post = version(rev, attempt=attempt, error=draw(st.sampled_from([None, "it is cut off"])))
         if source == "human" and attempt == 2 and rev != "6":  # Made before the ledger knew the version.
             post = replace(post, rev=EARLIEST_REV)
         events.append(make_claim(post, *labels, verdict=verdict, source=source))
@@ -188,6 +190,44 @@ def test_a_later_failure_does_not_displace_a_ruling():
     assert standing(
         make_claim(version(), "rude"), make_claim(version(attempt=1), verdict="review", source="failure")
     ) == {"rude"}
+
+
+def partly_read(attempt, **fields):
+    return version(attempt=attempt, media=(Media(kind="video", error="it is cut off"),), **fields)
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        [make_claim(version()), urgent(partly_read(1))],
+        [make_claim(version(), "rude"), urgent(partly_read(1))],
+        [urgent(version()), make_claim(partly_read(1), "rude")],
+        [urgent(partly_read(0)), make_claim(partly_read(1))],
+        [urgent(partly_read(0)), make_claim(version(attempt=1), verdict="review", source="failure")],
+        [urgent(partly_read(0)), *(make_claim(partly_read(n), "rude", verdict="review") for n in (1, 2))],
+    ],
+)
+def test_only_a_complete_judgement_ends_an_urgent_finding(claims):
+    for order in (claims, claims[::-1]):
+        assert play(*order)[0].decision.urgent
+        assert play(*order, make_claim(version(attempt=9)))[0].decision.verdict == "approve"
+
+
+def test_a_partial_reading_adds_to_what_was_found_and_takes_nothing_away():
+    suspicion = make_claim(partly_read(1), "threat", verdict="review")
+    decision = play(make_claim(version()), suspicion)[0].decision
+    assert (decision.verdict, [label.val for label in decision.labels]) == ("review", ["threat"])
+
+    match = ExactMatch(ruling=make_claim(version(), "spam").ruling, policy="1")
+    claims = make_claim(version(matched=match), "porn"), make_claim(partly_read(1), "rude")
+    assert standing(*claims) == {"spam", "porn", "rude"}
+    assert standing(*claims, make_claim(version(attempt=2), "rude")) == {"rude"}
+
+
+def test_many_edits_push_out_no_finding_that_outlasted_a_partial_reading():
+    posts = [make_post(f"words {n}", uri=URI, did=DID, rev=f"3{n:02}") for n in range(2 * VERSIONS_KEPT)]
+    again = [make_claim(replace(post, attempt=1, error="it is cut off")) for post in posts]
+    assert standing(make_claim(posts[1], "rude"), *again) == {"rude"}
 
 
 def test_a_rows_label_that_survives_an_edit_is_withdrawn_from_the_old_cid_first():

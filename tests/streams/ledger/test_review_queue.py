@@ -95,6 +95,11 @@ def test_an_urgent_post_comes_before_appeals_even_if_it_has_a_label(database):
     assert names(ReviewQueue(database).waiting("", 9)) == list("cba")
 
 
+def test_a_partly_unreadable_post_is_listed_under_the_label_that_it_is_suspected_of(database):
+    enter(database, doubt(post("a", error="it is cut off"), "threat"))
+    assert ReviewQueue(database).counts() == {"threat": 1}
+
+
 def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry(database):
     chance, uris = random.Random(9), [post(str(name)).uri for name in range(40)]
 
@@ -131,7 +136,10 @@ def test_the_queue_is_the_cases_in_review_after_any_events_a_migration_or_expiry
         settings.set_main_option("script_location", str(MIGRATIONS))
         command.upgrade(settings, "0002")
         connection.execute(sa.text("ALTER TABLE reviews ADD group_id TEXT"))  # As a later migration does.
-    assert [row[:5] for row in rows(database)] == [row[:5] for row in kept]
+    # That release listed a partly unreadable post under its cause, even if it was suspected of a label.
+    causes = {case.uri: case.decision.cause for case in decided if not case.decision.judged}
+    expected = [(row.uri, row.cid, causes.get(row.uri, row.kind), row.rank, row.at) for row in kept]
+    assert [row[:5] for row in rows(database)] == expected
 
     LedgerWriter(database, 0, 0).expire(time.time() + 6 * DAY_S)
     assert len(rows(database)) == len(kept)
