@@ -7,14 +7,9 @@ which is declared to warn on the content.
 
 from streams.events import Post
 from streams.ledger.case import Case
+from streams.ledger.text_values import TEXT_VALUES
 
 GLOBAL = ("porn", "sexual", "nudity", "graphic-media", "gore")  # The apps define these themselves.
-TEXT_VALUES = {
-    "sexual": "sexual-text",
-    "graphic-media": "graphic-text",
-    "porn": "porn-text",
-    "sexual-figurative": "sexual-figurative-text",
-}
 _POLICY_VALUES = {text: val for val, text in TEXT_VALUES.items()}
 
 

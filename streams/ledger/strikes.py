@@ -15,6 +15,7 @@ from streams.events import Claim, Evidence, Justification, Ruling, ScoredLabel
 from streams.ledger.accounts import account_subject
 from streams.ledger.case import Case, standing
 from streams.ledger.deciding import drafts_in_force
+from streams.ledger.text_values import TEXT_VALUES
 from streams.ledger.updates import apply_event
 from streams.revs import local_rev
 from streams.storage.database import Database, among, delete_among, upsert
@@ -28,7 +29,9 @@ STRIKES_SHOWN = 10
 _c = strikes.c
 # The ledger goes on applying a label that the operator took back or kept private, but it is no strike.
 _WITHHELD = sa.exists().where(
-    label_outbox.c.uri == _c.uri, label_outbox.c.withheld.in_(["retracted", "discarded", "trial"])
+    label_outbox.c.uri == _c.uri,
+    label_outbox.c.val.in_([_c.val, sa.case(TEXT_VALUES, value=_c.val, else_=_c.val)]),
+    label_outbox.c.withheld.in_(["retracted", "discarded", "trial"]),
 )
 
 

@@ -19,6 +19,7 @@ from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
 from streams.ledger.case import EARLIEST_REV
 from streams.ledger.review_queue import ReviewQueue
+from streams.ledger.strikes import load_strikes
 from streams.ledger.writer import LedgerWriter
 from streams.revs import local_rev
 from streams.storage.database import Database
@@ -261,6 +262,16 @@ def test_retracting_a_models_labels_withdraws_the_account_label_that_they_earned
     assert bench.published(replace(first, models={"actor": "faulty"}), *others)
     assert bench.reconciler.retract(Retraction(0, time.time(), model="faulty"), time.time()) == (1, 0)
     assert bench.published(check=True) == [None]
+
+
+@pytest.mark.parametrize(("retracted", "left"), [("rude", "sexual"), ("sexual", "rude")])
+def test_withholding_one_label_of_a_post_leaves_the_strike_of_another(database, retracted, left):
+    policy = parse_policy(STRIKES + "[labels.sexual]\nstrikes = { posts = 3, days = 7, label_days = 30 }")
+    bench = AccountBench(Ledger(database, policy))
+    bench.published(make_claim(post("both"), "rude", "sexual"))  # The second is published as `sexual-text`.
+    bench.reconciler.retract(Retraction(0, time.time(), label=retracted), time.time())
+    with database.read() as connection:
+        assert [each.val for each in load_strikes(connection, policy, NOW)[AUTHOR]] == [left]
 
 
 def test_the_breaker_holds_an_accounts_label_and_discarded_labels_are_no_strikes(ledger):

@@ -6,7 +6,8 @@ from typing import Any
 
 from models.policy import LabelPolicy
 from streams.atproto.record_types import POSTS, RECORD_TYPES
-from streams.labeler.values import GLOBAL, TEXT_VALUES
+from streams.labeler.values import GLOBAL
+from streams.ledger.text_values import TEXT_VALUES
 from streams.times import timestamp
 
 DECLARATION = "app.bsky.labeler.service"
