@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from streams.ledger import transparency
+from streams.atproto.syntax import did_of
+from streams.ledger import retention, transparency
 from streams.ledger.transparency import Tally
 from streams.storage.database import Database, among
 from streams.storage.schema import reports
@@ -46,7 +47,7 @@ def file_report(database: Database, report: Report, token: str, *, limited: bool
     """Store and count it, and return its id."""
     last_hour = sa.select(sa.func.count()).where(_c.at > report.at - HOUR_S, _c.appeal == report.appeal)
     limits = {last_hour.where(_c.reporter == report.reporter): PER_REPORTER_PER_HOUR, last_hour: PER_HOUR}
-    with database.write(["reports"]) as connection:
+    with database.write(["reports", did_of(report.uri), report.reporter]) as connection:
         if connection.scalar(sa.select(sa.exists().where(_c.token == token))):
             raise TokenReused
         if limited and any((connection.scalar(count) or 0) >= limit for count, limit in limits.items()):
@@ -56,6 +57,7 @@ def file_report(database: Database, report: Report, token: str, *, limited: bool
         id = int(connection.execute(reports.insert().returning(_c.id), row).scalar_one())
         tally = Tally("appeals", "filed") if report.appeal else Tally("reports", report.reason_type)
         transparency.add(connection, report.at, [tally])
+        retention.erase_late_report(connection, report.uri, report.reporter, report.at)
         return id
 
 

@@ -4,12 +4,13 @@ from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 
-from streams.atproto.syntax import did_of, tid
+from streams.atproto.syntax import did_of, is_account, tid
 from streams.events import Post, digest
 from streams.ledger import blob_uses
 from streams.ledger.accounts import load_accounts
 from streams.ledger.archive import deleted_posts, load_cases
 from streams.ledger.review_queue import needs_a_person
+from streams.revs import is_local
 from streams.storage import kv, schema
 from streams.storage.database import Database, among, delete_among, upsert
 from streams.storage.schema import archive, cases, counted, cursors, reports, review_marks, reviews
@@ -25,11 +26,28 @@ def erase(connection: sa.Connection, uris: list[str]) -> list[Message]:
     """Delete what is stored of these posts, apart from their cases. Return the erasures for the bus."""
     for table in (archive, schema.dead_letters, schema.sketches, schema.activity):
         delete_among(connection, table.c.uri, uris)
-    for these in among(reports.c.uri, uris):  # A reporter may have quoted the post.
-        connection.execute(reports.update().where(these).values(reason=""))
+    erase_reasons(connection, uris)
     blob_uses.release(connection, uris)
     kv.erase_made_from(connection, uris)
     return _erase_counts(connection, uris)
+
+
+def erase_reasons(connection: sa.Connection, uris: list[str]) -> None:
+    """Erase what reporters wrote about these posts, since they may have quoted them."""
+    for these in among(reports.c.uri, uris):
+        connection.execute(reports.update().where(these).values(reason=""))
+
+
+def erase_late_report(connection: sa.Connection, uri: str, reporter: str, at: float) -> None:
+    """Erase of a new report what a deletion of its subject or reporter would have, had it come later.
+
+    The transaction must have the locks of both accounts.
+    """
+    for did, account in load_accounts(connection, {did_of(uri), reporter}).items():
+        if rev := account.deleted_up_to:
+            erase_reports(connection, did, rev if is_local(rev) else max(rev, tid(at)))
+    if not is_account(uri) and deleted_posts(connection, [uri]):
+        erase_reasons(connection, [uri])
 
 
 def erase_reports(connection: sa.Connection, did: str, rev: str) -> None:

@@ -19,6 +19,7 @@ from streams.labeler.reports import Report, due_reports, is_first_of_day, new_re
 from streams.ledger.accounts import account_subject
 from streams.ledger.archive import Archive
 from streams.ledger.case import EARLIEST_REV, REPORTS, Case, standing
+from streams.ledger.retention import erase_reasons
 from streams.storage.database import Database
 from streams.times import DAY_S
 from streams.topics import VERDICTS, Message
@@ -64,8 +65,14 @@ class ReportForwarder:
             if case and case.decision and case.decision.media and standing(case.decision):
                 return  # Its media would be fetched anew, so its author could hide them to shed the label.
             if not (post := await asyncio.to_thread(archive.post, uri) or await self.client.record(uri)):
+                await asyncio.to_thread(self._erase_reasons, uri)
                 return
         await bus.send(await asyncio.to_thread(self._messages, reports, case, post))
+
+    def _erase_reasons(self, uri: str) -> None:
+        """The post is gone, and the ledger may never hear of its deletion."""
+        with self.database.write() as connection:
+            erase_reasons(connection, [uri])
 
     def _messages(self, reports: list[Report], case: Case | None, post: Post | None) -> list[Message]:
         claim = reported_claim(self.database, reports[0].uri, case, post, self.snapshot().policy.version)

@@ -8,10 +8,12 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from streams.atproto.syntax import tid
 from streams.events import Account, Delete, Edit
 from streams.labeler.reasons import REASONS, short_name
 from streams.labeler.reports import Report, file_report, reports_on
 from streams.ledger.review_queue import ReviewQueue
+from streams.revs import local_rev
 from streams.topics import POSTS, VERDICTS
 from tests.labeling import decoded, enter, flag, network_post
 from tests.reviewing import doubt
@@ -133,7 +135,30 @@ def test_a_delete_erases_what_reporters_wrote_and_a_deleted_reporter_leaves_no_t
     assert [each.reporter for each in reports_on(site.database, POST.uri)] == ["did:plc:b"]
     enter(site.database, Delete(uri=POST.uri, did=POST.did, rev="3zzzzzzzzzzzz"))
     site.report(POST.uri, POST.cid, "c")
-    assert (site.queue(), reports_on(site.database, POST.uri)[-1].reason) == ([], "")
+    assert (site.queue(), [each.reason for each in reports_on(site.database, POST.uri)]) == ([], ["", ""])
+
+
+def test_a_late_report_keeps_no_words_about_a_deleted_account_and_no_deleted_reporter(site):
+    for did in (AUTHOR, "did:plc:gone"):
+        enter(site.database, Account(did=did, rev=tid(time.time() - 9), active=False, status="deleted"))
+    for uri, cid in ((POST.uri, POST.cid), (AUTHOR, "")):
+        for reporter in ("did:plc:a", "did:plc:gone"):
+            file_report(site.database, Report(uri, cid, reporter, time.time(), False, "No."), uri + reporter)
+        assert [(each.reporter, each.reason) for each in reports_on(site.database, uri)] == [
+            ("did:plc:a", "")
+        ]
+
+
+def test_a_report_keeps_no_words_about_a_post_that_was_deleted_unseen(site):
+    site.report(uri := network_post("absent").uri, POST.cid, "a")
+    assert [each.reason for each in reports_on(site.database, uri)] == [""]
+
+
+def test_a_forgotten_account_can_be_reported_again(site):
+    site.report(AUTHOR, "", "a")
+    enter(site.database, Account(did=AUTHOR, rev=local_rev(), active=False, status="deleted"))
+    site.report(AUTHOR, "", "b")
+    assert [each.reason for each in reports_on(site.database, AUTHOR)] == ["It is phishing.", ""]
 
 
 def test_the_reasons_are_those_of_the_lexicon(shared):
