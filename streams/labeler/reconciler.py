@@ -87,20 +87,17 @@ class LabelReconciler:
                     entry.exp = expiry(case.decision, policy_value(entry.val))
             save_entries(connection, entries, now)
 
-    def visible(self, uri: str, values: Iterable[str]) -> set[str]:
-        """The published values of these standing labels, except those that a moderator cannot see."""
+    def known_to_people(self, case: Case) -> set[str]:
+        """The published values of the standing labels that a moderator can see, or that a person gave."""
         with self.database.read() as connection:
-            state, entries = state_store.load(connection, State), load_entries(connection, [uri])
-
-        def is_private(entry: Entry) -> bool:
-            held = entry.lane == entry.val and policy_value(entry.val) in state.holds and entry.rank > PERSON
-            in_trial = state.started_at is None and not entry.is_public
-            return held or in_trial or entry.withheld not in (None, "self-labelled")
-
+            entries = load_entries(connection, [case.uri])
         found = set()
-        for val in values:
-            variants = [each for each in _variants(entries, uri, val) if each.stands]
-            found |= {each.val for each in variants if not is_private(each)} if variants else {val}
+        for val in standing(case.decision):
+            variants = [each for each in _variants(entries, case.uri, val) if each.stands or each.is_public]
+            for entry in variants or [Entry(case.uri, val)]:  # The intake may not have read the label yet.
+                known = entry.is_public or _confirmed_at(case, val)
+                if entry.withheld == "self-labelled" or (known and not entry.withheld):
+                    found.add(entry.val)
         return found
 
     def record_external(

@@ -17,8 +17,8 @@ from streams.storage.database import Database, select_among, upsert
 from streams.storage.schema import referrals
 from streams.times import DAY_S
 
-URGENT = 0  # The rank of an urgent review. The others have ranks from MACHINE up.
-REPLAY_PENALTY = 5  # Added for a replayed post, so that those use at most half of the daily limit.
+URGENT_RANK = 0  # The rank of an urgent review. The others have ranks from MACHINE up.
+REPLAY_STEPS = 5  # Replayed posts rank this much later, and so use at most half of the daily limit.
 MEMBERS_TRIED = 20  # A group is reported on the first of its posts that can be.
 
 _c = referrals.c
@@ -40,8 +40,8 @@ def refer(database: Database, decisions: Sequence[Decision], severities: Mapping
     posts, rows = archive.posts(reviews), {}
     for uri, review in reviews.items():
         if (post := posts.get(uri)) or cases[uri].is_account:
-            at, replayed = (post.seen_at, post.replayed) if post else (cases[uri].history[-1].at, False)
-            rank = URGENT if review.urgent else _rank(review, severities) + REPLAY_PENALTY * replayed
+            at, replayed = cases[uri].history[-1].at, bool(post and post.replayed)
+            rank = URGENT_RANK if review.urgent else _rank(review, severities) + REPLAY_STEPS * replayed
             rows[_key(cases[uri])] = {"at": at, "rank": rank, "sent_at": None}
     with database.write([LOCK]) as connection:
         sent = {
@@ -61,13 +61,16 @@ def next_referral(
     Urgent reviews come first, and neither obey the limit nor count towards it.
     `skip` holds URIs and groups to pass over.
     """
-    sent = database.scalar(sa.select(sa.func.count()).where(_c.sent_at > now - DAY_S, _c.rank > URGENT))
+    sent = database.scalar(sa.select(sa.func.count()).where(_c.sent_at > now - DAY_S, _c.rank > URGENT_RANK))
     first = (
-        referrals.select().where(_waiting(database), _c.uri.not_in(skip)).order_by(_c.rank, _c.at).limit(1)
+        referrals.select()
+        .where(_is_due(database), _c.uri.not_in(skip))
+        .order_by(_c.rank, _c.at, _c.uri)
+        .limit(1)
     )
     while rows := database.rows(first):
         (row,) = rows
-        if row.rank > URGENT and sent >= daily_limit * (1 - int(row.rank - MACHINE) / 10):
+        if row.rank > URGENT_RANK and sent >= daily_limit * (1 - int(row.rank - MACHINE) / 10):
             break
         uris = _to_report_on(database, row.uri) if group_kind(row.uri) else [row.uri]
         for case in Archive(database).walk(uris):
@@ -92,14 +95,14 @@ def reported_group(database: Database, case: Case) -> str | None:
 
 
 def waiting_referrals(database: Database) -> int:
-    return int(database.scalar(sa.select(sa.func.count()).where(_waiting(database))))
+    return int(database.scalar(sa.select(sa.func.count()).where(_is_due(database))))
 
 
 def expire_referrals(database: Database, before: float, now: float) -> None:
     database.delete(referrals, _c.at < before, _UNSENT | (_c.sent_at < now - DAY_S))
 
 
-def _waiting(database: Database) -> sa.ColumnElement[bool]:
+def _is_due(database: Database) -> sa.ColumnElement[bool]:
     """Reviews from before the first `--publish` stay private, unless there was a backfill."""
     state = state_store.read(database, State)
     return _UNSENT & (_c.at >= (0 if state.backfilled else state.started_at or 0))
@@ -114,23 +117,24 @@ def _to_report_on(database: Database, group: str) -> list[str]:
 
 
 def _for_a_moderator(case: Case) -> Decision | None:
-    """What users reported is in Ozone already. An unreadable post that is suspected of nothing stays local,
-    because a moderator would have nothing to go on."""
+    """What users reported is in Ozone already. An unreadable post stays local, because a moderator would
+    have nothing to go on. Either is reported if it is also suspected of something, or is in a group."""
     review = awaiting(case) if is_network_subject(case.uri, case.decided_cid) else None
     if review is None or review.urgent:
         return review
-    is_local = review.cause == "reported" or (review.cause == "unreadable" and not review.labels)
+    is_local = review.cause in ("reported", "unreadable") and not (review.labels or review.group)
     return None if is_local else review
 
 
 def _key(case: Case) -> tuple[str, str]:
     """Each version of a post is reported once. Profiles are edited often and accounts have no versions, so
-    those are reported again only after a ruling."""
+    those are reported again only after a ruling. A version that is urgent gets a report of its own."""
     if group := group_of(case):
         return group, ""
-    if subject_name(case.uri, case.cid) == "post":
-        return case.uri, case.decided_cid
-    return case.uri, str(max((claim.order for claim in case.rulings), default=0))
+    last_ruling = str(max((claim.order for claim in case.rulings), default=0))
+    if case.decision and case.decision.urgent:
+        return case.uri, f"urgent {case.decided_cid or last_ruling}"
+    return case.uri, case.decided_cid if subject_name(case.uri, case.cid) == "post" else last_ruling
 
 
 def _rank(review: Decision, severities: Mapping[str, int]) -> float:

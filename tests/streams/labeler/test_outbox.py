@@ -330,7 +330,7 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
             names.append(case.uri.rpartition("/")[2])
         return names
 
-    trial = review("trial", "threat")
+    trial = decoded(enter(database, review("trial", "threat")))
     bench = Bench(database).start()
     claims = [
         review("r1", "rude"),
@@ -338,14 +338,19 @@ def test_reviews_are_referred_gravest_first_once_each_and_within_the_days_budget
         review("t", "threat"),
         review("settled", "threat"),
     ]
-    claims += [trial, scored("r2", "rude", 0.5, verdict="review")]
-    decisions = decoded(enter(database, *claims))
+    decisions = trial + decoded(enter(database, *claims, scored("r2", "rude", 0.5, verdict="review")))
     referrals.refer(database, decisions, SEVERITIES)
     bench.rule("settled")
     assert referred(bench.now) == ["t", "i", "r1"]
     referrals.refer(database, decisions + decoded(enter(database, review("t2", "threat"))), SEVERITIES)
     assert referred(bench.now) == ["t2"]
     assert referred(bench.now + 86_401) == ["r2"]
+
+
+def test_a_review_that_is_decided_after_the_trial_is_referred_however_old_its_post(bench):
+    old = network_post("old", seen_at=bench.now - 60)
+    referrals.refer(bench.database, decoded(flag(bench.database, [old], "rude", verdict="review")), {})
+    assert referrals.waiting_referrals(bench.database) == 1
 
 
 def test_an_urgent_review_is_referred_first_whatever_its_verdict_and_the_daily_limit(bench):

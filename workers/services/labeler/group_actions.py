@@ -32,10 +32,10 @@ def covered_posts(database: Database, case: Case, *, labels_changed: bool) -> li
     if not group or (labels_changed and group_kind(group) != SHARES_LABELS):
         return []
     if case.decision and group_of(case) == group:
-        waiting, suspected = (
-            Archive(database).walk(ReviewQueue(database).members(group)),
-            findings(case.decision),
-        )
+        waiting = Archive(database).walk(ReviewQueue(database).members(group))
+        # If part of this post was unreadable, its decision has that cause in place of the group's.
+        as_member = (findings(claim.draft) for claim in case.claims if claim.draft.group == group)
+        suspected = findings(case.decision).union(*as_member)
         found = [each for each in waiting if each.decision and findings(each.decision) <= suspected]
     else:
         ruled = Archive(database).walk(ruled_members(database, group, None))

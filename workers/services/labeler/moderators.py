@@ -17,7 +17,8 @@ from streams.labeler.reports import Report, TokenReused, close_appeals, file_rep
 from streams.labeler.state_store import OzoneProgress
 from streams.labeler.values import policy_value
 from streams.ledger.archive import Archive
-from streams.ledger.case import standing
+from streams.ledger.case import Case, standing
+from streams.ledger.deciding import drafts_in_force
 from streams.ledger.queries import ruled_at, supporting_drafts
 from streams.ledger.review_queue import awaiting
 from streams.times import timestamp
@@ -89,28 +90,27 @@ class Moderators:
         case = Archive(self._database).case(uri)
         decision = case.decision if case else None  # Its labels show on every version.
         history = [act for act in map(_parse_action, self._ozone.events(types=KINDS, subject=uri)) if act]
-        # A ruling settles its version and earlier ones, so it cannot be on one before the decision's.
-        version = max(cid, case.decided_cid, key=case.rev_of) if case and decision else cid
+        version = _version_to_rule_on(case, cid) if case else cid
         acts = [
             act for act in history if act.cid == cid and act.at > (ruled_at(case, version) if case else 0)
         ]
         known = {*self._ozone.account.values(), *standing(decision)}
         changes = {val: applied for act in acts for val, applied in act.labels.items() if val in known}
         refused = state_store.read(self._database, OzoneProgress).refused.get(uri, {})
-        before = dict.fromkeys(reconciler.visible(uri, standing(decision)) - refused.keys(), True)
+        before = dict.fromkeys(reconciler.known_to_people(case) - refused.keys() if case else (), True)
         labels = {policy_value(val) for val, applied in (before | changes).items() if applied}
         # Closing a review approves the post, and closing an appeal upholds its labels. But a post that was
-        # taken down, or given a label that is not ours, is no example of a harmless one. Nor is an
-        # urgent one: it has no label to apply, so its report is closed even if the danger was real.
+        # taken down, or given a label that is not ours, is no example of a harmless one.
         review = awaiting(case) if case and case.decided_cid == cid else None
         # The ledger may not have heard of a report yet when a moderator closes it.
         reported = not standing(decision) and bool(acts) and is_reported(self._database, uri, acts[-1].at)
-        closes = {"ResolveAppeal": labels, "Acknowledge": not review.urgent if review else reported}
+        closes = {"ResolveAppeal": labels, "Acknowledge": review or reported}
+        closed = any(closes.get(act.kind) for act in acts) and not (case and _stays_in_review(case, cid))
         otherwise_harmful = any(
             act.kind == "Takedown" or any(on and val not in known for val, on in act.labels.items())
             for act in history
         )
-        if not changes and (otherwise_harmful or not any(closes.get(act.kind) for act in acts)):
+        if not changes and (otherwise_harmful or not closed):
             return []
         expiries = {val: act.exp for act in acts for val, applied in act.labels.items() if applied}
         reconciler.record_external(uri, cid, changes, acts[-1].at, expiries)
@@ -134,6 +134,27 @@ class Moderators:
                 if other.uri not in acted_on and may_cover(self._database, other.uri, kept):
                     rulings.append(rule(other.uri, kept, cid=other.decided_cid, teach=False))
         return rulings
+
+
+def _version_to_rule_on(case: Case, cid: str) -> str:
+    """A ruling settles its version and earlier ones, so it must be on the decision's or a later one to
+    change all the labels. But an action on an earlier version of a post must not settle an urgent edit."""
+    if not case.decision or (case.decision.urgent and case.counts(case.rev_of(cid), cid)):
+        return cid
+    return max(cid, case.decided_cid, key=case.rev_of)
+
+
+def _stays_in_review(case: Case, cid: str) -> bool:
+    """Whether closing a report or an appeal of this version leaves something for a person to decide.
+
+    An urgent post has no label to apply, so its report is closed even if the danger was real. And whoever
+    closes what a user sent about one version has not seen why another is suspected.
+    """
+    if not (review := awaiting(case)):
+        return False
+    drafts = (draft for drafts in drafts_in_force(case).values() for draft in drafts)
+    suspected = any(draft.verdict == "review" and draft.cause != "reported" for draft in drafts)
+    return review.urgent or (suspected and cid != case.decided_cid)
 
 
 def _parse_action(event: dict[str, Any]) -> Action | None:

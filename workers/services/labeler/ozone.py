@@ -63,6 +63,8 @@ class Ozone:
         kind = accepted[0] if accepted and OTHER not in accepted else OTHER
         event = {"$type": EVENT + "Report", "reportType": kind, "comment": _comment(decision)}
         id = digest(decision.uri, decision.cid or decision.id)
+        if decision.urgent:  # Ozone may have a report of this version from before it was urgent.
+            id = digest(id, "urgent")
         if group := group_of(case):
             event["comment"] += notice(self.account.database, group, case.uri)
             id = digest(id, group)

@@ -16,11 +16,12 @@ from streams.labeler.outbox import send_due
 from streams.labeler.reconciler import LabelReconciler
 from streams.labeler.referrals import refer
 from streams.labeler.reports import open_appeals, reports_on
+from streams.labeler.values import published_values
 from streams.ledger.accounts import account_subject
-from streams.ledger.review_queue import ReviewQueue
+from streams.ledger.review_queue import DROPPED, ReviewQueue
 from streams.times import timestamp
 from tests.groups import copies, pile_on
-from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post
+from tests.labeling import LABELER, decoded, enter, flag, labels_in, network_post, urgent
 from tests.servers import AUTHOR
 from tests.streams.ledger.test_strikes import STRIKES, Ledger, rude, ruling
 from tests.support import make_claim, make_resources, teach_from
@@ -34,6 +35,7 @@ from workers.services.labeler.moderators import Moderators
 from workers.services.labeler.ozone import ACCOUNT, EVENT, Ozone
 
 POST = network_post("a", embedding=b"\0\x3c")
+EDIT = network_post("a", cid=network_post("b").cid, rev="3bbbbbbbbbbbb")
 REFUSAL = XrpcError("", 400, "InvalidRequest", "a protected tag")
 
 
@@ -95,6 +97,14 @@ def heard(resources, ozone):
     return [sorted(label.val for label in claim.ruling.labels) for claim in claims]
 
 
+def publish(database, messages):
+    """Send the labels among these messages of the ledger."""
+    labels = labels_in(messages)
+    LabelReconciler(database).apply(labels, time.time())
+    values = [each for label in labels for each in published_values(label.val)]
+    send_due(database, LabelLog(database, None), {1: 100}, list(set(values)), time.time())
+
+
 def test_an_outage_or_a_lost_login_delays_every_label_and_a_refusal_only_its_own(resources, remote, ozone):
     log, posts = LabelLog(resources.database, None), [network_post(name) for name in "ab"]
     LabelReconciler(resources.database).apply(labels_in(flag(resources.database, posts, "rude")), time.time())
@@ -146,7 +156,7 @@ def test_a_refused_report_holds_up_no_other_and_is_sent_again(resources, remote,
 
 
 def test_acts_add_up_although_the_ledger_has_read_none_of_them(resources, remote, ozone):
-    flag(resources.database, [POST], "rude", "threat")
+    publish(resources.database, flag(resources.database, [POST], "rude", "threat"))
     remote.act("Label", negate=["threat"])
     assert (heard(resources, ozone), heard(resources, ozone)) == ([["rude"]], [])
     for _ in range(150):
@@ -167,7 +177,7 @@ def test_acts_add_up_although_the_ledger_has_read_none_of_them(resources, remote
     ],
 )
 def test_only_a_clear_act_is_a_ruling(resources, remote, ozone, verdict, acts, expected, taught):
-    flag(resources.database, [POST], "rude", verdict=verdict)
+    publish(resources.database, flag(resources.database, [POST], "rude", verdict=verdict))
     for act in acts:
         remote.act(*act)
     assert heard(resources, ozone) == expected
@@ -181,6 +191,84 @@ def test_closing_an_urgent_report_does_not_teach_that_such_posts_are_harmless(re
     remote.act("Acknowledge")
     assert heard(resources, ozone) == []
     assert not resources.kv.changes(PRECEDENTS).poll()
+
+
+@pytest.mark.parametrize(
+    "suspicion",
+    [
+        urgent(EDIT),
+        make_claim(EDIT, "threat", verdict="review"),
+        make_claim(replace(EDIT, error="it is cut off")),
+    ],
+)
+@pytest.mark.parametrize(
+    ("labels", "reason", "act"), [([], "Spam", "Acknowledge"), (["rude"], "Appeal", "ResolveAppeal")]
+)
+def test_closing_what_users_sent_settles_no_other_version(
+    resources, remote, ozone, suspicion, labels, reason, act
+):
+    publish(resources.database, enter(resources.database, make_claim(POST, *labels), suspicion))
+    remote.report(reason, by=POST.did)
+    remote.act(act)
+    assert heard(resources, ozone) == []
+
+
+def test_closing_a_report_of_the_original_closes_mere_reports_of_an_edit(resources, remote, ozone):
+    claim = make_claim(EDIT, verdict="review", source="reports")
+    flag(resources.database, [POST, EDIT])
+    enter(resources.database, replace(claim, ruling=replace(claim.ruling, cause="reported")))
+    remote.report("Spam")
+    remote.act("Acknowledge")
+    assert heard(resources, ozone) == [[]]
+
+
+def test_labelling_the_original_leaves_an_urgent_edit_in_review(resources, remote, ozone):
+    database = resources.database
+    enter(database, make_claim(POST), urgent(EDIT))
+    remote.act("Label", create=["spam"])
+    enter(database, *decoded(Moderators(ozone, partial(rule, database, resources.registry)).rulings()))
+    case = resources.archive.case(POST.uri)
+    assert (list(case.label_cids), case.decision.urgent) == (["spam"], True)
+
+
+def test_resolving_an_appeal_leaves_an_urgent_post_in_review(resources, remote, ozone):
+    publish(resources.database, enter(resources.database, urgent(POST, "rude", "violation")))
+    remote.act("ResolveAppeal")
+    assert heard(resources, ozone) == []
+
+
+@pytest.mark.parametrize("uri", [POST.uri, f"at://{AUTHOR}/app.bsky.actor.profile/self"])
+def test_a_subject_is_reported_again_when_it_turns_urgent_and_for_each_urgent_edit(
+    resources, remote, ozone, uri
+):
+    first, edit = replace(POST, uri=uri), replace(EDIT, uri=uri)
+    again = (urgent(replace(first, attempt=n)) for n in (1, 2))
+    for claim in (make_claim(first, "rude", verdict="review"), *again, urgent(edit)):
+        enter(resources.database, claim)
+        refer(resources.database, [resources.archive.case(uri).decision], {})
+        ozone.refer(200)
+    assert ["urgent" in each["event"]["comment"] for each in remote.events] == [False, True, True]
+    assert len({each["externalId"] for each in remote.events}) == 3
+
+
+def test_a_users_report_of_an_edit_does_not_keep_the_suspected_original_from_moderators(resources):
+    claim = make_claim(EDIT, verdict="review", source="reports")
+    claims = make_claim(EDIT), replace(claim, ruling=replace(claim.ruling, cause="reported"))
+    decisions = decoded(enter(resources.database, make_claim(POST, "threat", verdict="review"), *claims))
+    assert refer(resources.database, decisions, {}) == [POST.uri]
+
+
+@pytest.mark.parametrize("read", [False, True])
+@pytest.mark.parametrize(("source", "kept"), [("actor", []), ("human", ["threat"])])
+def test_an_act_keeps_a_label_that_was_not_sent_yet_only_if_a_person_gave_it(
+    resources, remote, ozone, read, source, kept
+):
+    reconciler = LabelReconciler(resources.database)
+    reconciler.start_publishing(LABELER, 1)
+    messages = flag(resources.database, [replace(POST, attempt=1)], "threat", source=source)
+    reconciler.apply(labels_in(messages if read else []), time.time())
+    remote.act("Label", create=["rude"])
+    assert heard(resources, ozone) == [["rude", *kept]]
 
 
 @pytest.mark.parametrize("why", ["shadow", "trial", "held", "discarded", "retracted"])
@@ -213,7 +301,7 @@ def test_a_taught_label_can_be_declared_ruled_on_and_removed(resources, remote, 
         .val
         == "scam"
     )
-    flag(resources.database, [POST], "rude", "scam")
+    publish(resources.database, flag(resources.database, [POST], "rude", "scam"))
     remote.act("Label", negate=["scam"])
     assert heard(resources, ozone) == [["rude"]]
 
@@ -241,8 +329,7 @@ def test_a_moderator_removes_a_text_value_or_exchanges_it(resources, remote, ozo
 
 
 def test_removing_a_label_from_the_original_also_lifts_it_from_an_edit(resources, remote, ozone):
-    edit = network_post("a", cid=network_post("b").cid, rev="3bbbbbbbbbbbb")
-    flag(resources.database, [POST, edit], "rude", "threat")
+    publish(resources.database, flag(resources.database, [POST, EDIT], "rude", "threat"))
     remote.act("Label", negate=["rude"])
     enter(
         resources.database,
@@ -325,6 +412,15 @@ def test_a_label_on_a_repeated_post_covers_its_copies_and_so_does_its_removal(re
     assert group.act(first, "Label", ["spam"]) == {"approve": 1, "violation": 8, "review": 1}
     assert group.open_report() == posts[-1]
     assert group.act(first, "Label", [], ["spam"]) == {"approve": 9, "review": 1}
+
+
+@pytest.mark.parametrize("error", [DROPPED, "it is cut off"])
+@pytest.mark.parametrize("unread", [1, 10])
+def test_a_group_with_unread_media_is_reported_and_settled_as_one(resources, remote, ozone, error, unread):
+    posts = [replace(post, error=error) if n < unread else post for n, post in enumerate(copies(10))]
+    group = ReportedGroup(resources, remote, ozone, posts)
+    assert group.open_report() == posts[0]
+    assert group.act(posts[0], "Acknowledge") == {"approve": 9, "review": 1}
 
 
 def test_a_label_in_a_pile_on_covers_one_post_and_the_rest_are_reported_again(resources, remote, ozone):
