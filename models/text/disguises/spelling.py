@@ -16,6 +16,7 @@ from models.text.disguises.lexicon import (
     complete,
     frequency,
     is_common_english,
+    is_foreign,
     is_real,
     is_word,
     most_likely,
@@ -33,6 +34,12 @@ _MISSPELT = {
     for word in RUDE_WORDS
     for at in range(1, len(word) - 2)
     for spelling in (word[:at] + word[at + 1] + word[at] + word[at + 2 :], word.replace("u", "v"))
+}
+# And longer ones without their first vowel, unless that is also a typo of "where" or "chunk".
+_MISSPELT |= {
+    regex.sub(r"\B[aeiou]", "", word, count=1): word
+    for word in RUDE_WORDS
+    if len(word) > 4 and word not in ("whore", "chink")
 }
 # Star ratings, names hidden from search as "R*****" is for Reddit, and abbreviations such as SIPC.
 _NOT_RUDE = regex.compile(r"\d\*+|(?!F\*|S\*{3}$)\p{Lu}\*+|(?!FCUK)[A-UW-Z]{4}")
@@ -58,12 +65,12 @@ def respell(words: Sequence[str]) -> list[str]:
         return [word if _CYRILLIC.search(word) else _plain(word) for word in restored]
     readings = list(map(read, words))
     # Anyone makes a typo, so none is certain, and it takes two to show a disguise even in a short text.
-    counts = Counter(each.kind for each in readings if each and (each.certain or each.kind == "typos"))
-    kinds = {
-        kind
-        for kind, count in counts.items()
-        if count >= max(2, len(words) / 6) or (kind != "typos" and count >= len(words) / 3)
-    }
+    pairs = zip(words, readings, strict=True)
+    typos = sum(each.kind == "typos" if each else _is_rare_typo(word) for word, each in pairs)
+    counts = Counter(each.kind for each in readings if each and each.certain)
+    kinds = {kind for kind, count in counts.items() if count >= min(max(2, len(words) / 6), len(words) / 3)}
+    if typos >= max(2, len(words) / 10):
+        kinds.add("typos")
     mostly_latin = 2 * sum(not _FOREIGN.search(word) for word in words) > len(words)
 
     def plain(word: str, reading: Reading | None) -> str:
@@ -153,6 +160,14 @@ def _typo(word: str) -> Reading | None:
     return Reading(found, "typos", certain=False) if found else None
 
 
+@lru_cache(1 << 16)
+def _is_rare_typo(word: str) -> bool:
+    """Word lists hold common typos too, such as "wht". Names and abbreviations have capitals."""
+    small = word.lower()
+    rare = word[1:].islower() and frequency(small) < 3.5
+    return rare and _correct_rare(word) != word and not is_foreign(small)
+
+
 def _correct_rare(word: str) -> str:
     """Among many typos, a rare word such as "tht" is one too if its correction is far commoner."""
     small = word.lower()
@@ -162,7 +177,7 @@ def _correct_rare(word: str) -> str:
 
 def _correct(word: str) -> str | None:
     """The common English word that was spelt by its sound, or with two letters swapped or a vowel missing."""
-    if not (3 <= len(word) <= MAX_LETTERS and word.isascii() and word.isalpha()):
+    if not (3 <= len(word) <= MAX_LETTERS and word.isascii() and word.replace("'", "").isalpha()):
         return None
     swapped = [word[:at] + word[at + 1] + word[at] + word[at + 2 :] for at in range(1, len(word) - 1)]
     filled = [word[:at] + vowel + word[at:] for at in range(1, len(word) + 1) for vowel in "aeiou"]

@@ -36,6 +36,8 @@ def test_a_generated_disguise_is_undone(kind, seed):
         ("ᗷᑌᖇᑎ ᗩᒪᒪ oᖴ tᕼeᗰ", "burn all of them"),
         ("you are a wrothless stpid lsoer", "you are a worthless stupid loser"),
         ("tht is jst a wrthless stpid thng", "that is just a worthless stupid thing"),
+        ("wht a vpid btch", "what a vapid bitch"),
+        ("whre are the keys to the shed", "whre are the keys to the shed"),
         ("phukk off", "fuck off"),
         ("you are a worthlezz lozer", "you are a worthless loser"),
         ("I will kiII you", "i will kill you"),
