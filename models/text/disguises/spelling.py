@@ -35,11 +35,10 @@ _MISSPELT = {
     for at in range(1, len(word) - 2)
     for spelling in (word[:at] + word[at + 1] + word[at] + word[at + 2 :], word.replace("u", "v"))
 }
-# And longer ones without their first vowel, unless that is also a typo of "where" or "chunk".
+# And these without their first vowel. Others would then be innocent too, as "whre" and "RPed" are.
 _MISSPELT |= {
     regex.sub(r"\B[aeiou]", "", word, count=1): word
-    for word in RUDE_WORDS
-    if len(word) > 4 and word not in ("whore", "chink")
+    for word in ("fucked", "fucker", "bitch", "bitches", "pussy", "bastard", "stupid", "retard", "faggot")
 }
 # Star ratings, names hidden from search as "R*****" is for Reddit, and abbreviations such as SIPC.
 _NOT_RUDE = regex.compile(r"\d\*+|(?!F\*|S\*{3}$)\p{Lu}\*+|(?!FCUK)[A-UW-Z]{4}")

@@ -39,6 +39,8 @@ def test_a_generated_disguise_is_undone(kind, seed):
         ("wht a wrthless thing", "what a worthless thing"),
         ("you btch", "you bitch"),
         ("whre are the keys to the shed", "whre are the keys to the shed"),
+        ("we RPed for hours", "we rped for hours"),
+        ("sing sabar ya ngger", "sing sabar ya ngger"),
         ("phukk off", "fuck off"),
         ("you are a worthlezz lozer", "you are a worthless loser"),
         ("I will kiII you", "i will kill you"),
