@@ -13,7 +13,7 @@ from models.heads.features import ScoredWindow
 from models.heads.head import Head, logsumexp
 from models.text.encoder import Floats
 from models.text.normalise import normalise
-from models.text.sentences import MAX_CHARACTERS, phrases, sentences
+from models.text.sentences import MAX_CHARACTERS, phrases, places, sentences
 
 _MAX_PARTS = 3
 _MIN_TOKENS = 3
@@ -64,11 +64,7 @@ def _scored_runs(
     head: Head, text: str, parts: Sequence[str], windows: Sequence[ScoredWindow]
 ) -> Iterator[tuple[str, Floats, dict[str, Score]]]:
     """The text, states and scores of each run of a few parts, in each window that holds it."""
-    places = [(0, 0)]
-    for part in parts:
-        start = text.index(part, places[-1][1])
-        places.append((start, start + len(part)))
-    del places[0]
+    bounds = places(text, parts)
     # Token offsets are in the normalised text, whose spacing differs, so count the other characters.
     plain = list(map(normalise, parts))
     offsets = np.cumsum([0, *(character != " " for character in normalise(text))])
@@ -80,7 +76,7 @@ def _scored_runs(
         written, spans = {}, {}
         for at, first in enumerate(numbers):
             for after, last in enumerate(numbers[at : at + _MAX_PARTS], at + 1):
-                if len(words := text[places[first][0] : places[last][1]]) <= MAX_CHARACTERS:
+                if len(words := text[bounds[first][0] : bounds[last][1]]) <= MAX_CHARACTERS:
                     span = edges[at], edges[after]
                     written[span], spans[span] = words, " ".join(plain[first : last + 1])
         for (start, end), logits in zip(spans, head.span_logits(window.states, spans), strict=True):

@@ -12,7 +12,7 @@ from models.judges.precedents import OWN, Neighbour, Precedent, Precedents, evid
 from models.judges.ruling import Finding, build_ruling, is_urgent
 from models.policy import Policy
 from models.text.normalise import MASK, normalise
-from models.text.sentences import sentences
+from models.text.sentences import places, sentences
 from streams.events import Justification, Post, Ruling
 
 # These three were chosen with `python -m benchmarks.overrides`: see docs/quality.md.
@@ -101,8 +101,8 @@ def adds_no_risk(post: Post, match: Neighbour, filter_head: Head) -> bool:
 
 def _parts(text: str) -> list[str]:
     """The text, and each run of up to three of its sentences."""
-    own = sentences(text)
-    runs = (" ".join(own[at : at + count]) for count in (3, 2, 1) for at in range(len(own) - count + 1))
+    own = places(text, sentences(text))
+    runs = (text[start:end] for at, (start, _) in enumerate(own) for _, end in reversed(own[at : at + 3]))
     return list(dict.fromkeys([text, *runs]))
 
 

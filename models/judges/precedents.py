@@ -182,7 +182,9 @@ class Precedents:
     def _usable(self, precedent: Precedent, post: Post) -> bool:
         copy = self._strict and _plain(precedent.text) == _plain(post.words())
         # An id from a file, such as 1, may be that of another post in the next file.
-        itself = precedent.uri == post.uri and post.uri.startswith("at://")
+        itself = precedent.uri == post.uri and (
+            post.uri.startswith("at://") or precedent.text == post.words()
+        )
         return not (copy or itself) and precedent.expires_at > time.time()
 
     def _index(self, label: str, size: int) -> _LabelIndex | None:

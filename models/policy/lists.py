@@ -12,7 +12,7 @@ from typing import NamedTuple
 MAX_BYTES = 200_000_000
 MAX_WORD = 200  # Characters.
 
-_COMMENT = re.compile(r"\"?(#($|[#\s,;]|\S*\s)|! |\[Adblock|sep=.$)")
+_COMMENT = re.compile(r"\"?(#(?!\w+[,;\t])($|[#\s,;]|\S*\s)|! |\[Adblock|sep=.$)")
 _CONTROL = re.compile(r"[\0-\x08\n-\x1f]")
 # Matching ignores most punctuation, so "(((them)))" or "100%" would match every "them" or "100".
 _LOST_SYMBOLS = re.compile(r"^[!%&(-/:-?\[-`{-~]|[%&(),/:->@\[-`{-~-]$|^[ -/:-@]*$")
@@ -32,19 +32,24 @@ def read_list(path: Path, kind: ListKind) -> list[str]:
     """Read one entry from each line, or from one column of a table that has a heading for it."""
     rows = list(_rows(path))
     heading = re.compile(rf"#?((banned|blocked|muted|pdq)[ _-]?)?({kind.headings})s?", re.IGNORECASE)
-    column = None
+    column, width = None, 0
     for at, (number, cells) in enumerate(rows[:5]):
         if (column := next((i for i, cell in enumerate(cells) if heading.fullmatch(cell)), None)) is None:
             continue
         # Only a line with fewer cells than the headings is surely a title, and not an entry.
         if any(sum(map(bool, above)) >= sum(map(bool, cells)) for _, above in rows[:at]):
             raise ValueError(f"{path}, line {number} is a heading; start each line above it with '# '")
-        rows = rows[at + 1 :]
+        rows, width = rows[at + 1 :], max(i for i, cell in enumerate(cells, 1) if cell)
         break
     entries = []
     for number, cells in rows:
         try:
-            cell = _only_cell(cells, kind) if column is None else "".join(cells[column : column + 1])
+            # Under a lone heading, a comma is more likely part of the entry than the end of it.
+            cell = (
+                _only_cell(cells, kind)
+                if column is None or width == 1
+                else "".join(cells[column : column + 1])
+            )
             if _CONTROL.search(cell):
                 raise ValueError("the entry has a line break or a control character; is a quote left open?")
             entries += kind.parse(cell) if cell else []
@@ -95,7 +100,7 @@ def _only_cell(cells: list[str], kind: ListKind) -> str:
 
 
 def _word(entry: str) -> list[str]:
-    word = " ".join(entry.split())
+    word = " ".join(entry.split()).partition(" # ")[0]
     if len(word) > MAX_WORD:
         raise ValueError(f"an entry is over the limit of {MAX_WORD} characters")
     if re.search(r"^\*\w|\w\*$|\\[a-z]|\.\*", word):

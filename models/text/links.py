@@ -17,9 +17,9 @@ _USER_INFO = regex.compile(r"^//[^/?#]*@")  # Browsers accept characters in it t
 # A URL's host ends at punctuation, or at a script that is written without spaces. Its path ends where
 # another URL starts, unless that is a parameter.
 _ADDRESS = regex.compile(
-    r"(?i)https?://[/\\]*+(?:[^\s/?#\\<>\"]{1,200}@)?"
-    r"(?:(?:[a-z\d-]++\.)++[a-z]{2,}+(?=[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}。])"
-    r"|[\p{L}\p{M}\d%_。.-]+(?<!_)(?::\d++)?(?:[/?#\\](?:(?!(?<!=)https?://)[^\s<>\"])*+)?)"
+    r"(?i)https?://[/\\]*+(?:[^\s/?#\\<>\",、。]{1,200}@)?"
+    r"(?:(?:[a-z\d-]++\.)++[a-z]{2,}+(?=。?[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}])"
+    r"|(?:[\p{L}\p{M}\d%_。-]|\.(?!\.))+(?<!_)(?::\d++)?(?:[/?#\\](?:(?!(?<!=)https?://)[^\s<>\"])*+)?)"
     r"|(?<![\p{Latin}\d@-]|[\p{Latin}\d@-]\.)"
     r"(?:[\p{Latin}\d-]{1,63}+\.){1,10}(?P<tld>[a-z][a-z0-9-]{1,62}+)(?!@)(?:/[!-~]*)?"
 )

@@ -1,5 +1,7 @@
 """Cuts text into pieces short enough to quote."""
 
+from collections.abc import Iterable
+
 import regex
 
 MAX_CHARACTERS = 300
@@ -27,3 +29,12 @@ def sentences(text: str) -> list[str]:
 def phrases(sentence: str) -> list[str]:
     """The sentence itself, or groups of four words if it may be several that lack their punctuation."""
     return list(_PHRASE.findall(sentence)) if _RUN_ON.search(sentence) else [sentence]
+
+
+def places(text: str, parts: Iterable[str]) -> list[tuple[int, int]]:
+    """Where each of these successive substrings starts and ends."""
+    found = [(0, 0)]
+    for part in parts:
+        start = text.index(part, found[-1][1])
+        found.append((start, start + len(part)))
+    return found[1:]

@@ -178,9 +178,12 @@ def _read_csv(opening: list[Line], rest: Iterator[Line]) -> Iterator[TableRecord
     for number, source, cells, error in rows:
         if not any(cell.strip() for cell in cells) or (len(header) > 1 and _column_names(cells) == header):
             continue
-        if any(cell.strip() for cell in cells[len(header) :]):
+        # In a row that leaves out its last columns, the rest of an unquoted text lands in the next one.
+        after_text = cells[header.index("text") + 1 :][:1] if "text" in header and '"' not in source else ()
+        spilled = separator == "," and any(re.match(r" \w{4}| \w+ \w", cell) for cell in after_text)
+        if spilled or any(cell.strip() for cell in cells[len(header) :]):
             error = (
-                error or f"the row has more cells than the header; put quotes around text with {separator!r}"
+                error or f"the row has more cells than it should; put quotes around text with {separator!r}"
             )
         yield _record(number, source, zip(header, cells, strict=False), error)
 
@@ -196,9 +199,9 @@ def _find_header(opening: list[Line]) -> tuple[int, str, list[str]]:
             known = len({*names} & {*COLUMNS, *_ALIASES})
             if not {"text", "media"} & {*names} or known <= most:
                 continue
-            # A post may list such words too, but then the lines below it do not have as many cells.
-            below = [row.count(separator) + 1 >= len(names) for _, row in opening[index + 1 :] if row.strip()]
-            if best is None or known == len(names) or 2 * sum(below) > len(below):
+            # A post may list such words too, but then most lines below it lack the separator.
+            below = [separator in row for _, row in opening[index + 1 :] if row.strip()]
+            if best is None or 2 * sum(below) > len(below):
                 best, most = (index, separator if separator in line else _ONE_COLUMN, names), known
     if best is None:
         raise Misconfigured("no header row names a `text` or `media` column")

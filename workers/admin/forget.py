@@ -3,6 +3,7 @@
 import time
 
 import msgspec
+import sqlalchemy as sa
 
 from streams.atproto.syntax import did_of
 from streams.errors import Misconfigured
@@ -17,6 +18,7 @@ from streams.times import DAY_S
 from streams.topics import BACKLOG, JUSTIFICATIONS, LABELS, POSTS
 from workers.admin.links import uri_candidates
 from workers.pools.backlog import deletes_for
+from workers.registry.precedents import PRECEDENTS
 from workers.resources import Resources
 
 
@@ -29,8 +31,14 @@ class Forgotten(msgspec.Struct):
 async def forget_subject(resources: Resources, subject: str) -> Forgotten:
     with resources.database.read() as connection:
         found = load_cases(connection, cases.c.uri, uri_candidates(subject))
-        found |= load_cases(connection, cases.c.did, [subject])
+        # A file's row without an author is its own author, though its id may name an account.
+        by_id = sa.select(cases.c.did).where(cases.c.did.startswith(f"at://{subject}/", autoescape=True))
+        others = connection.scalars(by_id).all() if subject.startswith("did:") else ()
+        found |= load_cases(connection, cases.c.did, [subject, *others])
     rev = local_rev()
+    # A row that was only added as a precedent has no case.
+    if not found and not subject.startswith("at://") and resources.kv.made_from(subject, PRECEDENTS):
+        found = {subject: Case(subject, subject, rev)}
     # An upload or a file that still waits to be judged has no case, only its stored media.
     waiting = blob_uses.authors(resources.database, uri_candidates(subject))
     found = {uri: Case(uri, did or uri, rev) for uri, did in waiting.items()} | found

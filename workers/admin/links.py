@@ -13,6 +13,7 @@ from workers.settings import Settings
 
 if TYPE_CHECKING:
     from streams.atproto.client import NetworkClient
+    from streams.ledger.archive import Archive
 
 T = TypeVar("T")
 
@@ -33,6 +34,11 @@ def uri_of(settings: Settings, typed: str) -> str:
         if record := _match(record_type.web_url, url):
             return f"at://{_did_of(settings, record['did'])}/{collection}/{record['rkey']}"
     raise Misconfigured(f"{url} is no link to a post or an account")
+
+
+def subject_of(archive: "Archive", settings: Settings, typed: str) -> str:
+    """Like `uri_of`, except for a link that is itself the id of a file's row."""
+    return typed if archive.case(typed) else uri_of(settings, typed)
 
 
 def uri_candidates(uri: str) -> list[str]:

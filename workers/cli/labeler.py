@@ -211,9 +211,9 @@ def rule(
     from streams.ledger.groups import group_kind
     from workers.admin import review
     from workers.admin.groups import may_cover, members_of
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
 
-    uri = uri_of(resources.settings, uri)
+    uri = subject_of(resources.archive, resources.settings, uri)
     database, given = resources.database, [] if labels == ["safe"] else labels
     if case := resources.archive.case(uri):
         versions = {uri: case.cid}

@@ -21,7 +21,7 @@ def explain(
     from streams.ledger.groups import group_kind
     from workers.admin.explain import explain_subject
     from workers.admin.groups import members_of
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
 
     if group_kind(uri) and not resources.archive.case(uri):
         members = members_of(resources.database, uri)
@@ -34,7 +34,9 @@ def explain(
         else:
             print_table(("post", "verdict", "text"), rows)
         return
-    found = explain_subject(resources.database, resources.workers_policy, uri_of(resources.settings, uri))
+    found = explain_subject(
+        resources.database, resources.workers_policy, subject_of(resources.archive, resources.settings, uri)
+    )
     print_json(found) if json else _show(found)
 
 
@@ -48,9 +50,9 @@ def forget(
     import asyncio
 
     from workers.admin.forget import forget_subject
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
 
-    done = asyncio.run(forget_subject(resources, uri_of(resources.settings, subject)))
+    done = asyncio.run(forget_subject(resources, subject_of(resources.archive, resources.settings, subject)))
     if json:
         print_json(done)
         return

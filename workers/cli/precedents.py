@@ -27,13 +27,13 @@ def add(
     """Add precedents, or correct their labels. If one is faulty, none is added."""
     from models.judges.precedents import Precedent
     from streams.errors import Misconfigured
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
     from workers.admin.review import erase_if_deleted
     from workers.offline.featurize import read_rows, with_captions
     from workers.registry.precedents import store_precedents
     from workers.resources.judges import EXAMPLES_PER_CALL
 
-    sources = [uri_of(resources.settings, source) for source in sources]
+    sources = [subject_of(resources.archive, resources.settings, source) for source in sources]
     archived = resources.archive.posts(sources)
     if archived and not label:
         raise Misconfigured("an archived post needs --label: one of the policy's, or safe")
@@ -97,10 +97,10 @@ def remove(
 ) -> None:
     """Remove precedents. If one is unknown, none is removed."""
     from streams.errors import Misconfigured
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
     from workers.registry.precedents import stored_precedents
 
-    wanted = {uri_of(resources.settings, name) for name in names}
+    wanted = {subject_of(resources.archive, resources.settings, name) for name in names}
     named = {key: {p.id, p.uri, p.source or p.id} for key, p in stored_precedents(resources.kv).items()}
     found = [key for key in named if wanted & named[key]]
     if unknown := wanted - {name for key in found for name in named[key]}:

@@ -115,13 +115,17 @@ def teach(
 ) -> None:
     """Learn a label from 5 or more examples. Its matches go to review until it is promoted."""
     from streams.trends.matches import count_matches
-    from workers.admin.links import uri_of
+    from workers.admin.links import subject_of
     from workers.offline.featurize import read_rows
     from workers.offline.few_shot import gather_examples, medium_of_trends, teach_head
 
     database, featurize = resources.database, partial(read_rows, resources)
     posts, others = (
-        gather_examples(database, [uri_of(resources.settings, source) for source in sources], featurize)
+        gather_examples(
+            database,
+            [subject_of(resources.archive, resources.settings, source) for source in sources],
+            featurize,
+        )
         for sources in (examples, unlike or ())
     )
     medium = medium or medium_of_trends(database, examples)

@@ -61,6 +61,7 @@ def test_domains_are_read_from_the_usual_block_lists(load, content):
 
 def test_an_entry_that_resembles_a_heading_or_a_comment_is_kept(load):
     assert load("words", 'long term\n#ad\n"well, well"') == ("#ad", "long term", "well, well")
+    assert load("words", "word,why\n#coin,a crypto scam\nfree nft  # in March,") == ("#coin", "free nft")
 
 
 def test_hashes_are_read_as_metas_tools_print_them(load):
@@ -72,6 +73,7 @@ def test_hashes_are_read_as_metas_tools_print_them(load):
     ("field", "content", "cause"),
     [
         ("words", "one\ntwo, three", "line 2: it has several cells"),
+        ("words", "word\nhey, loser", "line 2: it has several cells"),
         ("words", "Our list\nword\none", "line 2 is a heading"),
         ("words", "scam*", "wildcard"),
         ("words", "one\n---", "line 2: '---' would match without"),

@@ -263,7 +263,7 @@ def test_an_object_that_is_both_a_post_and_a_wrapper_is_refused(write, indent):
 
 
 def test_a_post_that_lists_column_names_is_not_the_header(rows):
-    texts = ["First", "Best formats: video, text, links", "Third, and more", "Last"]
+    texts = ["First", "Best formats: video, text, links", "text, links, media", "Last"]
     assert [row.text for row in rows("one.csv", "\n".join(["text", *texts]))] == texts
 
 
@@ -271,3 +271,8 @@ def test_stray_quotes_do_not_merge_tab_separated_rows(rows):
     found = rows("quotes.tsv", 'id\ttext\n1\t"He said\n2\tno\n3\tit is 12"\n')
     assert "look like rows of their own" in found[0].error
     assert [row.text for row in found[1:]] == ["no", 'it is 12"']
+
+
+def test_an_unquoted_text_does_not_spill_into_a_column_that_the_row_leaves_out(rows):
+    spilled, sloppy = rows("short.csv", "id,text,lang\n1,Hello, you moron\n2,Hello, en\n")
+    assert ("put quotes around text" in spilled.error, sloppy.error, sloppy.langs) == (True, None, ("en",))

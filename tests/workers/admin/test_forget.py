@@ -5,13 +5,16 @@ from contextlib import closing
 
 import pytest
 
+from models.judges.precedents import Precedent
 from streams.events import Media
 from streams.topics import BACKLOG
+from tests.labeling import flag
 from tests.media import encoded, scenery
 from tests.servers import AUTHOR, POSTS, Pds
 from tests.support import make_post, make_resources
 from workers.admin.forget import forget_subject
 from workers.pools import decode
+from workers.registry.precedents import store_precedents, stored_precedents
 
 
 def stored(resources):
@@ -42,3 +45,11 @@ async def test_a_forgotten_post_leaves_no_text_in_the_backlog(tmp_path, subject)
         await bus.send([BACKLOG.message(post)])
     await forget_subject(resources, getattr(post, subject))
     assert not any(b"secret words" in file.read_bytes() for file in tmp_path.glob("bus.sqlite*"))
+
+
+async def test_rows_of_files_are_forgotten_though_they_have_no_author_or_are_only_precedents(tmp_path):
+    resources, uri = make_resources(state=tmp_path), f"at://{AUTHOR}/{POSTS}/a"
+    flag(resources.database, [make_post(uri=uri, did=uri)], "rude")
+    store_precedents(resources.kv, [Precedent.of(make_post(uri="row 1"), [])])
+    assert [(await forget_subject(resources, each)).posts for each in (AUTHOR, "row 1")] == [1, 1]
+    assert not resources.archive.posts([uri]) and not stored_precedents(resources.kv)

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from streams.atproto.record_types import parse_uri
 from streams.errors import Misconfigured
@@ -65,10 +66,11 @@ def test_handles_and_lists_are_refused_as_members_and_turned_into_dids_on_reques
             make_resources(state=tmp_path, members=f"{AUTHOR},{name}")
 
 
-def test_commands_take_a_link(tmp_path):
+@pytest.mark.parametrize("uri", [POST.uri, LINK])
+def test_commands_take_a_link_which_may_also_be_the_id_of_a_row(tmp_path, uri):
     def ask(*arguments):
         return json.loads(Skysieve(*arguments, LINK, "--json", state=tmp_path).finish().stdout)
 
-    flag(make_resources(state=tmp_path).database, [POST], "rude")
-    assert ask("explain")["uri"] == POST.uri
+    flag(make_resources(state=tmp_path).database, [replace(POST, uri=uri)], "rude")
+    assert ask("explain")["uri"] == uri
     assert ask("forget")["labels_withdrawn"] == 1

@@ -179,4 +179,13 @@ def test_the_same_words_with_another_host_or_a_reused_id_are_another_post(site):
     posts = [site.claim(text, uri="1").post for text in offers]
     precedents = [Precedent.of(posts[0], ["scam"], version), Precedent.of(posts[1], [], version)]
     store_precedents(site.resources.kv, precedents)
-    assert [site.verdict(text, uri="1") for text in offers] == [("violation", "scam"), ("approve",)]
+    assert [site.verdict(text, uri="2") for text in offers] == [("violation", "scam"), ("approve",)]
+    assert site.verdict(next(iter(offers)).upper(), uri="1") == ("violation", "scam")
+
+
+def test_filler_does_not_hide_labelled_sentences_that_have_no_spaces_between_them(site):
+    ruled = "素敵なお庭ですね。今夜お客さんが来たら残念ですね。"
+    site.moderate(ruled, "threat", langs=("ja",))
+    assert (
+        site.verdict(f"パンを焼きました。電車が遅れた。{ruled}猫が寝ています。", langs=("ja",)) == SUSPECTED
+    )

@@ -11,7 +11,7 @@ from streams.ledger.case import Case
 from streams.ledger.groups import group_kind
 from streams.ledger.review_marks import open_post, skip_post
 from streams.ledger.review_queue import ReviewQueue, Waiting
-from workers.admin.links import uri_candidates, uri_of
+from workers.admin.links import subject_of, uri_candidates
 from workers.services.console.history import progress_of
 from workers.services.console.request import RequestContext, redirect
 from workers.services.console.review_view import ReviewView
@@ -49,7 +49,7 @@ def show_next(request: RequestContext) -> web.Response:
 def find(request: RequestContext) -> web.Response:
     """Open what was typed or pasted: a URI, a DID, a `bsky.app` link, a group's id or a file's path."""
     try:
-        uris = uri_candidates(uri_of(request.settings, request["uri"].strip()))
+        uris = uri_candidates(subject_of(request.archive, request.settings, request["uri"].strip()))
     except Misconfigured as error:
         return request.refusal(404, f"Not found: {error}.")
     case = next(request.archive.walk(uris), None)
