@@ -41,6 +41,7 @@ from workers.pools.pipeline import POOLS
 SHARES = {"risky": 0.15, "tag": 0.1, "link": 0.15, "reply": 0.4, "image": 0.01, "campaign": 0.005}
 DELETE_EVERY = 25
 RECORDS, AUTHORS = 2000, 500_000
+FIRST_RKEY_S, CLOCK_SKEW_S = 1.7e9, 5  # As on the network, a record key is the time by its author's clock.
 WARM_UP_S = 5
 MOST_BEHIND_S = 3  # Of traffic, for a rate to count as held.
 FLAT = 0.05  # The most growth from the second quarter of a soak to the last. The first fills the windows.
@@ -98,7 +99,7 @@ def _stamp(frame, number, seq):
     author = number * 2_654_435_761 % AUTHORS
     for old, new in (
         (AUTHOR, f"did:plc:{author * 0x9E3779B97F4A7C15 % 2**64:a<24x}"),
-        (RKEY, f"{number:013}"),
+        (RKEY, tid(FIRST_RKEY_S + number / 1000 - author % CLOCK_SKEW_S)),
         (REV, tid(time.time())),
         (WHEN, time.strftime("%FT%TZ", time.gmtime())),
     ):

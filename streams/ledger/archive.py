@@ -55,7 +55,9 @@ class Archive:
 
     def newest(self, since: float, most: int, fields: type[T]) -> Iterator[tuple[T, Case]]:
         """The newest posts since then, with their cases. Only the `fields` of each post are decoded."""
-        both = sa.select(archive.c.post, cases.c.record).join(cases, cases.c.uri == archive.c.uri)
+        both = sa.select(archive.c.post, cases.c.record).join_from(
+            archive, cases, cases.c.uri == archive.c.uri
+        )
         query = both.where(archive.c.seen_at >= since, cases.c.record.is_not(None))
         query, unpack = query.order_by(archive.c.seen_at.desc()).limit(most), unpacker(fields)
         with self._database.read() as connection:

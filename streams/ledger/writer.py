@@ -21,7 +21,7 @@ from streams.ledger.revisions import reconcile
 from streams.ledger.updates import apply_event, undo_deletion
 from streams.storage.blobs import BlobStore, folders_of
 from streams.storage.compression import pack
-from streams.storage.database import Database, delete_among, select_among, upsert
+from streams.storage.database import Database, delete_among, insert_numbered, select_among, upsert
 from streams.storage.schema import cases, outbox, reports
 from streams.times import DAY_S
 from streams.topics import JUSTIFICATIONS, LABELS, MEDIA, VERDICTS, Message
@@ -236,8 +236,8 @@ def _add_to_outbox(
         {"did": did, "written_at": now, "topic": topic, "key": key, "value": value}
         for did, (topic, key, value) in published
     ]
-    ids = connection.scalars(outbox.insert().returning(outbox.c.id), rows).all() if rows else ()
-    return {id: message for id, (_, message) in zip(sorted(ids), published, strict=True)}
+    ids = insert_numbered(connection, outbox.c.id, rows)
+    return {id: message for id, (_, message) in zip(ids, published, strict=True)}
 
 
 def _message(event: Decision | Label) -> Message:

@@ -1,7 +1,9 @@
 """Opening the database, bringing its schema up to date, and transactions."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,7 +44,9 @@ class Database:
         if isinstance(location, Path):
             self.engine = _sqlite_engine(location)
             # Writers share one connection. Its cache stays warm, and SQLite's busy handler is not fair.
-            self._writer = _sqlite_engine(location, pool_size=1, max_overflow=0, pool_timeout=None)
+            self._writer = _sqlite_engine(
+                location, writer=True, pool_size=1, max_overflow=0, pool_timeout=None
+            )
             sa.event.listen(self.engine, "engine_disposed", lambda _: self._writer.dispose())
         else:
             try:
@@ -129,9 +133,10 @@ def _schema_version(connection: sa.Connection) -> str | None:
     return connection.scalar(sa.text("SELECT * FROM alembic_version")) if exists else None
 
 
-def _sqlite_engine(path: Path, **pool: int | None) -> sa.Engine:
+def _sqlite_engine(path: Path, *, writer: bool = False, **pool: int | None) -> sa.Engine:
+    creator = partial(connect, path, writer=writer)
     return sa.create_engine(
-        "sqlite://", creator=lambda: connect(path), poolclass=sa.QueuePool, hide_parameters=True, **pool
+        "sqlite://", creator=creator, poolclass=sa.QueuePool, hide_parameters=True, **pool
     )
 
 
@@ -182,18 +187,36 @@ def insert_rows(connection: sa.Connection, insert: sa.Insert, rows: Sequence[Map
         connection.execute(insert, rows)
 
 
-def upsert(connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Insert whole rows, replacing those with the same primary key."""
+def insert_numbered(
+    connection: sa.Connection, number: sa.Column[int], rows: Sequence[Mapping[str, Any]]
+) -> Sequence[int]:
+    """Insert rows into a table that numbers them, and return their numbers, which rise with each row."""
+    if not rows:
+        return ()
+    if connection.dialect.name != "sqlite":
+        return sorted(connection.scalars(number.table.insert().returning(number), rows))
+    insert_rows(connection, number.table.insert(), rows)
+    last = connection.execute(sa.select(sa.func.last_insert_rowid())).scalar_one()
+    return range(last - len(rows) + 1, last + 1)  # With only one writer, they are consecutive.
+
+
+def upsert(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]], version: str | None = None
+) -> None:
+    """Insert whole rows, replacing those with the same primary key and, if it is named, a lower `version`."""
     if rows:
-        insert_rows(connection, _upsert_statement(connection, table), rows)
+        insert_rows(connection, _upsert_statement(connection, table, version), rows)
 
 
-@cached({}, key=lambda connection, table: (connection.dialect.name, table))
-def _upsert_statement(connection: sa.Connection, table: sa.Table) -> sa.Insert:
+@cached({}, key=lambda connection, *others: (connection.dialect.name, *others))
+def _upsert_statement(connection: sa.Connection, table: sa.Table, version: str | None) -> sa.Insert:
     """Building the statement takes longer than running it for one row."""
     insert = insert_into(connection, table)
     others = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
-    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=others)
+    newer = table.c[version] < others[version] if version else None
+    # On SQLite, an index may have taken the primary key's place. See keys.py.
+    key = None if connection.dialect.name == "sqlite" else table.primary_key
+    return insert.on_conflict_do_update(index_elements=key, set_=others, where=newer)
 
 
 def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.ColumnElement[bool]]:
@@ -201,6 +224,14 @@ def among(column: sa.ColumnElement[Any], values: Iterable[Any]) -> Iterator[sa.C
     values = list(values)
     for start in range(0, len(values), MAX_PARAMETERS):
         yield column.in_(values[start : start + MAX_PARAMETERS])
+
+
+def values_table(connection: sa.Connection, values: Iterable[str]) -> sa.TableValuedAlias:
+    """A table whose column `value` has these strings. They are one parameter, however many there are."""
+    array = json.dumps(list(values))
+    if connection.dialect.name == "sqlite":
+        return sa.func.json_each(array).table_valued("value")
+    return sa.func.json_array_elements_text(sa.cast(sa.literal(array), sa.JSON)).table_valued("value")
 
 
 def select_among(connection: sa.Connection, column: sa.Column[Any], values: Iterable[Any]) -> Iterator[Any]:

@@ -11,15 +11,18 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    UniqueConstraint,
     false,
 )
+
+from streams.storage.keys import TimeOrderedUri, order_by_time
 
 metadata = MetaData()
 
 cases = Table(
     "cases",
     metadata,
-    Column("uri", Text, primary_key=True),
+    Column("uri", TimeOrderedUri, primary_key=True),
     Column("did", Text, nullable=False, index=True),
     Column("origin", Text, nullable=False),
     Column("revision", Integer, nullable=False),
@@ -27,14 +30,16 @@ cases = Table(
     Column("expires_at", Double, index=True),  # Null while it has a label or a person's ruling.
     Column("record", LargeBinary),  # Null once it has expired and only its revision is kept.
 )
+order_by_time(cases.primary_key)
 
 archive = Table(
     "archive",
     metadata,
-    Column("uri", Text, primary_key=True),
+    Column("uri", TimeOrderedUri, primary_key=True),
     Column("seen_at", Double, nullable=False, index=True),
     Column("post", LargeBinary, nullable=False),
 )
+order_by_time(archive.primary_key)
 
 deleted_accounts = Table(
     "deleted_accounts",
@@ -143,7 +148,7 @@ counts = Table(
 activity = Table(
     "activity",
     metadata,
-    Column("uri", Text, primary_key=True),
+    Column("uri", TimeOrderedUri, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("at", Double),  # Null for a post that a person has ruled on.
     Column("rev", Text, nullable=False),
@@ -151,9 +156,10 @@ activity = Table(
     Column("did", Text, nullable=False),
     Column("suspect", Boolean, nullable=False),
     Column("claimed", Boolean, nullable=False),
-    Column("expires_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
     Index("ix_activity_key", "key", "at"),
 )
+order_by_time(activity.primary_key)
 
 tallies = Table(
     "tallies",
@@ -170,11 +176,12 @@ sketches = Table(
     "sketches",
     metadata,
     Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
-    Column("uri", Text, nullable=False, unique=True),
+    Column("uri", TimeOrderedUri, nullable=False),
     Column("seen_at", Double, nullable=False, index=True),
     Column("sketch", LargeBinary, nullable=False),
     sqlite_autoincrement=True,
 )
+order_by_time(UniqueConstraint(sketches.c.uri))
 
 bursts = Table(
     "bursts",

@@ -14,7 +14,8 @@ from streams.errors import Misconfigured, Unavailable
 from streams.storage.compression import CorruptRecord
 
 # Rows in one statement. Each statement releases the GIL, and stays in a cache with a copy of its parameters.
-ROWS_AT_ONCE = 200
+# With only a few sizes, that cache stays small and no statement is compiled twice.
+ROWS_AT_ONCE = (256, 64, 16, 4, 1)
 FREE_PAGES_AT_ONCE = 25_000
 REWRITE_UP_TO_PAGES = 250_000  # About 1 GB. Rewriting a larger file would block its writers for too long.
 
@@ -22,7 +23,7 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect(path: Path, *, writer: bool = False) -> sqlite3.Connection:
     """Open for explicit transactions that survive a power cut, and deletes that really erase."""
     with FileLock(path.with_suffix(".lock")):  # SQLite does not wait for others when it turns WAL on.
         if new := not path.exists():
@@ -37,18 +38,22 @@ def connect(path: Path) -> sqlite3.Connection:
         "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;"
         # Otherwise a statement of many rows writes a copy of each page that it changes to a temporary file.
         "PRAGMA temp_store = MEMORY;"
-        # A full batch changes some 16 MB of pages, which should be written once.
-        "PRAGMA cache_size = -20000; PRAGMA wal_autocheckpoint = 6000; PRAGMA journal_size_limit = 50000000"
+        # A checkpoint writes a page once, however many commits have changed it since the last.
+        "PRAGMA wal_autocheckpoint = 25000; PRAGMA journal_size_limit = 200000000"
     )
+    if writer:  # It must hold the pages that a batch changes. A reader's cache is dropped at every write.
+        db.execute("PRAGMA cache_size = -20000")
     return db
 
 
 def multi_row(statement: str, rows: Sequence[Sequence[object]]) -> Iterator[tuple[str, tuple[object, ...]]]:
     """Turn a statement with `VALUES (?, ...)` into a few that take many rows each, with their parameters."""
     start, row, end = re.split(r"(?<=VALUES )(\([?, ]+\))", statement)
-    for first in range(0, len(rows), ROWS_AT_ONCE):
-        some = rows[first : first + ROWS_AT_ONCE]
-        yield f"{start}{', '.join([row] * len(some))}{end}", tuple(chain.from_iterable(some))
+    done = 0
+    for size in ROWS_AT_ONCE:
+        while len(rows) - done >= size:
+            some, done = rows[done : done + size], done + size
+            yield f"{start}{', '.join([row] * size)}{end}", tuple(chain.from_iterable(some))
 
 
 def make_private(path: Path) -> None:

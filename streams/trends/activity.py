@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import sqlalchemy as sa
 
 from streams.ledger.groups import Activity
-from streams.storage.database import Database, among, insert_into, insert_rows
+from streams.storage.database import Database, upsert, values_table
 from streams.storage.schema import activity
 
 KEPT_S = 3600  # From when a row is written, so that a pool that lags still sees whole windows.
@@ -20,19 +20,17 @@ def record_activity(database: Database, posts: Sequence[Activity]) -> None:
     """Call this before reading. Of two replicas that write at the same time, one then sees both's rows."""
     rows = [post._asdict() | {"expires_at": time.time() + KEPT_S} for post in sorted(posts)]
     with database.write() as connection:
-        insert = insert_into(connection, activity)
-        newer = {name: insert.excluded[name] for name in rows[0] if not _c[name].primary_key}
-        # A file's row gets a new rev when it is judged again.
-        replace = insert.on_conflict_do_update(activity.primary_key, set_=newer, where=_c.rev < newer["rev"])
-        insert_rows(connection, replace, rows)
+        upsert(connection, activity, rows, "rev")  # A file's row gets a new rev when it is judged again.
 
 
 def frequent_keys(database: Database, keys: Iterable[str], since: float, least: int) -> list[str]:
     """Those of the keys that have had at least so many suspect posts since then."""
-    query = (
-        sa.select(_c.key).where(_c.at >= since, _c.suspect).group_by(_c.key).having(sa.func.count() >= least)
-    )
-    return [row.key for these in among(_c.key, keys) for row in database.rows(query.where(these))]
+    with database.read() as connection:
+        key = values_table(connection, keys).c.value
+        # This stops at the last post that is needed. A count would read every reply to a viral post.
+        suspects = sa.select(_c.at).where(_c.key == key, _c.at >= since, _c.suspect)
+        last_needed = suspects.offset(least - 1).limit(1).scalar_subquery()
+        return list(connection.scalars(sa.select(key).where(last_needed.is_not(None))))
 
 
 def around(database: Database, key: str, first: float, last: float, window_s: float) -> list[Activity]:

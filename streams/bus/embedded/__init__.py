@@ -34,7 +34,7 @@ class EmbeddedBus:
 
     async def __aenter__(self) -> Self:
         with translating_errors(self.file):
-            self._db = connect(self.file)
+            self._db = connect(self.file, writer=True)
         await self.write(queries.create)
         return self
 

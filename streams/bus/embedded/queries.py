@@ -18,7 +18,8 @@ PARTITIONS = {name: Partition(name, 0) for name in TOPICS}
 SCHEMA = (
     "CREATE TABLE IF NOT EXISTS log (topic TEXT, offset INTEGER, time REAL, key TEXT, value BLOB,"
     " PRIMARY KEY (topic, offset))",
-    "CREATE INDEX IF NOT EXISTS erasable ON log (key) WHERE topic = 'justifications'",
+    # In order of time, as in streams/storage/keys.py. An earlier release's file has it on `key` alone.
+    "CREATE INDEX IF NOT EXISTS erasable ON log (substr(key, -13), key) WHERE topic = 'justifications'",
     "CREATE INDEX IF NOT EXISTS erasable_trends ON log (key) WHERE topic = 'trends'",
     "CREATE INDEX IF NOT EXISTS erasable_backlog ON log (key) WHERE topic = 'backlog'",
     "CREATE TABLE IF NOT EXISTS heads (topic TEXT PRIMARY KEY, offset INTEGER)",
@@ -38,7 +39,8 @@ FETCH = (
 # Unary `+` stops SQLite from choosing the primary key's index over the partial one.
 ERASE = (
     "DELETE FROM log WHERE rowid IN (SELECT log.rowid FROM (VALUES (?, ?)) AS erased CROSS JOIN log"
-    " WHERE topic = ? AND key = erased.column1 AND +offset < erased.column2)"
+    " WHERE topic = ? AND substr(key, -13) = substr(erased.column1, -13) AND key = erased.column1"
+    " AND +offset < erased.column2)"
 )
 
 

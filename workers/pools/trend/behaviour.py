@@ -49,7 +49,7 @@ class BehaviourDetector:
         """One query rules out nearly all of a batch's signals."""
         patterns = {signal.pattern for signal in by_key.values()}
         since -= max((pattern.window_s for pattern in patterns), default=0)
-        least = min((pattern.least for pattern in patterns), default=0)
+        least = min((pattern.least for pattern in patterns), default=1)
         return [by_key[key] for key in frequent_keys(self._database, by_key, since, least)]
 
     def _unclaimed(self, signal: Signal, new: dict[str, Activity]) -> list[Activity]:
