@@ -27,10 +27,13 @@ class VectorLog:
             {"uri": each.uri, "seen_at": each.seen_at, "sketch": SKETCHES.message(each).value}
             for each in batch
         ]
+        newest = sa.select(sa.func.max(sketches.c.number)).scalar_subquery()
         # The locks make row numbers visible in order, and keep out a concurrent delete of these posts.
         with self._database.write(["sketches", *authors]) as connection:
             deleted = deleted_posts(connection, {each.uri for each in batch})
             kept = [row for row in rows if row["uri"] not in deleted]
+            # The new rows reuse these pages. Deleting a minute's rows at once would block the ledger.
+            connection.execute(sketches.delete().where(sketches.c.number <= newest - KEPT))
             insert_rows(connection, insert_into(connection, sketches).on_conflict_do_nothing(), kept)
 
     def unread(self) -> Iterator[list[PostVectors]]:
@@ -41,6 +44,4 @@ class VectorLog:
             yield [SKETCHES.decode(sketch) for _, sketch in rows]
 
     def expire(self, now: float) -> None:
-        newest = sa.select(sa.func.max(sketches.c.number)).scalar_subquery()
-        self._database.delete(sketches, sketches.c.number <= newest - KEPT)
         self._database.delete(sketches, sketches.c.seen_at < now - KEPT_S)

@@ -43,7 +43,8 @@ def test_new_posts_share_the_pages_of_a_large_index(tmp_path):
 
 
 def test_uris_that_end_alike_are_told_apart(database):
-    uris = ["1", "é" * 20, *(f"at://did:plc:{name}/app.bsky.actor.profile/self" for name in "abc")]
+    own_ids = ["1", "01", "1.0", "null", "é" * 20, '😀 "\\\n', "x" * 13, "x" * 14]
+    uris = [*own_ids, *(f"at://did:plc:{name}/app.bsky.actor.profile/self" for name in "abc")]
     archive_all(database, uris)
     archive_all(database, uris)
     found = sa.select(archive.c.uri)
