@@ -11,6 +11,7 @@ from streams.storage.schema import activity
 
 KEPT_S = 3600  # From when a row is written, so that a pool that lags still sees whole windows.
 NEIGHBOURS = 500
+EXPIRE_AT_ONCE = 5000
 
 _c = activity.c
 _ROWS = sa.select(*_c[Activity._fields])
@@ -57,4 +58,8 @@ def mark_claimed(database: Database, posts: Sequence[Activity]) -> None:
 
 
 def expire_activity(database: Database, now: float) -> None:
+    """Delete in steps, since SQLite keeps in memory each page that a statement changes."""
+    expired = sa.select(_c.expires_at).where(_c.expires_at < now).order_by(_c.expires_at)
+    while until := database.scalar(expired.offset(EXPIRE_AT_ONCE).limit(1)):
+        database.delete(activity, _c.expires_at <= until)
     database.delete(activity, _c.expires_at < now)
