@@ -116,7 +116,7 @@ def expire(connection: sa.Connection, now: float, archive_s: float, limit: int) 
     due = cases.c.uri.in_(old_cases.limit(limit)) & (cases.c.expires_at < now)
     connection.execute(cases.update().where(due, cases.c.ever_labelled).values(record=None, expires_at=None))
     # Without its row, an account's delete could not find a precedent that was made from the post.
-    made_from = cases.c.uri.in_(sa.select(schema.shared.c.uri))
+    made_from = sa.exists().where(schema.shared.c.uri == cases.c.uri)
     kept = {"record": None, "expires_at": now + archive_s}
     connection.execute(cases.update().where(due, ~cases.c.ever_labelled, made_from).values(kept))
     gone = connection.scalars(cases.delete().where(due, ~cases.c.ever_labelled).returning(cases.c.revision))
