@@ -35,8 +35,10 @@ def select_runner(model: Any, codec: Codec, limits: Limits, optimizations: Seque
         """Return the runner if it passes. Otherwise log why not, under the name `path`."""
         try:
             runner = guarded(build)
+            # The int8 weights are multiplied in bf16.
+            tolerance = TOLERANCE[torch.bfloat16 if "int8" in runner.features else model.dtype]
             for logits, rows in guarded(lambda: list(_trials(runner, requests, thorough))):
-                if not (error := relative_error(logits, expected[rows])) <= TOLERANCE[model.dtype]:
+                if not (error := relative_error(logits, expected[rows])) <= tolerance:
                     raise ValueError(f"logits differ by {error}")
         except Exception as failure:
             if path:

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 def load_model(name_or_path: str | Path, *, int8: bool = True) -> Engine:
     """Load a Hugging Face model, or a folder that holds one or an adapter, and warm it up.
 
-    With `int8`, SmolVLM in fp32 on a CPU quantises its vision tower for `generate`, but never for `choose`.
+    With `int8`, SmolVLM on a CPU is quantised for `generate`, but never for `choose`.
     """
     name = str(name_or_path)
     model, processor = read_model(name, hardware()[1])

@@ -16,6 +16,8 @@ from models.engine.attention import Sequences, flash_varlen
 Optimization = Literal["frames", "ragged", "compiled", "graphs", "int8"]
 Override = tuple[torch.nn.Module, str, Any]
 """A module, the name of one of its attributes, and the value that replaces it."""
+Phase = Literal["verdict", "prefill", "decode"]
+"""What a forward pass is for. The last two generate text, and only they may be approximate."""
 
 # Qwen's vision tower passes all images in one call only if the implementation's name contains "flash".
 VISION_ATTENTION = "skysieve_flash"
@@ -29,7 +31,7 @@ def applicable(model: Any, *, int8: bool) -> list[Optimization]:
         "ragged": gpu and bf16,
         "compiled": gpu,
         "graphs": gpu and bf16,
-        "int8": int8 and family == "smolvlm" and not gpu and not bf16,
+        "int8": int8 and family == "smolvlm" and not gpu,
     }
     return [name for name, suited in suits.items() if suited]
 
@@ -43,20 +45,15 @@ class Optimizations:
         self.checked = False
         self._exact = _varlen_vision_tower(model) if "frames" in names else []
         self._exact += _compiled(model) if "compiled" in names else []
-        self._approximate: list[Override] = []
-        if "int8" in names:
-            from models.engine.int8 import Int8Encoder
-
-            encoder = model.get_encoder("image").encoder
-            self._approximate = [(encoder, "forward", Int8Encoder(encoder))]
+        self._approximate = _int8(model) if "int8" in names else {}
 
     @contextmanager
-    def applied(self, *, exact: bool) -> Iterator[None]:
+    def applied(self, phase: Phase) -> Iterator[None]:
         with ExitStack() as stack:
             if self.checked and "compiled" in self.names:
                 # A shape that needs a new kernel runs uncompiled, since nothing would check that kernel.
                 stack.enter_context(torch.compiler.set_stance("eager_on_recompile"))
-            for module, name, value in self._exact if exact else self._exact + self._approximate:
+            for module, name, value in self._exact + self._approximate.get(phase, []):
                 attributes = vars(module)
                 if name in attributes:
                     stack.callback(attributes.__setitem__, name, attributes[name])
@@ -64,6 +61,17 @@ class Optimizations:
                     stack.callback(attributes.pop, name)
                 attributes[name] = value
             yield
+
+
+def _int8(model: Any) -> dict[Phase, list[Override]]:
+    from models.engine.int8 import Int8Encoder, Int8Linear
+
+    encoder = model.get_encoder("image").encoder
+    parts = [*model.get_decoder().modules(), model.get_output_embeddings()]
+    return {
+        "prefill": [(encoder, "forward", Int8Encoder(encoder))],
+        "decode": [(part, "forward", Int8Linear(part)) for part in parts if Int8Linear.suits(part)],
+    }
 
 
 def _compiled(model: Any) -> list[Override]:

@@ -52,7 +52,7 @@ class PackedRunner:
 
     def generate_step(self, requests: Sequence[Request]) -> list[list[int]]:
         logits = self.decode_step(requests) if requests[0].output else self.prefill(requests)
-        return logits.argmax(1, keepdim=True).tolist()
+        return logits.max(1, keepdim=True).indices.tolist()  # On a CPU, `argmax` is slower.
 
     def prefill(self, requests: Sequence[Request]) -> Tensor:
         prefix, _ = self._prefix(requests[0].prefix)
@@ -96,7 +96,7 @@ class PackedRunner:
         positions = [self._positions(request) for request in requests]
         for request, own in zip(requests, positions, strict=True):
             request.last_position = int(own.max())
-        with self.optimizations.applied(exact=not requests[0].max_tokens):
+        with self.optimizations.applied("prefill" if requests[0].max_tokens else "verdict"):
             return self._forward(
                 on_device([token for request in requests for token in request.tokens]),
                 torch.cat(positions, -1).to(self.model.device),
@@ -120,7 +120,7 @@ class PackedRunner:
             seqused_k=lengths.int(),
         )
         metadata = AttentionMetadata(self._kernel, sequences, prefix, self._cache, starts + lengths - 1)
-        with self.optimizations.applied(exact=True):
+        with self.optimizations.applied("decode"):
             return self._forward(tokens, positions[None], metadata)
 
     def _forward(

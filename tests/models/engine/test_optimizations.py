@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from models.chat import Prompt
 from models.engine import attention, optimizations
-from models.engine.check import select_runner
+from models.engine.check import decode_endings, select_runner
 from models.engine.graphs import bucket
 from models.engine.load import build_engine, load_model
 from models.engine.packed import PackedRunner
@@ -246,6 +246,22 @@ def test_int8_is_close_leaves_verdicts_exact_and_ignores_neighbours():
     assert rounded.runner.prefill(verdicts).equal(expected)
     assert 1e-5 < relative_error(found, expected) < 0.01
     assert relative_error(rounded.runner.prefill(answers[3:4]), found[3:4]) < 1e-5
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_decode_steps_with_int8_weights_are_close_in_either_precision(dtype):
+    exact, rounded = exact_engine(smolvlm), build_engine("tiny", *build(smolvlm, "cpu", dtype), int8=True)
+    requests = [exact.codec.encode(prompt) for prompt in WORDS]
+    found, expected = (decode_endings(each.runner, requests, steps=2) for each in (rounded, exact))
+
+    assert rounded.runner.features == ["packed", "int8"]
+    assert 1e-3 < relative_error(found, expected) < 0.05
+
+
+def test_wrong_int8_weights_are_dropped(monkeypatch):
+    monkeypatch.setattr(torch, "_weight_int8pack_mm", lambda rows, weight, _: rows @ weight.T.bfloat16())
+    assert build_engine("tiny", *build(smolvlm, "cpu"), int8=True).runner.features == ["packed"]
 
 
 def test_an_int8_kernel_that_is_wrong_is_dropped(monkeypatch):
