@@ -16,7 +16,7 @@ from PIL.Image import Image
 from models.chat import fit_picture
 from models.heads.signals import find_signals
 from models.judges.base import Item
-from models.media.vectors import frame_vectors
+from models.media.vectors import farthest_first, frame_vectors
 from models.text.normalise import normalise
 from streams.events import EVIDENCE_KINDS, Evidence, Frame
 
@@ -176,7 +176,4 @@ def _select_frames(frames: Sequence[Frame]) -> Sequence[int]:
     # The last coordinate is the position, which spreads out frames that look the same.
     vectors = frame_vectors(frames)
     points = np.column_stack([vectors, np.arange(len(frames)) / 100_000])
-    while len(taken) < VIDEO_FRAMES:
-        distances = np.linalg.norm(points[:, None] - points[taken], axis=2)
-        taken.append(int(distances.min(axis=1).argmax()))
-    return sorted(taken)
+    return farthest_first(points, taken, VIDEO_FRAMES)

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from models.chat import ChatModel, Prompt, fit_picture
+from models.media.vectors import farthest_first
 from models.policy import Policy
 from streams.events import Frame
 
 MAX_WORDS = 150
+NEAR_DUPLICATE = 0.2**0.5  # The distance between two unit vectors whose cosine is 0.9.
 
 _GUIDE = """You describe pictures and videos for moderators who cannot see them.
 Say who and what is shown, what they do, and where, in plain sentences of at most {words} words in all.
@@ -43,13 +45,8 @@ class Captioner:
 
     def pick(self, vectors: NDArray[np.float32], risks: NDArray[np.float32], suspects: int) -> list[int]:
         """Pick the riskiest frames, then those least like any picked so far, skipping near-duplicates."""
-        picked = [int(index) for index in np.argsort(-risks)[: min(max(suspects, 1), self.frames)]]
-        while len(picked) < self.frames:
-            similarity = (vectors @ vectors[picked].T).max(axis=1)
-            if similarity.min() > 0.9:
-                break
-            picked.append(int(similarity.argmin()))
-        return sorted(picked)
+        riskiest = np.argsort(-risks)[: min(max(suspects, 1), self.frames)].tolist()
+        return farthest_first(vectors, riskiest, self.frames, NEAR_DUPLICATE)
 
     def shown(self, picked: Sequence[Frame]) -> Sequence[Frame]:
         """A small model describes only one scene, so it sees the suspected frames, or else the middle one."""
