@@ -1,9 +1,9 @@
-"""What the int8 vision tower does to SmolVLM2's captions, beside what saving the photo once more does.
+"""What int8 does to SmolVLM2's captions, beside what saving the photo once more does.
 
     python -m benchmarks.engine_int8 DATA/media --count 24
 
-One changed word changes all that follow, so tokens are also compared one at a time, each after the fp32
-caption up to there. The folder's manifest names each photo's subject.
+One changed word changes all that follow, so tokens are also compared one at a time, each after the stock
+caption (fp32 or bf16) up to there. The folder's manifest names each photo's subject.
 """
 
 import argparse
@@ -23,14 +23,16 @@ from tests.media import encoded
 from workers.resources.models import CPU_CAPTIONER
 
 
-def likeliest(engine, request, states, written):
-    """The stock model's next token after each start of `written`, given the tower's `states`."""
-    ids = torch.tensor([request.tokens + written[:-1]])
-    encoder = engine.model.get_encoder("image").encoder
-    encoder.forward = lambda **_: states
-    logits = engine.model(input_ids=ids, **request.media, logits_to_keep=len(written), use_cache=False).logits
-    del encoder.forward
-    return logits[0].argmax(1)
+def agreement(engine, prompts, captions):
+    """The share of the captions' tokens that the engine would choose, each after the caption up to there."""
+    agreed = []
+    for prompt, caption in zip(prompts, captions, strict=True):
+        request = engine.codec.encode(prompt, len(caption))
+        request.slots = range(len(request.tokens) + len(caption))
+        for token in caption:
+            agreed.append(engine.runner.generate_step([request]) == [[token]])
+            request.output.append(token)
+    return sum(agreed) / len(agreed)
 
 
 @torch.inference_mode()
@@ -44,28 +46,23 @@ def main(media, count):
         f"{count} photos{'same caption':>24}{'same token':>12}{'names the subject':>19}{'a CPU minute':>14}"
     )
     for name, pictures, int8 in [
-        ("fp32", photos, False),
+        ("stock", photos, False),
         ("int8", photos, True),
         ("JPEG 85", resaved, False),
     ]:
-        engine, states = load_model(CPU_CAPTIONER, int8=int8), []
+        engine = load_model(CPU_CAPTIONER, int8=int8)
         assert int8 == ("int8" in engine.runner.features), "this machine does not take the int8 path"
         prompts = [captioner.prompt([picture]) for picture in pictures]
         decode, engine.codec.decode = engine.codec.decode, list
-        encoder = engine.model.get_encoder("image").encoder
         started = time.process_time()
-        with encoder.register_forward_hook(lambda _, __, output, states=states: states.append(output)):
-            written = engine.generate(prompts, captioner.tokens)
+        written = engine.generate(prompts, captioner.tokens)
         rate = 60 * count / (time.process_time() - started)
-        exact, agreed = exact or written, []
-        for prompt, seen, tokens in zip(prompts, states, exact, strict=True):
-            agreed.append(
-                likeliest(engine, engine.codec.encode(prompt), seen, tokens) == torch.tensor(tokens)
-            )
+        agreed = agreement(engine, prompts, exact) if exact else 1
+        exact = exact or written
         same = sum(own == other for own, other in zip(written, exact, strict=True))
         subjects = [row["subject"].lower().split()[-1] for row in rows]
         named = sum(word in decode(own).lower() for word, own in zip(subjects, written, strict=True))
-        print(f"{name:9}{same:24}{torch.cat(agreed).float().mean():12.1%}{named:19}{rate:14.1f}", flush=True)
+        print(f"{name:9}{same:24}{agreed:12.1%}{named:19}{rate:14.1f}", flush=True)
 
 
 if __name__ == "__main__":

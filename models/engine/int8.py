@@ -40,9 +40,9 @@ class Int8Linear:
     """
 
     def __init__(self, linear: torch.nn.Linear) -> None:
-        weight = linear.weight.detach().float()
-        self._scales = (weight.abs().amax(1) / 127).clamp(min=1e-12).bfloat16()
-        self._weight = (weight / self._scales[:, None]).round_().clamp_(-127, 127).to(torch.int8)
+        weight = linear.weight.detach().to(torch.float32, copy=True)
+        self._scales = (weight.norm(torch.inf, dim=1) / 127).clamp(min=1e-12).bfloat16()
+        self._weight = weight.div_(self._scales[:, None]).round_().clamp_(-127, 127).to(torch.int8)
 
     @staticmethod
     def suits(module: torch.nn.Module) -> TypeGuard[torch.nn.Linear]:
