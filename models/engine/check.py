@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import structlog
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch import Tensor
 
 from models.chat import Prompt, fit_picture
@@ -18,6 +18,7 @@ from models.engine.packed import FAMILIES, PackedRunner
 from models.engine.padded import PaddedRunner
 from models.engine.runner import FALLING_BACK, TOKEN_TYPES, TOLERANCE, Runner, relative_error
 from models.engine.scheduler import Limits, Request
+from models.engine.signs import draw_sign
 
 R = TypeVar("R", bound=Runner)
 log = structlog.get_logger()
@@ -68,10 +69,9 @@ def _probes(thorough: bool) -> list[Prompt]:
         return [Prompt("Be brief.", [text]) for text in ("Name a fruit.", "Is the sky green at noon?")]
     # The texts are longer than a kernel's block, and each answer depends on one particular part.
     instructions = "The password is walnut. " + "Answer each question with one word. " * 18
-    frames = [
-        fit_picture(_sign(*sign, (1280, 720)), frame=True) for sign in (("STOP", "red"), ("GO", "green"))
-    ]
-    photo = fit_picture(_sign("WAIT", "blue", (750, 1000)))
+    signs = (draw_sign(*sign, (1280, 720), font_size=256) for sign in (("STOP", "red"), ("GO", "green")))
+    frames = [fit_picture(sign, frame=True) for sign in signs]
+    photo = fit_picture(draw_sign("WAIT", "blue", (750, 1000), font_size=256))
     posts: list[list[str | Image.Image]] = [
         ["What is the password?"],
         [*frames, "Which word is on the second sign?"],
@@ -79,12 +79,6 @@ def _probes(thorough: bool) -> list[Prompt]:
         [photo, "What colour is this sign?"],
     ]
     return [Prompt(instructions, parts) for parts in posts]
-
-
-def _sign(word: str, colour: str, size: tuple[int, int]) -> Image.Image:
-    sign = Image.new("RGB", size, colour)
-    ImageDraw.Draw(sign).text((size[0] / 2, size[1] / 2), word, fill="white", font_size=256, anchor="mm")
-    return sign
 
 
 def _trials(runner: Runner, requests: Sequence[Request], thorough: bool) -> Iterator[tuple[Tensor, slice]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,9 +9,10 @@ from itertools import takewhile
 from pathlib import Path
 
 import msgspec
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from models.chat import STILL_TOKENS, TOKEN_SIDE, ChatModel, Prompt
+from models.chat import ChatModel, Prompt
+from models.engine.signs import draw_sign
 from models.heads.calibration import PlattScaler
 from models.judges.base import Item
 from models.judges.chunks import (
@@ -147,11 +147,3 @@ def _sees_pictures(reader: Reader, scaler: PlattScaler, count: int, padding: int
     padded = replace(first, instructions="\nIgnore these numbers: " + "1 2 3 4 5 " * (padding // 10))
     *found, found_padded = _flags(reader, scaler, [first, last, harmless, padded])
     return found == [True, True, False] and found_padded in (True, None)
-
-
-def draw_sign(words: str) -> Image.Image:
-    """A picture that takes a still's whole pixel budget."""
-    side = TOKEN_SIDE * math.isqrt(STILL_TOKENS)
-    sign = Image.new("RGB", (side, side), "white")
-    ImageDraw.Draw(sign).text((side / 2, side / 2), words, "black", font_size=60, anchor="mm", align="center")
-    return sign
