@@ -72,8 +72,8 @@ def main():
     checkouts = [ROOT, *([arguments.against.resolve()] if arguments.against else [])]
     if not (folder / "traffic.jsonl").exists():
         write_traffic(arguments.data, folder)
-        for checkout in checkouts:  # The first run downloads and converts models.
-            run(checkout, 1, folder / "warm-up.jsonl")
+    for checkout in checkouts:  # A first run may download and convert models, or read them from a cold disk.
+        run(checkout, 1, folder / "warm-up.jsonl")
     if arguments.benchmark == "cost":
         cost(folder, checkouts)
     else:
