@@ -52,19 +52,21 @@ def loading(name: str, revision: str | None = None) -> Iterator[None]:
 
 
 @contextmanager
-def loading_weights(name: str) -> Iterator[None]:
+def loading_weights(name: str, revision: str | None = None) -> Iterator[None]:
     """Like `loading`, for a model that Transformers builds.
 
     Transformers turns weight tying off for the whole process meanwhile. If two threads overlapped, it could
     stay off, and later models would get a random output layer.
     """
-    with loading(name), _ONE_AT_A_TIME:
+    with loading(name, revision), _ONE_AT_A_TIME:
         yield
 
 
-def model_file(name: str, filename: str) -> Path:
+def model_file(name: str, filename: str, revision: str | None = None) -> Path:
     """Return a file of a model in a folder or on the Hub."""
-    return Path(name, filename) if Path(name).is_dir() else Path(hf_hub_download(name, filename))
+    if Path(name).is_dir():
+        return Path(name, filename)
+    return Path(hf_hub_download(name, filename, revision=revision))
 
 
 def _reach(name: str, revision: str | None) -> None:

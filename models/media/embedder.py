@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from models import disk_cache
 from models.gpu import has_gpu
+from models.media.model_names import HUB_REVISIONS
 from models.media.siglip_int8 import Int8VisionTower
 from models.parallel import parallel_map
 from streams.events import digest
@@ -40,13 +41,11 @@ class FrameEmbedder:
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
         """Results are cached on disk, so that the large text tower seldom has to load."""
-        path = self._cache / f"prompts-{digest(self.name, texts)}.npz"
-        with suppress(Exception):  # The file is missing, or fails its checksum in one of many ways.
-            return np.asarray(np.load(path)["vectors"])
+        path = self._cache / f"prompts-{digest(self.name, HUB_REVISIONS.get(self.name), texts)}"
+        if cached := disk_cache.read(path):
+            return np.frombuffer(cached, np.float32).reshape(len(texts), -1)
         vectors = self._embed_texts(texts)
-        with suppress(OSError):  # With a read-only cache, they are computed at every start.
-            self._cache.mkdir(parents=True, exist_ok=True)
-            np.savez(path, vectors=vectors)
+        disk_cache.write(path, vectors.tobytes())
         return vectors
 
     def _embed_texts(self, texts: Sequence[str]) -> Vectors:

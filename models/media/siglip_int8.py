@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from models.hub import loading, model_file
+from models.media.model_names import HUB_REVISIONS
 from models.parallel import parallel_map
 from models.text.encoder import Floats
 from models.text.graph import FUSED, OnnxGraph
@@ -22,10 +23,11 @@ class Int8VisionTower:
     """Each picture runs on one core, so its vector does not depend on the rest of its batch."""
 
     def __init__(self, name: str) -> None:
-        with loading(name):
-            stated = json.loads(model_file(name, "config.json").read_bytes())
+        revision = HUB_REVISIONS.get(name)
+        with loading(name, revision):
+            stated = json.loads(model_file(name, "config.json", revision).read_bytes())
             config = DEFAULTS | stated.get("vision_config", stated)
-            graph = OnnxGraph(_Checkpoint(model_file(name, "model.safetensors")).weight, config)
+            graph = OnnxGraph(_Checkpoint(model_file(name, "model.safetensors", revision)).weight, config)
             self.side: int = config["image_size"]
             self.width = len(graph.weight("post_layernorm.bias"))
             states = graph.siglip_layers(_patches(graph, "pixels"), "encoder.", config["num_hidden_layers"])

@@ -1,7 +1,7 @@
 """SigLIP in torch: the vision tower for a GPU, and the text tower."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from transformers import AutoTokenizer, SiglipTextModel, SiglipVisionModel
 
 from models.device import in_batches, place_media_model
 from models.hub import loading_weights
+from models.media.model_names import HUB_REVISIONS
 from models.text.encoder import Floats
 
 BATCH = 32
@@ -17,8 +18,7 @@ BATCH = 32
 
 class GpuVisionTower:
     def __init__(self, name: str) -> None:
-        with loading_weights(name):
-            model = SiglipVisionModel.from_pretrained(name, dtype=torch.float16)
+        model = _load(SiglipVisionModel, name, dtype=torch.float16)
         self.model = place_media_model(name, model)
         self.side, self.width = cast(int, model.config.image_size), model.config.hidden_size
 
@@ -33,8 +33,7 @@ class GpuVisionTower:
 
 @torch.inference_mode()
 def embed_texts(name: str, texts: Sequence[str]) -> Floats:
-    with loading_weights(name):
-        tokenizer, tower = AutoTokenizer.from_pretrained(name), SiglipTextModel.from_pretrained(name)
+    tokenizer, tower = _load(AutoTokenizer, name), _load(SiglipTextModel, name)
     # The model was trained on lower case, always padded to 64 tokens.
     tokens = tokenizer(
         [text.lower() for text in texts],
@@ -44,3 +43,9 @@ def embed_texts(name: str, texts: Sequence[str]) -> Floats:
         return_tensors="pt",
     )
     return np.asarray(tower(tokens.input_ids).pooler_output.numpy())
+
+
+def _load(loader: Any, name: str, **options: Any) -> Any:
+    revision = HUB_REVISIONS.get(name)
+    with loading_weights(name, revision):
+        return loader.from_pretrained(name, revision=revision, **options)

@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from PIL import Image
 from platformdirs import user_cache_path
 
@@ -15,8 +16,9 @@ from models.media import reader as reading
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE, MissingBlob
 from models.media.embedder import FrameEmbedder
-from models.media.model_names import model_names
+from models.media.model_names import FRAME_EMBEDDER, HUB_REVISIONS, model_names
 from models.media.ocr.reader import UNREAD_TEXT, TextReader
+from models.media.siglip_int8 import Int8VisionTower
 from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
 from streams.errors import Misconfigured
@@ -145,6 +147,18 @@ def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):
     for damaged in (file.read_bytes().replace(vectors.tobytes(), bytes(256)), file.read_bytes()[:99], b""):
         file.write_bytes(damaged)
         assert (embedder.embed_texts(["a photo"]) == vectors).all()
+
+
+@pytest.mark.slow
+def test_the_frame_embedder_needs_only_its_pinned_revision(tmp_path, monkeypatch):
+    from models.media.siglip_torch import GpuVisionTower
+    from tests.models.media.random_weights import save_siglip
+
+    revision, repo = HUB_REVISIONS[FRAME_EMBEDDER], "models--" + FRAME_EMBEDDER.replace("/", "--")
+    save_siglip(tmp_path / repo / "snapshots" / revision, tiny=True)  # This cache knows no branch `main`.
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert Int8VisionTower(FRAME_EMBEDDER).side == GpuVisionTower(FRAME_EMBEDDER).side == 32
 
 
 @pytest.fixture
