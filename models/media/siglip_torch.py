@@ -42,7 +42,7 @@ def embed_texts(name: str, texts: Sequence[str]) -> Floats:
         truncation=True,
         return_tensors="pt",
     )
-    return np.asarray(tower(tokens.input_ids).pooler_output.numpy())
+    return np.asarray(tower(tokens.input_ids).pooler_output.float().numpy())
 
 
 def _load(loader: Any, name: str, **options: Any) -> Any:

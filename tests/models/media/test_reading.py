@@ -212,3 +212,10 @@ def test_a_small_captioner_sees_every_suspected_frame_or_else_one():
 def test_the_riskiest_frames_are_captioned_first_and_in_time_order():
     risks = np.array([0.1, 0.7, 0.2, 0.9, 0.6, 0.8])
     assert Captioner.of(POLICY, small=True).pick(np.eye(6), risks, suspects=4) == [1, 3, 5]
+
+
+def test_a_frame_is_not_captioned_beside_its_near_duplicate():
+    angles = np.arccos([1, 0.91, 0.89])
+    vectors, captioner = np.column_stack([np.cos(angles), np.sin(angles)]), Captioner.of(POLICY, small=True)
+    assert captioner.pick(vectors[[0, 1]], np.array([1, 0]), suspects=0) == [0]
+    assert captioner.pick(vectors[[0, 2]], np.array([1, 0]), suspects=0) == [0, 1]
