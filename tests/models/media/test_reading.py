@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from PIL import Image
 from platformdirs import user_cache_path
 
@@ -15,8 +16,9 @@ from models.media import reader as reading
 from models.media.captioner import Captioner
 from models.media.decode.result import SAMPLE_RATE, MissingBlob
 from models.media.embedder import FrameEmbedder
-from models.media.model_names import model_names
+from models.media.model_names import FRAME_EMBEDDER, HUB_REVISIONS, model_names
 from models.media.ocr.reader import UNREAD_TEXT, TextReader
+from models.media.siglip_int8 import Int8VisionTower
 from models.media.zero_shot import descriptions
 from models.policy import LabelPolicy, Policy, load_policy
 from streams.errors import Misconfigured
@@ -147,6 +149,18 @@ def test_a_damaged_cache_of_prompt_embeddings_is_rebuilt(tmp_path):
         assert (embedder.embed_texts(["a photo"]) == vectors).all()
 
 
+@pytest.mark.slow
+def test_the_frame_embedder_needs_only_its_pinned_revision(tmp_path, monkeypatch):
+    from models.media.siglip_torch import GpuVisionTower
+    from tests.models.media.random_weights import save_siglip
+
+    revision, repo = HUB_REVISIONS[FRAME_EMBEDDER], "models--" + FRAME_EMBEDDER.replace("/", "--")
+    save_siglip(tmp_path / repo / "snapshots" / revision, tiny=True)  # This cache knows no branch `main`.
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert Int8VisionTower(FRAME_EMBEDDER).side == GpuVisionTower(FRAME_EMBEDDER).side == 32
+
+
 @pytest.fixture
 def unwritable(tmp_path):
     """Permissions would not stop root, but a file in the way does."""
@@ -198,3 +212,10 @@ def test_a_small_captioner_sees_every_suspected_frame_or_else_one():
 def test_the_riskiest_frames_are_captioned_first_and_in_time_order():
     risks = np.array([0.1, 0.7, 0.2, 0.9, 0.6, 0.8])
     assert Captioner.of(POLICY, small=True).pick(np.eye(6), risks, suspects=4) == [1, 3, 5]
+
+
+def test_a_frame_is_not_captioned_beside_its_near_duplicate():
+    angles = np.arccos([1, 0.91, 0.89])
+    vectors, captioner = np.column_stack([np.cos(angles), np.sin(angles)]), Captioner.of(POLICY, small=True)
+    assert captioner.pick(vectors[[0, 1]], np.array([1, 0]), suspects=0) == [0]
+    assert captioner.pick(vectors[[0, 2]], np.array([1, 0]), suspects=0) == [0, 1]
