@@ -22,7 +22,7 @@ from models.text.language import post_languages
 from streams.events import EVIDENCE_KINDS, Evidence, Justification, Post, Ruling
 
 # Set on real Bluesky posts: see docs/quality.md.
-VIOLATION = 0.7
+VIOLATION = 0.75
 REVIEW = 0.35
 
 
