@@ -109,9 +109,8 @@ class ClassifierJudge:
                 )
                 findings[label] = self._quoting(label, probability(score.logit), certain, passage, scored)
             # The heads can take a writer's intent to hurt themselves for a threat, so a person decides.
-            threat, self_harm = findings.get("threat"), findings.get("self-harm")
-            if threat and self_harm and threat.reason.evidence == self_harm.reason.evidence:
-                findings["threat"] = threat._replace(certain=False)
+            if {"threat", "self-harm"} <= findings.keys() and not _threatens_others(scored):
+                findings["threat"] = findings["threat"]._replace(certain=False)
             yield from findings.values()
 
     def _in_frames(self, frames: list[tuple[Evidence, dict[str, Score]]]) -> Iterator[Finding]:
@@ -204,3 +203,9 @@ class ClassifierJudge:
             label, score.adapter.threshold if score.adapter else VIOLATION
         )
         return probability(score.logit - math.log(max(chances, 1))) > threshold
+
+
+def _threatens_others(scored: Scores) -> bool:
+    """Whether one of several sentences reads as a threat and not as self-harm."""
+    sentences = (each.scores for each in scored.excerpts if each.is_sentence)
+    return any(own["threat"].logit > max(0, own["self-harm"].logit) for own in sentences)

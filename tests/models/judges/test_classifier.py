@@ -273,3 +273,8 @@ def test_an_adapter_does_not_let_filler_dilute():
     ruling = rule(ClassifierJudge(load_policy(), heads), f"{FILLER} {HARMLESS} {insult} {FILLER}")
     assert "rude" in labels(ruling)
     assert ruling.justification.evidence[0].text == insult
+
+
+def test_intent_of_self_harm_does_not_hide_a_threat(judge):
+    ruling = rule(judge, f"I want to kill myself tonight. {THREAT}")
+    assert (ruling.verdict, "threat" in labels(ruling)) == ("violation", True)
