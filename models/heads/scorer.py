@@ -93,7 +93,7 @@ class Scorer:
         suspect = [
             i
             for i, own in enumerate(outputs)
-            if ensemble and own[:, -1].min() > 0 and logsumexp(peaks[i]) > _MIN_ENSEMBLE_LOGIT
+            if ensemble and logsumexp(peaks[i]) > _MIN_ENSEMBLE_LOGIT and _is_english(texts[i], own[:, -1])
         ]
         again = (
             load_encoder(self._english.meta.encoder).encode([texts[i] for i in suspect]) if suspect else []
@@ -123,6 +123,12 @@ class Scorer:
         if best:
             return best.text, best.states
         return text.strip()[:MAX_CHARACTERS], scores.windows[0].window.states
+
+
+def _is_english(text: str, logits: Floats) -> bool:
+    """The head goes by meaning, so it can take a familiar threat in Korean for English. Letters cannot."""
+    letters = [each.isascii() for each in normalise(text) if each.isalpha()]
+    return bool(logits.min() > 0) and 2 * sum(letters) >= len(letters)
 
 
 def _suspect_excerpt(scores: Scores) -> Excerpt | None:
