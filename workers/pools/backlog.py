@@ -30,7 +30,7 @@ MAX_DEFERRED = 5_000_000  # The limit while media is shed, and in a cluster, whi
 HEADROOM = 1000  # A backlog above MAX_WAITING, left by shedding, may grow this much while it is worked off.
 MAX_RETRYING = 20_000
 CLUSTER_WINDOW = 4096  # Above the lag at which the autoscaler runs every replica.
-NETWORK_CORES = 24  # What all of Bluesky needs on the cpu profile, by `benchmarks.media_cost`.
+NETWORK_CORES = 24  # What all of Bluesky needs on an older CPU, by `benchmarks.media_cost`.
 WARN_EVERY_S = 60
 REMEDY = "narrow the scope (sample, langs, members), or add cores or a GPU"
 
